@@ -1,0 +1,1 @@
+"""The bundled YAML files: datasets/, trainers/<Name>/ and protocols/."""

@@ -1,0 +1,72 @@
+"""The `cliptune` command."""
+
+import argparse
+import importlib
+import os
+import sys
+from collections.abc import Sequence
+
+from cliptune.errors import CliptuneError, unknown_name
+from cliptune.version import __version__
+
+COMMANDS = {
+    "demo": "run zero-shot, CoOp and TPT on generated pictures",
+    "predict": "classify your own pictures",
+    "explain": "draw what TPT does with one picture",
+    "train": "train or evaluate a method on a dataset",
+    "reproduce": "run one of the papers' tables",
+    "report": "make tables and plots from finished runs",
+    "compare": "count what one run fixed and broke against another",
+    "interpret": "show the words nearest to a learned context",
+    "export": "save a learned prompt as a plain classifier matrix",
+    "data": "list, download or check datasets",
+    "cache": "list or clear the cached image features",
+    "list": "show trainers, datasets, backbones and protocols",
+    "benchmark": "time the fast path against the plain one",
+}
+INTERRUPTED = 130
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    try:
+        return _dispatch(list(sys.argv[1:] if argv is None else argv))
+    except BrokenPipeError:
+        # The reader (`head`, say) has had enough. Python would fail again flushing at exit.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 1
+    except (CliptuneError, OSError) as error:
+        print(f"error: {error}", file=sys.stderr)
+        return 1
+    except KeyboardInterrupt:
+        print("\nInterrupted.", file=sys.stderr)
+        return INTERRUPTED
+
+
+def _dispatch(argv: list[str]) -> int:
+    name = _main_parser().parse_args(argv[:1] or ["--help"]).command
+    if name not in COMMANDS:
+        raise unknown_name("command", name, COMMANDS)
+    command = importlib.import_module(f"cliptune.cli.{name}")
+    parser = argparse.ArgumentParser(prog=f"cliptune {name}", description=command.__doc__)
+    command.add_arguments(parser)
+    # Intermixed, so that a script can append flags after its own KEY VALUE overrides.
+    args = parser.parse_intermixed_args(argv[1:])
+
+    from cliptune.progress import show_messages
+
+    show_messages()
+    return command.run(args) or 0
+
+
+def _main_parser() -> argparse.ArgumentParser:
+    listing = "\n".join(f"  {name:<11}{summary}" for name, summary in COMMANDS.items())
+    parser = argparse.ArgumentParser(
+        prog="cliptune",
+        usage="cliptune COMMAND [ARGUMENTS]",
+        description=f"Prompt tuning for CLIP.\n\ncommands:\n{listing}",
+        epilog="`cliptune COMMAND --help` describes a command.",
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    parser.add_argument("command", help=argparse.SUPPRESS)
+    parser.add_argument("--version", action="version", version=f"cliptune {__version__}")
+    return parser

@@ -1,0 +1,1 @@
+"""Registries, config, trainer bases and the run folder."""

@@ -1,0 +1,21 @@
+"""The error that users are meant to read."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+MOST_NAMES_LISTED = 30
+
+
+class CliptuneError(Exception):
+    """Bad input. The message names the cause and the remedy; commands show it with no traceback."""
+
+
+def unknown_name(kind: str, name: str, known: Iterable[str], advice: str = "") -> CliptuneError:
+    """The error for a mistyped name, with the nearest match and, if they are few, all choices."""
+    by_lowercase = {choice.lower(): choice for choice in known}
+    sentences = [f"Unknown {kind} {name!r}."]
+    if nearest := get_close_matches(name.lower(), by_lowercase, n=1):
+        sentences.append(f"Did you mean {by_lowercase[nearest[0]]!r}?")
+    if 0 < len(by_lowercase) <= MOST_NAMES_LISTED:
+        sentences.append(f"Choose from: {', '.join(sorted(by_lowercase.values()))}.")
+    return CliptuneError(" ".join([*sentences, advice]).strip())

@@ -1,0 +1,44 @@
+"""Messages and progress bars. They go to stderr, and only once somebody has asked for them."""
+
+import logging
+import sys
+from collections.abc import Iterable
+from typing import Any
+
+from tqdm import tqdm
+
+logger = logging.getLogger("cliptune")
+
+
+class _Console(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        prefix = "warning: " if record.levelno >= logging.WARNING else ""
+        tqdm.write(prefix + self.format(record), file=sys.stderr)
+
+
+_console = _Console()
+
+
+def show_messages(level: int = logging.INFO) -> None:
+    """Print cliptune's messages from `level` up. Progress bars appear at INFO."""
+    _console.setLevel(level)
+    logger.addHandler(_console)
+    logger.setLevel(logging.INFO)
+    # open_clip logs through the root logger, which gives it a handler that would repeat ours.
+    logger.propagate = False
+
+
+def progress_bar(iterable: Iterable[Any] | None = None, **settings: Any) -> tqdm:
+    """A tqdm bar with the time left. In a log file it is redrawn only twice a minute."""
+    wanted = _console in logger.handlers and _console.level <= logging.INFO
+    interval = 0.2 if sys.stderr.isatty() else 30
+    return tqdm(
+        iterable,
+        disable=not wanted,
+        mininterval=interval,
+        maxinterval=30,
+        delay=0.5,
+        leave=False,
+        dynamic_ncols=True,
+        **settings,
+    )
