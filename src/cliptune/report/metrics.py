@@ -1,0 +1,125 @@
+"""What is measured on a run's predictions. Rates are in percent."""
+
+import logging
+from collections.abc import Sequence
+from statistics import NormalDist, fmean
+from typing import Any, NamedTuple
+
+import numpy as np
+
+logger = logging.getLogger(__name__)
+
+CALIBRATION_BINS = 20
+# Shifted labels can score a point or so above chance, as a few classes keep their place.
+NEAR_CHANCE_POINTS = 2.0
+
+
+class Calibration(NamedTuple):
+    """For each confidence bin that is not empty: its share of the images, and two means."""
+
+    share: np.ndarray
+    confidence: np.ndarray
+    accuracy: np.ndarray
+
+    @property
+    def expected_error(self) -> float:
+        return 100 * float(self.share @ np.abs(self.accuracy - self.confidence))
+
+
+def classification_metrics(
+    labels: np.ndarray,
+    predictions: np.ndarray,
+    confidences: np.ndarray,
+    label_ranks: np.ndarray,
+    classnames: Sequence[str],
+) -> dict[str, Any]:
+    """A run's metrics, ready for JSON. Arrays are [images]; rank 0: the true class came first."""
+    hits = labels == predictions
+    correct, total = int(hits.sum()), len(hits)
+    accuracy = 100 * correct / total
+    interval = accuracy_interval(correct, total)
+    _warn_if_near_chance(accuracy, interval[0], len(classnames))
+
+    def count(values: np.ndarray) -> np.ndarray:
+        return np.bincount(values, minlength=len(classnames))
+
+    images, right, predicted = count(labels), count(labels[hits]), count(predictions)
+    # As in Dassl, a class with no test image is left out of the F1 average.
+    present = np.flatnonzero(images)
+    return {
+        "accuracy": accuracy,
+        "correct": correct,
+        "total": total,
+        "error_rate": 100 - accuracy,
+        "accuracy_ci95": list(interval),
+        "top5_accuracy": 100 * float(np.mean(label_ranks < 5)),
+        "macro_f1": 100 * float(np.mean(2 * right[present] / (images + predicted)[present])),
+        "ece": calibration(hits, confidences).expected_error,
+        "per_class": [
+            {"label": int(label), "name": classnames[label], **_score(right[label], images[label])}
+            for label in present
+        ],
+    }
+
+
+def group_metrics(
+    labels: np.ndarray, predictions: np.ndarray, groups: Sequence[str]
+) -> dict[str, Any]:
+    """Accuracy within each group. Images whose group is "" belong to none."""
+    hits_by_group: dict[str, list[bool]] = {}
+    for group, hit in zip(groups, (labels == predictions).tolist(), strict=True):
+        if group:
+            hits_by_group.setdefault(group, []).append(hit)
+    if not hits_by_group:
+        return {}
+    per_group = {group: _score(sum(hits), len(hits)) for group, hits in hits_by_group.items()}
+    accuracies = [score["accuracy"] for score in per_group.values()]
+    return {
+        "per_group": per_group,
+        "worst_group_accuracy": min(accuracies),
+        "mean_group_accuracy": fmean(accuracies),
+    }
+
+
+def accuracy_interval(correct: float, total: float) -> tuple[float, float]:
+    """Wilson's 95% score interval, which stays sound at 0%, at 100% and on few images."""
+    z = NormalDist().inv_cdf(0.975)
+    centre = (correct + z**2 / 2) / (total + z**2)
+    radius = z * (correct * (total - correct) / total + z**2 / 4) ** 0.5 / (total + z**2)
+    return 100 * max(centre - radius, 0.0), 100 * min(centre + radius, 1.0)
+
+
+def calibration(hits: np.ndarray, confidences: np.ndarray) -> Calibration:
+    """Sorts [images] top probabilities into equal bins, each holding its upper edge."""
+    inner_edges = np.arange(1, CALIBRATION_BINS) / CALIBRATION_BINS
+    bins = np.searchsorted(inner_edges, confidences)
+    images = np.bincount(bins)
+    used = images > 0
+    return Calibration(
+        share=images[used] / len(hits),
+        confidence=np.bincount(bins, confidences)[used] / images[used],
+        accuracy=np.bincount(bins, hits)[used] / images[used],
+    )
+
+
+def _score(correct: int, total: int) -> dict[str, Any]:
+    correct, total = int(correct), int(total)
+    return {
+        "accuracy": 100 * correct / total,
+        "correct": correct,
+        "total": total,
+        "accuracy_ci95": list(accuracy_interval(correct, total)),
+    }
+
+
+def _warn_if_near_chance(accuracy: float, lower_bound: float, num_classes: int) -> None:
+    chance = 100 / num_classes
+    # On a handful of images even a good score has an interval that reaches down to chance.
+    if lower_bound < chance + NEAR_CHANCE_POINTS and accuracy < (chance + 100) / 2:
+        logger.warning(
+            "An accuracy of %.1f%% is near chance (%.1f%% for %d classes). Check that the class "
+            "names go with the images, and that the weights are the ones you meant.",
+            accuracy,
+            chance,
+            num_classes,
+        )

@@ -1,0 +1,77 @@
+"""The two files that a finished run leaves: results.json and predictions.csv."""
+
+import csv
+import io
+import json
+from collections.abc import Iterable
+from itertools import chain
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from cliptune.errors import CliptuneError
+from cliptune.files import read_text, write_atomically
+
+from .spreadsheet import to_csv, unguarded
+
+# The version of both files.
+RESULTS_FORMAT = 1
+RESULTS_FILE = "results.json"
+PREDICTIONS_FILE = "predictions.csv"
+
+_REMEDY = "Run it again with --overwrite."
+
+
+class Prediction(NamedTuple):
+    path: str
+    label: int
+    prediction: int
+    confidence: float
+    label_name: str
+    prediction_name: str
+    group: str
+
+
+def write_predictions(folder: Path, predictions: Iterable[Prediction]) -> None:
+    rows = (row._replace(confidence=round(float(row.confidence), 6)) for row in predictions)
+    write_atomically(Path(folder, PREDICTIONS_FILE), to_csv(chain([Prediction._fields], rows)))
+
+
+def read_predictions(folder: Path) -> list[Prediction]:
+    path = Path(folder, PREDICTIONS_FILE)
+    rows = csv.reader(io.StringIO(read_text(path)))
+    try:
+        if tuple(next(rows, ())) != Prediction._fields:
+            raise ValueError(f"the header should be {','.join(Prediction._fields)}")
+        return [_parse_prediction(row) for row in rows if any(row)]
+    except (ValueError, csv.Error) as error:
+        raise CliptuneError(
+            f"{path}, line {rows.line_num}, is not as the run wrote it: {error}. {_REMEDY}"
+        ) from error
+
+
+def write_results(folder: Path, results: dict[str, Any]) -> None:
+    text = json.dumps({"format": RESULTS_FORMAT, **results}, indent=2)
+    write_atomically(Path(folder, RESULTS_FILE), text + "\n")
+
+
+def read_results(folder: Path) -> dict[str, Any]:
+    path = Path(folder, RESULTS_FILE)
+    try:
+        results = json.loads(read_text(path))
+    except json.JSONDecodeError as error:
+        raise CliptuneError(f"{path} is damaged: {error}. {_REMEDY}") from error
+    if not isinstance(results, dict) or not isinstance(results.get("format"), int):
+        raise CliptuneError(f"{path} was not written by cliptune: it has no format number.")
+    if results["format"] > RESULTS_FORMAT:
+        raise CliptuneError(
+            f"{path} has format {results['format']}, and this cliptune reads up to "
+            f"{RESULTS_FORMAT}. Upgrade cliptune."
+        )
+    return results
+
+
+def _parse_prediction(row: list[str]) -> Prediction:
+    path, label, prediction, confidence, label_name, prediction_name, group = map(unguarded, row)
+    return Prediction(
+        path, int(label), int(prediction), float(confidence), label_name, prediction_name, group
+    )
