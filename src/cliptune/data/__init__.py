@@ -1,0 +1,21 @@
+"""Datasets and images. Importing this package does not import torch."""
+
+from .base import DatasetBase, Datum
+from .bongard import BongardImage, BongardQuery, BongardTask, read_bongard_image
+from .class_names import read_class_names
+from .images import UnreadableImage, read_image, to_rgb
+from .listing import find_images
+
+__all__ = [
+    "BongardImage",
+    "BongardQuery",
+    "BongardTask",
+    "DatasetBase",
+    "Datum",
+    "UnreadableImage",
+    "find_images",
+    "read_bongard_image",
+    "read_class_names",
+    "read_image",
+    "to_rgb",
+]

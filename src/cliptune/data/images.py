@@ -1,0 +1,112 @@
+"""Turns image files into RGB pictures."""
+
+import io
+from pathlib import Path
+from typing import IO
+
+import numpy as np
+from PIL import ExifTags, Image, UnidentifiedImageError
+from PIL.JpegImagePlugin import JpegImageFile
+
+from cliptune.errors import CliptuneError
+
+# Above the 200 megapixels of phones, and the 150 of medium-format TIFFs. Pillow stops at 179.
+MOST_JPEG_PIXELS = 250_000_000
+MOST_PIXELS = 175_000_000
+# Larger JPEGs are decoded at half their width and height, which is still far more than CLIP sees.
+MOST_PIXELS_DECODED_WHOLE = 80_000_000
+
+JPEG_START, JPEG_END = b"\xff\xd8\xff", b"\xff\xd9"
+UPRIGHT = {
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_270,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_90,
+}
+
+
+class UnreadableImage(CliptuneError):
+    """An image file that is missing, damaged, of an unknown format or over the pixel limit."""
+
+
+def read_image(path: str | Path, faithful: bool = True, *, truncated: bool = False) -> Image.Image:
+    """The RGB picture in a file, whatever its extension says.
+
+    `faithful` gives what a person sees; without it, Pillow's plain conversion, which the published
+    figures rest on. `truncated` accepts a JPEG that is cut short; the rest of it comes out grey.
+    """
+    try:
+        with Path(path).open("rb") as file:
+            image = _open(file, truncated)
+            return to_rgb(image) if faithful else image.convert("RGB")
+    except FileNotFoundError as error:
+        raise UnreadableImage(
+            f"The image {path} is missing. Put it back or correct the path."
+        ) from error
+    except UnidentifiedImageError as error:
+        raise UnreadableImage(
+            f"{path} is damaged, or in a format that cannot be read (HEIC and camera raw files are "
+            "such). Save it again as JPEG or PNG."
+        ) from error
+    except Image.DecompressionBombError as error:
+        raise UnreadableImage(
+            f"{path} is over the limit of {MOST_PIXELS / 1e6:.0f} megapixels "
+            f"({MOST_JPEG_PIXELS / 1e6:.0f} for a JPEG). Scale it down."
+        ) from error
+    except Exception as error:  # Pillow's decoders raise every kind of error on a damaged file.
+        cause = getattr(error, "strerror", None) or error
+        raise UnreadableImage(
+            f"Cannot read the image {path}: {cause}. Replace or remove it."
+        ) from error
+
+
+def to_rgb(image: Image.Image) -> Image.Image:
+    """A new RGB image showing what a person sees: upright, 8 bits deep, transparency on white."""
+    image.load()  # Loading turns a TIFF upright by itself, so it must come before the tag is read.
+    orientation = image.getexif().get(ExifTags.Base.Orientation, 1)
+    if image.mode[0] in "IF":
+        image = _to_8_bits(image)
+    if image.has_transparency_data:
+        white = Image.new("RGBA", image.size, "white")
+        image = Image.alpha_composite(white, image.convert("RGBA"))
+    picture = image.convert("RGB")
+    picture.info = {}  # Or a second conversion would turn it again.
+    # ImageOps.exif_transpose also writes the other tags back, and fails where those are malformed.
+    return picture.transpose(UPRIGHT[orientation]) if orientation in UPRIGHT else picture
+
+
+def _open(file: IO[bytes], truncated: bool) -> Image.Image:
+    is_jpeg = file.read(len(JPEG_START)) == JPEG_START
+    file.seek(0)
+    if is_jpeg:
+        # Pillow's own pixel limit and its patience with short files are settings of the whole
+        # process. Opening the JPEG directly, with its end marker restored, needs neither.
+        image: Image.Image = JpegImageFile(
+            io.BytesIO(file.read() + JPEG_END) if truncated else file
+        )
+    else:
+        image = Image.open(file)
+    if image.format == "EPS":  # A PostScript program, which Pillow would hand to Ghostscript.
+        raise UnidentifiedImageError
+    pixels = image.width * image.height
+    if pixels > (MOST_JPEG_PIXELS if is_jpeg else MOST_PIXELS):
+        raise Image.DecompressionBombError
+    if pixels > MOST_PIXELS_DECODED_WHOLE:
+        image.draft(None, (image.width // 2, image.height // 2))
+    return image
+
+
+def _to_8_bits(image: Image.Image) -> Image.Image:
+    """Scales a deep grey image. Pillow would clip it, which leaves nearly all of it white."""
+    values = np.nan_to_num(np.asarray(image, dtype=np.float32))
+    # 32-bit modes do not say what white is: take the smallest usual range that holds the values.
+    ranges = (65535,) if image.mode.startswith("I;16") else (1, 255, 65535)
+    peak = values.max()
+    white = next((top for top in ranges if peak <= top), peak)
+    grey = Image.fromarray((values.clip(0) * (255 / white)).round().astype(np.uint8))
+    if "transparency" in image.info:
+        grey.putalpha(Image.fromarray(values != image.info["transparency"]))
+    return grey

@@ -1,0 +1,90 @@
+"""Finds the images in a folder, among whatever else has gathered there."""
+
+import logging
+import os
+import re
+from collections.abc import Iterator
+from pathlib import Path
+
+from cliptune.errors import CliptuneError
+
+from .wording import some_of
+
+logger = logging.getLogger(__name__)
+
+JUNK = {"__macosx", "__pycache__", "@eadir", "$recycle.bin", "thumbs.db", "desktop.ini"}
+COMMON_SUFFIXES = (".jpg", ".jpeg", ".png", ".webp", ".bmp", ".gif", ".tif", ".tiff", ".avif")
+RARE_SUFFIXES = (".jpe", ".jfif", ".jp2", ".pbm", ".pgm", ".ppm", ".tga")
+# Listed although they cannot be decoded, so that reading them fails with their name.
+FOREIGN_SUFFIXES = (
+    ".heic",
+    ".heif",
+    ".jxl",
+    ".svg",
+    ".arw",
+    ".cr2",
+    ".cr3",
+    ".dng",
+    ".nef",
+    ".raf",
+)
+IMAGE_SUFFIXES = COMMON_SUFFIXES + RARE_SUFFIXES + FOREIGN_SUFFIXES
+IMAGE_SIGNATURE = re.compile(
+    rb"\xff\xd8\xff|\x89PNG|GIF8[79]a|II\*\0|MM\0\*|RIFF....WEBP|BM....\0{4}|....ftyp(avif|heic)",
+    re.DOTALL,
+)
+
+
+def find_images(folder: str | Path) -> list[Path]:
+    """Every image in and below a folder, sorted, known by its extension or else by its content."""
+    images, others = [], []
+    for file in walk(folder):
+        if is_named_as_image(file) or _starts_as_image(file):
+            images.append(Path(file))
+        else:
+            others.append(os.path.relpath(file, folder))
+    if others:
+        logger.info("Not images, so left out of %s: %s.", folder, some_of(others))
+    return images
+
+
+def named_images(folder: str | Path) -> Iterator[str]:
+    """The files in and below a folder that have an image's extension, sorted. Opens none."""
+    return filter(is_named_as_image, walk(folder))
+
+
+def is_named_as_image(file: str) -> bool:
+    return file.lower().endswith(IMAGE_SUFFIXES)
+
+
+def subfolders(folder: Path) -> list[Path]:
+    return [Path(entry) for entry in entries(folder) if entry.is_dir()]
+
+
+def entries(folder: str | Path) -> list[os.DirEntry[str]]:
+    """What lies directly in a folder, sorted by name, without hidden and system files."""
+    try:
+        with os.scandir(folder) as found:
+            kept = [e for e in found if not e.name.startswith(".") and e.name.lower() not in JUNK]
+    except OSError as error:
+        raise CliptuneError(f"Cannot list the folder {folder}: {error.strerror}.") from error
+    return sorted(kept, key=lambda entry: entry.name)
+
+
+def walk(folder: str | Path, _above: tuple[str, ...] = ()) -> Iterator[str]:
+    """Every file in and below a folder, sorted. Links are followed, but not in a circle."""
+    real = os.path.realpath(folder)
+    if any(Path(parent).is_relative_to(real) for parent in _above):
+        return
+    for entry in entries(folder):
+        if entry.is_dir():
+            yield from walk(entry.path, (*_above, real))
+        else:
+            yield entry.path
+
+
+def _starts_as_image(file: str) -> bool:
+    if not Path(file).is_file():  # Opening a pipe would wait for ever.
+        return False
+    with Path(file).open("rb") as stream:
+        return IMAGE_SIGNATURE.match(stream.read(12)) is not None
