@@ -6,6 +6,7 @@ The toy backbone was trained on these: after a change to the drawing or the word
 
 import tempfile
 from collections.abc import Callable
+from itertools import cycle
 from pathlib import Path
 from random import Random
 
@@ -50,6 +51,8 @@ SHAPES: dict[str, np.ndarray] = {
     "star": _CIRCLE[::6] * np.tile([1.05, 0.45], 5),
     "triangle": 1.05 * _CIRCLE[::20] + 0.2j,
 }
+
+_NATURAL_COLOUR = dict(zip(SHAPES, cycle(COLOURS), strict=False))
 
 
 def _stencil(outline: np.ndarray, pen: float | None = None) -> Image.Image:
@@ -128,6 +131,15 @@ _WORDINGS = (
 )
 
 
+def choose_colour(shape: str, style: str, rng: Random) -> str:
+    """A photo shows a thing in its own colour; the other styles use any.
+
+    This is the shift that makes wording matter: "a photo of a star" comes to imply a colour, which
+    misleads on a sketch.
+    """
+    return _NATURAL_COLOUR[shape] if style == "photo" else rng.choice(list(COLOURS))
+
+
 def draw(shape: str, style: str, colour: str, rng: Random) -> Image.Image:
     """One picture, with the shape's size, tilt and place drawn from `rng`."""
     pose = SIZE * rng.uniform(0.3, 0.44) * np.exp(1j * rng.uniform(-0.35, 0.35))
@@ -164,5 +176,5 @@ def _draw_dataset(folder: Path) -> None:
             (folder / split / shape).mkdir(parents=True)
             rng = Random(f"{split} {shape}")
             for number in range(count):
-                picture = draw(shape, TEST_STYLE, rng.choice(list(COLOURS)), rng)
+                picture = draw(shape, TEST_STYLE, choose_colour(shape, TEST_STYLE, rng), rng)
                 picture.save(folder / split / shape / f"{number:02}.png", compress_level=1)
