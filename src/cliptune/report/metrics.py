@@ -45,7 +45,7 @@ def classification_metrics(
 
     images, right, predicted = count(labels), count(labels[hits]), count(predictions)
     # As in Dassl, a class with no test image is left out of the F1 average.
-    present = np.flatnonzero(images)
+    present = np.flatnonzero(images).tolist()
     return {
         "accuracy": accuracy,
         "correct": correct,
@@ -56,7 +56,7 @@ def classification_metrics(
         "macro_f1": 100 * float(np.mean(2 * right[present] / (images + predicted)[present])),
         "ece": calibration(hits, confidences).expected_error,
         "per_class": [
-            {"label": int(label), "name": classnames[label], **_score(right[label], images[label])}
+            {"label": label, "name": classnames[label], **_score(right[label], images[label])}
             for label in present
         ],
     }

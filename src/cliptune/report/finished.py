@@ -1,0 +1,134 @@
+"""A finished run as reports see it, and what it was made from."""
+
+import logging
+import os
+from collections.abc import Mapping
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from cliptune.errors import CliptuneError
+from cliptune.files import read_text
+
+from .runs import RESULTS_FILE, read_results
+
+logger = logging.getLogger(__name__)
+
+CONFIG_FILE = "config.yaml"
+# Beside a trainer's own options, the keys that decide what a method learns or is asked.
+_RECIPE_KEYS = (
+    "DATALOADER.TRAIN_X.BATCH_SIZE",
+    "DATASET.BONGARD_PROTOCOL",
+    "DATASET.NUM_SHOTS",
+    "INPUT.RRCROP_SCALE",
+    "INPUT.TRANSFORMS",
+    "OPTIM.",
+    "TEST.FINAL_MODEL",
+)
+_REQUIRED_RESULTS = ("accuracy", "total", "trainer", "dataset", "backbone", "seed", "classes")
+
+
+class Run:
+    """A run folder. One that only trained has a configuration but no results."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+
+    @cached_property
+    def results(self) -> dict[str, Any]:
+        results = read_results(self.folder)
+        if missing := [key for key in _REQUIRED_RESULTS if key not in results]:
+            raise CliptuneError(f"{self.folder / RESULTS_FILE} lacks {', '.join(missing)}.")
+        return results
+
+    @cached_property
+    def config(self) -> dict[str, Any]:
+        """config.yaml by dotted key; empty where only the results were kept."""
+        path = self.folder / CONFIG_FILE
+        try:
+            return flatten(yaml.safe_load(read_text(path)) or {}) if path.is_file() else {}
+        except yaml.YAMLError as error:
+            raise CliptuneError(f"{path} is damaged: {error}") from error
+
+    @cached_property
+    def sources(self) -> "list[Run | None]":
+        """The runs whose checkpoints it loaded; None for one that is not a run folder here."""
+        return [self._find(start["path"]) for start in self.results.get("started_from", ())]
+
+    def _find(self, checkpoint: str) -> "Run | None":
+        # Relative to this run first: the tree may have been moved, or be read from elsewhere.
+        made_in = self.config.get("OUTPUT_DIR") or self.folder
+        beside = os.path.normpath(self.folder.resolve() / os.path.relpath(checkpoint, made_in))
+        return _run_holding(Path(beside)) or _run_holding(Path(checkpoint))
+
+    @cached_property
+    def training(self) -> "Run":
+        """The run that trained the model, if this one only evaluated it. Otherwise this run."""
+        if len(self.sources) != 1 or (source := self.sources[0]) is None:
+            return self
+        same_trainer = source.config.get("TRAINER.NAME") == self.results["trainer"]
+        same_method = same_trainer and options_of(source.config) == options_of(self.config)
+        last_epoch = self.results["started_from"][0].get("epoch") in (
+            None,
+            source.config.get("OPTIM.MAX_EPOCH"),
+        )
+        return source if same_method and last_epoch else self
+
+    @property
+    def official(self) -> bool:
+        """Whether it tested on a whole official test set, having trained on official data."""
+        results = self.results
+        return (
+            bool(results.get("official_data"))
+            and results.get("split", "test") == "test"
+            and not results.get("max_samples")
+            and not results.get("skipped")
+            and not any(s.get("official_data") is False for s in results.get("started_from", ()))
+        )
+
+
+def readable_run(folder: Path) -> Run | None:
+    """The finished run in a folder. A damaged one is named and left out; it spoils no other."""
+    if not (folder / RESULTS_FILE).is_file():
+        return None
+    run = Run(folder)
+    try:
+        _ = run.results
+    except CliptuneError as error:
+        logger.warning("Left out of the report: %s", error)
+        return None
+    return run
+
+
+def flatten(tree: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+    """Nested settings by dotted key."""
+    flat: dict[str, Any] = {}
+    for key, value in tree.items():
+        if isinstance(value, Mapping):
+            flat |= flatten(value, f"{prefix}{key}.")
+        else:
+            flat[f"{prefix}{key}"] = list(value) if isinstance(value, tuple) else value
+    return flat
+
+
+def options_of(config: Mapping[str, Any]) -> dict[str, Any]:
+    """The chosen trainer's options in a flat configuration, less precision and input folders."""
+    prefix = f"TRAINER.{config.get('TRAINER.NAME', '').upper()}."
+    return {
+        key: value
+        for key, value in config.items()
+        if key.startswith(prefix) and not key.endswith((".PREC", ".MODELS"))
+    }
+
+
+def recipe_of(config: Mapping[str, Any]) -> dict[str, Any]:
+    """What makes the method in a flat configuration this method and no other."""
+    return options_of(config) | {k: v for k, v in config.items() if k.startswith(_RECIPE_KEYS)}
+
+
+def _run_holding(path: Path) -> Run | None:
+    # The path is a run folder, or RUN/prompt_learner/model.pth.tar-N.
+    folders = [path] if path.is_dir() else path.parents[:2]
+    return next((Run(folder) for folder in folders if (folder / CONFIG_FILE).is_file()), None)

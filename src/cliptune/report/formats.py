@@ -1,0 +1,196 @@
+"""A report as text for the terminal, Markdown, CSV or LaTeX. A user's text stays text in each."""
+
+import re
+import shutil
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple
+
+from tabulate import tabulate
+
+from .paired import Comparison
+from .sheet import Sheet, grouped
+from .spreadsheet import to_csv
+from .tables import AVERAGE, Figure, Place, Table, make_tables
+
+MOST_RUN_NOTES = 6
+CSV_HEADER = (
+    *("protocol", "backbone", "method", "dataset", "part", "metric", "mean", "std", "seeds"),
+    *("ci95_low", "ci95_high", "official_data", "published", "difference", "source"),
+)
+_LATEX = {
+    **{character: f"\\{character}" for character in "&%$#_{}"},
+    # Braced, or the \\ that ends the line above would take them as its own arguments.
+    **{character: f"{{{character}}}" for character in "[]*"},
+    "\\": r"\textbackslash{}",
+    "~": r"\textasciitilde{}",
+    "^": r"\textasciicircum{}",
+    "<": r"\textless{}",
+    ">": r"\textgreater{}",
+    "|": r"\textbar{}",
+    "±": r"$\pm$",
+}
+
+
+class _Grid(NamedTuple):
+    """A table as text. Its first `stubs` columns name the rows."""
+
+    caption: str
+    rows: list[list[str]]
+    stubs: int
+
+
+def render(
+    sheets: Sequence[Sheet], style: str, metric: str = "accuracy", intervals: bool = False
+) -> str:
+    """`style` is "terminal", "markdown", "latex" or "csv"."""
+    tabled = [(sheet, make_tables(sheet, metric)) for sheet in sheets]
+    if style == "csv":
+        records = (r for sheet, tables in tabled for r in _records(sheet, tables, metric))
+        return to_csv([CSV_HEADER, *records])
+    write = {"terminal": _terminal, "markdown": _markdown, "latex": _latex}[style]
+    blocks: list[str] = []
+    for sheet, tables in tabled:
+        if tables:
+            grids = [_grid(table, metric, intervals) for table in tables]
+            blocks += write(sheet.title, grids, list(_notes(sheet, tables, intervals)))
+    return "\n\n".join(blocks) + "\n"
+
+
+def render_comparison(comparison: Comparison, first: str, second: str) -> str:
+    rows = [["", "Images", "A (%)", "B (%)", "Fixed", "Broken", "Gain", "95% interval", "p"]]
+    for name, part in [("All", comparison), *comparison.by_group().items()]:
+        rows.append(
+            [
+                *(name, str(len(part.pairs)), *(f"{value:.2f}" for value in part.accuracies)),
+                *(str(part.fixed), str(part.broken), f"{part.gain:+z.2f}"),
+                "[{:+z.2f}, {:+z.2f}]".format(*part.gain_interval),
+                f"{part.p_value:.3g}",
+            ]
+        )
+    return (
+        f"A: {printable(first)}\nB: {printable(second)}\n\n"
+        f"{_laid_out(rows, printable, 'simple')}\n\n"
+        "Fixed: wrong in A, right in B. Broken: the reverse. p: McNemar's exact test, two-sided."
+    )
+
+
+def printable(text: str) -> str:
+    """Line breaks, terminal escapes and other control characters, spelled out."""
+    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
+
+
+def _grid(table: Table, metric: str, intervals: bool) -> _Grid:
+    def cell(place: Place) -> str:
+        return _cell(table.figures[place], intervals) if place in table.figures else "-"
+
+    caption = ", ".join(filter(None, [table.backbone, table.subject])) + f": {metric} (%)"
+    methods = dict.fromkeys(place.method for place in table.figures)
+    if not any(place.part for place in table.figures):
+        body = [[m, *(cell(Place(m, column)) for column in table.columns)] for m in methods]
+        return _Grid(caption, [["Method", *table.columns], *body], stubs=1)
+    by_dataset = grouped(table.figures, lambda place: place.dataset)
+    body = [
+        [dataset, method, *(cell(Place(method, dataset, column)) for column in table.columns)]
+        for dataset in sorted(by_dataset, key=lambda dataset: dataset == AVERAGE)
+        for method in dict.fromkeys(place.method for place in by_dataset[dataset])
+    ]
+    return _Grid(caption, [["Dataset", "Method", *table.columns], *body], stubs=2)
+
+
+def _cell(figure: Figure, intervals: bool) -> str:
+    parts = [f"{figure.mean:.2f}" + ("" if figure.official else "*")]
+    if figure.spread is not None:
+        parts.append(f"± {figure.spread:.2f}")
+    if intervals and figure.interval:
+        parts.append("[{:.1f}, {:.1f}]".format(*figure.interval))
+    if figure.published is not None:
+        parts.append(f"({figure.published:.2f}, {figure.difference:+z.2f})")
+    return " ".join(parts)
+
+
+def _notes(sheet: Sheet, tables: list[Table], intervals: bool) -> Iterator[str]:
+    figures = [figure for table in tables for figure in table.figures.values()]
+    if counts := sorted({len(figure.by_seed) for figure in figures} - {0, 1}):
+        seeds = " or ".join(map(str, counts))
+        yield f"Mean ± sample standard deviation over {seeds} seeds; without ±, one seed."
+    if intervals:
+        yield "In square brackets: the 95% Wilson interval over the test images."
+    if papers := sorted({figure.source for figure in figures} - {""}):
+        yield f"In parentheses: the published figure ({', '.join(papers)}), and ours minus it."
+    else:
+        yield "No published figures: they appear only for a paper's backbone, data and settings."
+    if not all(figure.official for figure in figures):
+        yield "A * marks a result that is not on a benchmark's whole official data."
+    if any(table.backbone == "toy" for table in tables):
+        yield "The toy backbone's figures say nothing about CLIP."
+    said = dict.fromkeys(n for entry in sheet.entries for n in entry.run.results.get("notes", ()))
+    yield from list(said)[:MOST_RUN_NOTES]
+    if len(said) > MOST_RUN_NOTES:
+        yield f"The runs' results.json files hold {len(said) - MOST_RUN_NOTES} more notes."
+
+
+def _records(sheet: Sheet, tables: list[Table], metric: str) -> Iterator[list[object]]:
+    for table in tables:
+        for place, figure in table.figures.items():
+            record = [
+                *(sheet.name, table.backbone, *place, metric),
+                *(figure.mean, figure.spread, len(figure.by_seed) or None),
+                *(figure.interval or (None, None)),
+                *(figure.official, figure.published, figure.difference, figure.source),
+            ]
+            yield [round(value, 4) if isinstance(value, float) else value for value in record]
+
+
+def _laid_out(rows: list[list[str]], escape: Callable[[str], str], tablefmt: str) -> str:
+    escaped = [[escape(cell) for cell in row] for row in rows]
+    return tabulate(escaped, headers="firstrow", tablefmt=tablefmt, disable_numparse=True)
+
+
+def _terminal(title: str, grids: list[_Grid], notes: list[str]) -> Iterator[str]:
+    yield printable(title)
+    for grid in grids:
+        yield printable(grid.caption)
+        for columns in _column_blocks(grid, shutil.get_terminal_size((120, 24)).columns):
+            yield _laid_out([[row[c] for c in columns] for row in grid.rows], printable, "simple")
+    yield "\n".join(map(printable, notes))
+
+
+def _column_blocks(grid: _Grid, width: int) -> list[list[int]]:
+    """Splits a table that would wrap into several, each with the columns that name the rows."""
+    header, *body = grid.rows
+    widths = [max(len(h) + 2, *(len(row[c]) for row in body)) + 2 for c, h in enumerate(header)]
+    stubs = list(range(grid.stubs))
+    blocks: list[list[int]] = []
+    for column in range(grid.stubs, len(widths)):
+        if not blocks or sum(widths[c] for c in (*blocks[-1], column)) > width:
+            blocks.append([*stubs])
+        blocks[-1].append(column)
+    return blocks
+
+
+def _markdown(title: str, grids: list[_Grid], notes: list[str]) -> Iterator[str]:
+    def escape(text: str) -> str:
+        return re.sub(r"[\\`*_\[\]<>|&~#$@]|:(?=//)|^[-+]", r"\\\g<0>", printable(text))
+
+    yield f"# {escape(title)}"
+    for grid in grids:
+        yield f"## {escape(grid.caption)}"
+        yield _laid_out(grid.rows, escape, "github")
+    yield "\n".join(f"- {escape(note)}" for note in notes)
+
+
+def _latex(title: str, grids: list[_Grid], notes: list[str]) -> Iterator[str]:
+    def escape(text: str) -> str:
+        return printable(text).translate(str.maketrans(_LATEX))
+
+    for grid in grids:
+        yield "\n".join(
+            [
+                r"\begin{table}",
+                r"\centering",
+                rf"\caption{{{escape(title)}. {escape(grid.caption)}}}",
+                _laid_out(grid.rows, escape, "latex_raw"),
+                r"\end{table}",
+            ]
+        )
+    yield " ".join(map(escape, notes))

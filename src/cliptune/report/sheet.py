@@ -1,0 +1,96 @@
+"""A sheet: finished runs, each with the row it belongs to. Tables and plots are made from one."""
+
+import json
+from collections.abc import Callable, Hashable, Iterable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple, TypeVar
+
+from cliptune.errors import CliptuneError
+from cliptune.files import read_text, write_atomically
+
+from .finished import Run, readable_run
+
+INDEX_FILE = "protocol.json"
+INDEX_FORMAT = 1
+
+Item = TypeVar("Item")
+Key = TypeVar("Key", bound=Hashable)
+
+
+class Row(NamedTuple):
+    """A row of a table. Rows that share a `series` are points of a curve or lines of a heat map."""
+
+    label: str
+    series: str = ""
+    # The swept setting and its value here.
+    axis: str = ""
+    x: float | None = None
+    # The dataset it was trained on, where it is tested on others.
+    source: str = ""
+
+
+class Published(NamedTuple):
+    """A paper's accuracies for one run: by group, or under "" for the whole test set."""
+
+    source: str
+    accuracies: Mapping[str, float]
+
+
+@dataclass
+class Entry:
+    row: Row
+    dataset: str
+    run: Run
+    published: Published | None = None
+
+    @property
+    def backbone(self) -> str:
+        return self.run.results["backbone"]
+
+
+@dataclass
+class Sheet:
+    name: str
+    title: str
+    entries: list[Entry]
+    # The label of the row that gains are measured from.
+    baseline: str = ""
+
+
+def grouped(items: Iterable[Item], key: Callable[[Item], Key]) -> dict[Key, list[Item]]:
+    """Groups in order of first appearance."""
+    groups: dict[Key, list[Item]] = {}
+    for item in items:
+        groups.setdefault(key(item), []).append(item)
+    return groups
+
+
+def write_index(folder: Path, cells: Iterable[tuple[Row, str]], **fields: Any) -> None:
+    """Record a protocol's rows, each with a run folder relative to `folder`, finished or not."""
+    listed = [{"row": row._asdict(), "run": run} for row, run in cells]
+    index = {"format": INDEX_FORMAT, **fields, "cells": listed}
+    write_atomically(folder / INDEX_FILE, json.dumps(index, indent=1) + "\n")
+
+
+def read_index(folder: Path) -> dict[str, Any]:
+    path = folder / INDEX_FILE
+    remedy = "Delete it and run `cliptune reproduce` again; finished runs are kept."
+    try:
+        index = json.loads(read_text(path))
+    except json.JSONDecodeError as error:
+        raise CliptuneError(f"{path} is damaged: {error}. {remedy}") from error
+    if not isinstance(index, dict) or index.get("format") != INDEX_FORMAT:
+        raise CliptuneError(f"{path} was not written by this version of cliptune. {remedy}")
+    return index
+
+
+def protocol_sheet(folder: Path) -> Sheet:
+    """The finished runs among those that the index in `folder` lists."""
+    index = read_index(folder)
+    entries = [
+        Entry(Row(**cell["row"]), run.results["dataset"], run)
+        for cell in index["cells"]
+        if (run := readable_run(folder / cell["run"]))
+    ]
+    return Sheet(index["name"], index["title"], entries, index["baseline"])

@@ -1,0 +1,166 @@
+"""A sheet's tables: means over seeds, averages, harmonic means and groups."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from statistics import fmean, harmonic_mean, stdev
+from typing import NamedTuple
+
+from .metrics import accuracy_interval
+from .sheet import Entry, Sheet, grouped
+
+IMAGENET = "ImageNet"
+IMAGENET_SHIFTS = ("ImageNetA", "ImageNetV2", "ImageNetR", "ImageNetSketch")
+AVERAGE = "Average"
+
+
+@dataclass(frozen=True)
+class Figure:
+    """One number of a table, in percent."""
+
+    mean: float
+    # Empty for a summary of cells that were run with different seeds.
+    by_seed: dict[int, float]
+    official: bool
+    interval: tuple[float, float] | None = None
+    published: float | None = None
+    source: str = ""
+
+    @property
+    def spread(self) -> float | None:
+        return stdev(self.by_seed.values()) if len(self.by_seed) > 1 else None
+
+    @property
+    def difference(self) -> float | None:
+        return None if self.published is None else self.mean - self.published
+
+
+class Place(NamedTuple):
+    method: str
+    dataset: str
+    # "Base", "New", "H" or a group; empty for the whole dataset.
+    part: str = ""
+
+
+@dataclass
+class Table:
+    """Its columns are the parts where it has them, else the datasets."""
+
+    backbone: str
+    subject: str
+    figures: dict[Place, Figure]
+    columns: list[str]
+
+
+def make_tables(sheet: Sheet, metric: str = "accuracy") -> list[Table]:
+    tables = []
+    measured = (entry for entry in sheet.entries if metric in entry.run.results)
+    for backbone, entries in grouped(measured, lambda entry: entry.backbone).items():
+        whole = [entry for entry in entries if entry.run.results["classes"] == "all"]
+        halves = [entry for entry in entries if entry.run.results["classes"] != "all"]
+        tables += [
+            Table(backbone, "", *_by_dataset(whole, metric)),
+            Table(backbone, "base and new classes", *_base_and_new(halves, metric)),
+        ]
+        with_groups = (e for e in whole if metric == "accuracy" and "per_group" in e.run.results)
+        for dataset, members in grouped(with_groups, lambda entry: entry.dataset).items():
+            tables.append(Table(backbone, f"groups of {dataset}", *_by_group(members, dataset)))
+    return [table for table in tables if table.figures]
+
+
+def measure(seeds: Sequence[Entry], metric: str = "accuracy", group: str = "") -> Figure:
+    """The figure for runs that differ only in their seed."""
+    scores = {
+        entry.run.results["seed"]: entry.run.results["per_group"][group]
+        if group
+        else entry.run.results
+        for entry in seeds
+    }
+    by_seed = {seed: score[metric] for seed, score in scores.items()}
+    mean, official = fmean(by_seed.values()), all(entry.run.official for entry in seeds)
+    if metric != "accuracy":
+        return Figure(mean, by_seed, official)
+    # Every seed sees the same images, so more seeds do not narrow the interval.
+    images = fmean(score["total"] for score in scores.values())
+    interval = accuracy_interval(mean / 100 * images, images)
+    paper = seeds[0].published
+    if paper is None or group not in paper.accuracies or any(e.published != paper for e in seeds):
+        return Figure(mean, by_seed, official, interval)
+    return Figure(mean, by_seed, official, interval, paper.accuracies[group], paper.source)
+
+
+def summarize(figures: Sequence[Figure], how: Callable[[list[float]], float] = fmean) -> Figure:
+    """Applies `how` to the means, as the papers do, and to each seed for the spread."""
+    seeds = figures[0].by_seed.keys()
+    same_seeds = all(figure.by_seed.keys() == seeds for figure in figures)
+    published = [figure.published for figure in figures if figure.published is not None]
+    one_paper = len(published) == len(figures) and len({f.source for f in figures}) == 1
+    return Figure(
+        mean=how([figure.mean for figure in figures]),
+        by_seed={s: how([f.by_seed[s] for f in figures]) for s in seeds} if same_seeds else {},
+        official=all(figure.official for figure in figures),
+        published=how(published) if one_paper else None,
+        source=figures[0].source if one_paper else "",
+    )
+
+
+def _by_dataset(entries: list[Entry], metric: str) -> tuple[dict[Place, Figure], list[str]]:
+    cells = grouped(entries, lambda entry: Place(entry.row.label, entry.dataset))
+    figures = {place: measure(seeds, metric) for place, seeds in cells.items()}
+    datasets = list(dict.fromkeys(place.dataset for place in cells))
+    averages = dict(_averages(datasets, transfers=any(entry.row.source for entry in entries)))
+    for method in dict.fromkeys(place.method for place in cells):
+        for name, members in averages.items():
+            places = [Place(method, dataset) for dataset in members]
+            _add_summary(figures, Place(method, name), places)
+    return figures, [*datasets, *averages]
+
+
+def _averages(datasets: list[str], transfers: bool) -> Iterator[tuple[str, list[str]]]:
+    shifts = [dataset for dataset in datasets if dataset in IMAGENET_SHIFTS]
+    targets = [dataset for dataset in datasets if dataset != IMAGENET]
+    if len(datasets) > 1:
+        yield AVERAGE, datasets
+    if 1 < len(shifts) < len(datasets):
+        yield "OOD average", shifts
+    elif transfers and 1 < len(targets) < len(datasets):
+        yield "Target average", targets
+
+
+def _base_and_new(entries: list[Entry], metric: str) -> tuple[dict[Place, Figure], list[str]]:
+    cells = grouped(
+        entries, lambda e: Place(e.row.label, e.dataset, e.run.results["classes"].capitalize())
+    )
+    figures = {place: measure(seeds, metric) for place, seeds in cells.items()}
+    datasets = list(dict.fromkeys(place.dataset for place in cells))
+    for method in dict.fromkeys(place.method for place in cells):
+        for half in ("Base", "New") if len(datasets) > 1 else ():
+            places = [Place(method, dataset, half) for dataset in datasets]
+            _add_summary(figures, Place(method, AVERAGE, half), places)
+        for dataset in (*datasets, AVERAGE):
+            places = [Place(method, dataset, half) for half in ("Base", "New")]
+            _add_summary(figures, Place(method, dataset, "H"), places, harmonic_mean)
+    return figures, ["Base", "New", "H"]
+
+
+def _by_group(entries: list[Entry], dataset: str) -> tuple[dict[Place, Figure], list[str]]:
+    groups = list(dict.fromkeys(g for entry in entries for g in entry.run.results["per_group"]))
+    figures = {}
+    for method, seeds in grouped(entries, lambda entry: entry.row.label).items():
+        for group in groups:
+            if having := [entry for entry in seeds if group in entry.run.results["per_group"]]:
+                figures[Place(method, dataset, group)] = measure(having, group=group)
+        places = [Place(method, dataset, group) for group in groups]
+        _add_summary(figures, Place(method, dataset, "Group average"), places)
+        _add_summary(figures, Place(method, dataset, "Worst group"), places, min)
+    return figures, [*groups, "Group average", "Worst group"]
+
+
+def _add_summary(
+    figures: dict[Place, Figure],
+    place: Place,
+    members: list[Place],
+    how: Callable[[list[float]], float] = fmean,
+) -> None:
+    # An average over fewer cells than its neighbours' would look comparable and not be.
+    if all(member in figures for member in members):
+        figures[place] = summarize([figures[member] for member in members], how)
