@@ -14,6 +14,7 @@ class ImageNet(WnidBenchmark):
     places = ("imagenet/images", "ImageNet", "imagenet")
     size = Size(classes=1000, train=1_281_167, val=0, test=50_000)
     gigabytes = 150
+    homepage = "https://image-net.org"
 
     def read_split(self, split: Split) -> list[Datum]:
         train, val = self.folder / "train", self.folder / "val"

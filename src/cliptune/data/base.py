@@ -58,6 +58,7 @@ class DatasetBase:
     family = "other"  # or "imagenet", or "imagenet_shift"
     can_train = True
     is_benchmark = False
+    folder: Path | None = None  # where `cliptune data check` looks for unlisted images
     train_u = None  # Dassl's unlabelled images
 
     def __init__(self, cfg: Any, training: bool | None = None) -> None:
@@ -94,6 +95,14 @@ class DatasetBase:
         if sentence not in self.notes:
             self.notes.append(sentence)
             logger.warning("%s", sentence)
+
+    def inventory(self) -> list[Datum]:
+        """Every image that the dataset uses, of all splits and classes."""
+        return [datum for split in SPLITS for datum in self._read(split)]
+
+    def test_advice(self) -> str:
+        """What to do about a missing test split."""
+        return f"Check the data in {self.folder or self.root} and DATASET.SUBSAMPLE_CLASSES."
 
     def training_advice(self) -> str:
         """What to do about a missing training split."""
@@ -136,7 +145,7 @@ class DatasetBase:
     @cached_property
     def val(self) -> list[Datum]:
         val = self._read("val")
-        if val and self._shots > 0:
+        if val and self.can_train and self._shots > 0:
             # As in CoOp, one random stream draws the training shots first, then these.
             _ = self._training_shots
             val = self._draw(val, min(self._shots, MOST_VALIDATION_SHOTS))
@@ -146,10 +155,7 @@ class DatasetBase:
     def test(self) -> list[Datum]:
         if test := self._keep_classes(self._read("test")):
             return test
-        raise CliptuneError(
-            f"{self.name} has no test images of the classes {some_of(self.classnames)} under "
-            f"{self.root}. Check --root and DATASET.SUBSAMPLE_CLASSES."
-        )
+        raise CliptuneError(f"{self.name} has no test images. {self.test_advice()}")
 
     def _read(self, split: Split) -> Sequence[Datum]:
         return self.read_split(split)

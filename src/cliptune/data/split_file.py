@@ -2,35 +2,104 @@
 
 import hashlib
 import json
+from collections.abc import Iterator
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 
 from cliptune.errors import CliptuneError
-from cliptune.files import read_text
+from cliptune.files import cache_dir, read_text
 
 from .base import SPLITS, Datum, Split
-from .benchmark import Benchmark
-from .sources import Source
+from .benchmark import MOST_GIGABYTES_UNASKED, Benchmark
+from .sources import Download, Source
+from .wording import some_of
 
 Rows = dict[Split, list[tuple[str, int, str]]]
 
 
 class SplitFileBenchmark(Benchmark):
-    """`split_fingerprint` tells the published split from one that CoOp's code made up."""
+    """Declares `split_source` too, and a `split_fingerprint` where the published file is known.
+
+    Without a split file CoOp's code makes up one of the same name and sizes. Only the fingerprint
+    tells the two apart. The last of `sources` is the mirror, which holds the split file as well.
+    """
 
     split_source: Source
     split_fingerprint = ""
 
+    @classmethod
+    def missing(cls, root: Path) -> Iterator[Download]:
+        cached = cls._cached_split_file()
+        for images in super().missing(root):
+            yield replace(images, companion=cached.name)
+        if not cls._split_file(root).is_file():
+            mirror = cls.sources[-1:] if cls.gigabytes < MOST_GIGABYTES_UNASKED else ()
+            yield Download(f"{cls.__name__}'s split file", cached, (cls.split_source, *mirror))
+
     def read_classnames(self) -> list[str]:
-        names = {label: name for rows in self._rows.values() for _, label, name in rows}
+        file = self._split_file(self.root)
+        names: dict[int, str] = {}
+        for rows in self._rows.values():
+            for _, label, name in rows:
+                if names.setdefault(label, name) != name:
+                    raise _bad_split(file, f"label {label} is both {names[label]!r} and {name!r}")
+        if gaps := [label for label in range(len(names)) if label not in names]:
+            raise _bad_split(file, f"its labels skip {some_of(gaps)}")
         return [names[label] for label in range(len(names))]
 
     def read_split(self, split: Split) -> list[Datum]:
-        return [
-            Datum(f"{self.folder}/{path}", label, classname=name)
-            for path, label, name in self._rows[split]
-        ]
+        rows = self._rows[split]
+        data = [Datum(f"{self.folder}/{path}", label, 0, name) for path, label, name in rows]
+        if split == "test" and data and not any(Path(datum.impath).exists() for datum in data):
+            raise CliptuneError(
+                f"{self.folder} holds none of {self.name}'s test images. Arrange it so that "
+                f"{data[0].impath} exists, or move it away to have the dataset downloaded."
+            )
+        return data
 
     @cached_property
     def _rows(self) -> Rows:
-        return json.loads(read_text(self.folder.parent / f"split_zhou_{self.name}.json"))
+        file = self._split_file(self.root)
+        rows = read_split_file(file)
+        if self.split_fingerprint not in ("", fingerprint(rows)):
+            self.note(f"{file.name} is not the split that CoOp published.")
+        return rows
+
+    @classmethod
+    def _split_file(cls, root: Path) -> Path:
+        cached = cls._cached_split_file()
+        images = cls.locate(root) or root / cls.places[0]
+        beside = (folder / cached.name for folder in (images, images.parent, cls.top_folder(root)))
+        return next(filter(Path.is_file, beside), cached)
+
+    @classmethod
+    def _cached_split_file(cls) -> Path:
+        """The data folder may be shared and read-only, so a fetched split file goes here."""
+        return cache_dir() / "splits" / f"split_zhou_{cls.__name__}.json"
+
+
+def read_split_file(file: Path) -> Rows:
+    try:
+        content = json.loads(read_text(file))
+        return {
+            split: [(str(path), int(label), str(name)) for path, label, name in content[split]]
+            for split in SPLITS
+        }
+    except json.JSONDecodeError as error:
+        raise _bad_split(file, f"it is not JSON (line {error.lineno}: {error.msg})") from error
+    except (KeyError, TypeError, ValueError) as error:
+        raise _bad_split(
+            file, "it needs train, val and test lists of [path, label, name]"
+        ) from error
+
+
+def fingerprint(rows: Rows) -> str:
+    """The same however the file is formatted. Order counts, because the shots depend on it."""
+    return hashlib.sha256(json.dumps(rows).encode()).hexdigest()[:16]
+
+
+def _bad_split(file: Path, cause: str) -> CliptuneError:
+    return CliptuneError(
+        f"Cannot use the split file {file}: {cause}. Remove it to have the published one fetched."
+    )

@@ -1,0 +1,152 @@
+"""Fetches datasets. What is fetched appears whole or not at all, and a broken transfer resumes."""
+
+import hashlib
+import json
+import logging
+import os
+import shutil
+from pathlib import Path
+
+import gdown
+import requests
+from filelock import FileLock
+from gdown.exceptions import DownloadError
+
+from cliptune.errors import CliptuneError
+from cliptune.files import write_failure
+from cliptune.progress import progress_bar
+
+from .archives import BadDownload, is_archive, unpack
+from .sources import Download, Source
+
+logger = logging.getLogger(__name__)
+
+RETRIES = 3
+TIMEOUT_SECONDS = 30
+
+
+def install(download: Download) -> None:
+    """Make `download.target`. The work is done in a hidden folder beside it, then renamed."""
+    target = download.target
+    if target.is_dir() and any(target.iterdir()):
+        raise CliptuneError(
+            f"{target} is in the way: it is not empty, yet lacks {download.what}. Move it away."
+        )
+    work = target.with_name(f".{target.name}.download")
+    try:
+        target.parent.mkdir(parents=True, exist_ok=True)
+        with FileLock(f"{work}.lock"):
+            # Another run may have fetched it while this one waited.
+            if not target.is_file() and not any(target.glob("*")):
+                _try_sources(download, work)
+                shutil.rmtree(work)
+    except OSError as error:
+        raise write_failure(target, error) from error
+
+
+def _try_sources(download: Download, work: Path) -> None:
+    failures = []
+    for source in download.sources:
+        logger.info("Downloading %s from %s", download.what, source.url)
+        file = work / hashlib.sha256(source.url.encode()).hexdigest()[:16] / "download"
+        try:
+            _fetch(source.url, file)
+            _verify(file, source.checksum)
+            _put_in_place(download, source, file)
+        except BadDownload as error:
+            shutil.rmtree(file.parent)
+            failures.append(f"{source.url}: {error}")
+        except (DownloadError, requests.RequestException) as error:
+            failures.append(f"{source.url}: {' '.join(str(error).split())}")
+        else:
+            return
+        logger.info("That failed.")
+    raise CliptuneError(
+        "\n  ".join([f"Could not download {download.what}.", *failures])
+        + "\nRun the same command again to resume, or fetch it by hand and put it at "
+        f"{download.target}."
+    )
+
+
+def _fetch(url: str, file: Path) -> None:
+    try:
+        _resume(url, file)
+    except DownloadError as error:
+        if "byte range" not in str(
+            error
+        ):  # gdown has no error class for a server that can't resume.
+            raise
+        shutil.rmtree(file.parent)
+        _resume(url, file)
+
+
+def _resume(url: str, file: Path) -> None:
+    file.parent.mkdir(parents=True, exist_ok=True)
+    with progress_bar(desc="downloading", unit="B", unit_scale=True) as bar:
+
+        def show(received: int, total: int | None) -> None:
+            bar.total = total
+            bar.update(received - bar.n)
+
+        gdown.download(
+            url,
+            str(file),
+            quiet=True,
+            use_cookies=False,
+            resume=True,
+            progress=show,
+            timeout=TIMEOUT_SECONDS,
+            retries=RETRIES,
+        )
+
+
+def _verify(file: Path, checksum: str) -> None:
+    with file.open("rb") as stream:
+        if stream.read(256).lstrip().lower().startswith((b"<!doctype", b"<html")):
+            raise BadDownload("it gave a web page in place of the file")
+        if checksum:
+            logger.info("Verifying the checksum")
+            algorithm, expected = checksum.split(":")
+            stream.seek(0)
+            found = hashlib.file_digest(stream, algorithm).hexdigest()
+            if found != expected:
+                raise BadDownload(f"its {algorithm} checksum is {found}, not {expected}")
+
+
+def _put_in_place(download: Download, source: Source, file: Path) -> None:
+    if not is_archive(file):
+        _check_is_json(file, download.target)
+        file.replace(download.target)
+        return
+    unpacked = file.with_name("unpacked")
+    shutil.rmtree(unpacked, ignore_errors=True)  # Left by a run that was killed.
+    try:
+        unpack(file, unpacked)
+        if source.inner:
+            unpack(_find(unpacked, source.inner), unpacked)
+        found = _find(unpacked, download.marker or download.target.name)
+        wanted = found.parent if download.marker else found
+        if download.companion:
+            companion, kept = wanted.with_name(download.companion), download.target.parent
+            if companion.is_file() and not (kept / companion.name).exists():
+                companion.replace(kept / companion.name)
+        wanted.replace(download.target)
+    finally:
+        shutil.rmtree(unpacked, ignore_errors=True)
+
+
+def _check_is_json(file: Path, target: Path) -> None:
+    if target.suffix != ".json":
+        raise BadDownload("it is not a zip or tar archive")
+    try:
+        json.loads(file.read_bytes())
+    except ValueError as error:
+        raise BadDownload("it is not JSON") from error
+
+
+def _find(folder: Path, name: str) -> Path:
+    """Archives differ in how deep they put things. A link's end stands in for the link."""
+    for parent, folders, files in os.walk(folder):
+        if name in folders or name in files:
+            return Path(parent, name).resolve()
+    raise BadDownload(f"the archive holds no {name}")

@@ -1,0 +1,179 @@
+"""Reads a user's CSV file of path, class and optionally split and group."""
+
+import csv
+import io
+import logging
+import os
+import re
+import unicodedata
+from collections.abc import Iterator
+from itertools import islice
+from pathlib import Path
+
+from cliptune.errors import CliptuneError
+from cliptune.files import read_text
+
+from .class_folders import SPLIT_NAMES, Example
+from .class_names import spelling_key, tidy
+from .listing import entries, is_named_as_image
+from .wording import some_of
+
+logger = logging.getLogger(__name__)
+
+SUFFIXES = (".csv", ".tsv")
+SEPARATORS = ",;\t|"
+MOST_ROWS_ABOVE_HEADER = 100
+# Each column's own name wins over its other names. Headings are compared by their letters alone.
+COLUMNS = {
+    "path": ("filepath", "imagepath", "impath", "file", "filename", "image", "imagefile", "img"),
+    "class": ("classname", "label", "labelname", "category"),
+    "split": ("set", "subset"),
+    "group": (),
+}
+
+
+def find_manifest(folder: Path) -> Path | None:
+    """The one CSV file directly in a folder that lists images, if there is one."""
+    files = [Path(entry) for entry in entries(folder) if entry.name.lower().endswith(SUFFIXES)]
+    manifests = []
+    for file in filter(Path.is_file, files):
+        header = _find_header(read_text(file))
+        # A run's predictions.csv has a path and a label too.
+        if header and "prediction" not in header[2]:
+            manifests.append(file)
+        else:
+            logger.warning(
+                "%s is not a list with the columns path and class; it is not used.", file
+            )
+    if len(manifests) > 1:
+        raise CliptuneError(
+            f"{folder} holds several lists of images: {some_of([m.name for m in manifests])}. "
+            "Give --root one of them, or join them into one with a `split` column."
+        )
+    return manifests[0] if manifests else None
+
+
+def read_manifest(file: Path) -> list[Example]:
+    logger.info("Reading the list of images in %s", file)
+    examples: dict[Path, Example] = {}
+    for line, record in _records(file):
+        where = f"{file}, line {line}"
+        example = _example(record, file.parent, where)
+        earlier = examples.setdefault(example.path, example)
+        if earlier != example:
+            raise CliptuneError(
+                f"{where}: {record['path']} is listed before with another class, split or group. "
+                "Keep one of the rows."
+            )
+        if earlier is not example:
+            logger.warning("%s repeats an earlier row, and counts once.", where)
+    if not examples:
+        raise CliptuneError(f"{file} lists no images. Add a row for each below the header.")
+    if not any(path.exists() for path in examples):
+        raise CliptuneError(
+            f"None of the images in {file} exists; the first would be {next(iter(examples))}. "
+            "Paths start from the file's own folder, or are absolute."
+        )
+    return list(examples.values())
+
+
+def _example(record: dict[str, str], folder: Path, where: str) -> Example:
+    for column in ("path", "class", "split"):
+        if record.get(column) == "":
+            raise CliptuneError(f"{where}: the {column} is empty. Fill it in or remove the row.")
+    path = _locate(record["path"], folder)
+    if not is_named_as_image(path.name) and not path.is_file():
+        raise CliptuneError(
+            f"{where}: {record['path']!r} is not an image's path. Correct it or remove the row."
+        )
+    split = SPLIT_NAMES.get(spelling_key(record.get("split", "")))
+    if "split" in record and split is None:
+        raise CliptuneError(f"{where}: the split {record['split']!r} is not train, val or test.")
+    return Example(path, tidy(record["class"]), split, tidy(record.get("group", "")))
+
+
+def _locate(typed: str, folder: Path) -> Path:
+    """Allows for Windows' separator, and for macOS storing accents apart from their letters."""
+    slashed = os.path.expanduser(typed.replace("\\", "/"))  # noqa: PTH111 (Path's fails on "~a.jpg")
+    spellings = (typed, slashed, *(unicodedata.normalize(f, slashed) for f in ("NFC", "NFD")))
+    path = next(filter(os.path.exists, (folder / s for s in spellings)), folder / slashed)
+    # Results name an image by its path from the folder, even where that starts with "..".
+    return path if path.is_relative_to(folder) else folder / os.path.relpath(path, folder.resolve())
+
+
+def _records(file: Path) -> Iterator[tuple[int, dict[str, str]]]:
+    """The line number and the known cells of each row below the header."""
+    text = read_text(file)
+    if (found := _find_header(text)) is None:
+        raise CliptuneError(
+            f"{file} has no header row that names the columns `path` and `class`. Add one, with "
+            "commas, semicolons or tabs between the cells; `split` and `group` are optional."
+        )
+    separator, header_line, headings = found
+    columns = _choose_columns(headings, file)
+    width = max(index for index, heading in enumerate(headings) if heading) + 1
+    line = 0
+    try:
+        for line, cells in _rows(text, separator):
+            is_comment = cells[0].startswith("#") and not is_named_as_image(cells[0])
+            if line <= header_line or is_comment or _headings(cells) == headings:
+                continue
+            if any(cells[width:]):
+                raise CliptuneError(
+                    f"{file}, line {line}: there are more cells than headings. Put quotes around "
+                    f"a value that contains {separator!r}."
+                )
+            cells += [""] * width
+            record = {column: cells[index] for column, index in columns.items()}
+            if any("\n" in cell for cell in record.values()):
+                raise CliptuneError(f"{file}, line {line}: a cell spans lines. Check the quotes.")
+            yield line, record
+    except csv.Error as error:
+        raise CliptuneError(f"{file}, after line {line}: {error}. Check the quotes.") from error
+
+
+def _choose_columns(headings: list[str], file: Path) -> dict[str, int]:
+    columns = {}
+    for column in COLUMNS:
+        matches = _matches(column, headings)
+        if len(matches) > 1:
+            raise CliptuneError(
+                f"In {file}, the {column} could be any of the columns "
+                f"{some_of([headings[index] for index in matches])}. Name just one `{column}`."
+            )
+        if matches:
+            columns[column] = matches[0]
+    if unused := [h for index, h in enumerate(headings) if h and index not in columns.values()]:
+        logger.info("Columns that are not used: %s.", some_of(unused))
+    return columns
+
+
+def _find_header(text: str) -> tuple[str, int, list[str]] | None:
+    """The separator, and the line and headings of the header, which may stand below a title."""
+    top = list(islice(io.StringIO(text), MOST_ROWS_ABOVE_HEADER))
+    for line, row in enumerate(top, start=1):
+        for separator in SEPARATORS:
+            for _, cells in _rows(row[: csv.field_size_limit()], separator):
+                headings = _headings(cells)
+                if _matches("path", headings) and _matches("class", headings):
+                    return separator, line, headings
+    return None
+
+
+def _rows(text: str, separator: str) -> Iterator[tuple[int, list[str]]]:
+    """The line on which each row starts, and its cells. Empty rows are left out."""
+    reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True)
+    line = 1
+    for row in reader:
+        if any(cells := [cell.strip() for cell in row]):
+            yield line, cells
+        line = reader.line_num + 1
+
+
+def _headings(cells: list[str]) -> list[str]:
+    return [re.sub(r"[\W_]", "", cell.lower()) for cell in cells]
+
+
+def _matches(column: str, headings: list[str]) -> list[int]:
+    names = (column,) if column in headings else COLUMNS[column]
+    return [index for index, heading in enumerate(headings) if heading in names]
