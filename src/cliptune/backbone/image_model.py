@@ -1,0 +1,86 @@
+"""A frozen network that takes images, with the preprocessing it was trained on."""
+
+import copy
+import hashlib
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Self
+
+import torch
+from PIL import Image
+from torch import Tensor, nn
+from torch.utils.checkpoint import checkpoint
+
+from .precision import Precision
+
+# On a CPU, small chunks stay in the processor's cache. On a GPU, the chunk only bounds memory.
+CPU_CHUNK, GPU_CHUNK = 8, 256
+GRADIENT_CHUNK = 8
+
+
+@dataclass(frozen=True)
+class Preprocess:
+    size: tuple[int, int]
+    mean: tuple[float, ...]
+    std: tuple[float, ...]
+    interpolation: str
+    centre_view: Callable[[Image.Image], Image.Image]
+
+
+class ImageModel:
+    """Takes over `model`: moves it to the device, freezes it and puts it in evaluation mode."""
+
+    def __init__(
+        self, name: str, model: nn.Module, preprocess: Preprocess, precision: Precision
+    ) -> None:
+        self.name = name
+        self.preprocess = preprocess
+        self.precision = precision
+        self.device = torch.device(precision.device)
+        self.model: Any = model.to(self.device, torch.float32).eval().requires_grad_(False)
+        self._mean = torch.tensor(preprocess.mean, device=self.device).view(3, 1, 1)
+        self._std = torch.tensor(preprocess.std, device=self.device).view(3, 1, 1)
+
+    def normalize(self, pixels: Tensor) -> Tensor:
+        """[..., 3, H, W] from 0 to 255, on any device -> the network's input."""
+        return (pixels.to(self.device, non_blocking=True) / 255).sub_(self._mean).div_(self._std)
+
+    def encode_images(self, images: Tensor) -> Tensor:
+        """Normalised images [N, 3, H, W] -> [N, D] in fp32, not of unit length."""
+        if torch.is_grad_enabled() and any(p.requires_grad for p in self.image_parameters()):
+            # Recomputing in the backward pass keeps memory flat in the number of views.
+            outputs = [
+                checkpoint(self.encode_together, chunk, use_reentrant=False)
+                for chunk in images.split(GRADIENT_CHUNK)
+            ]
+        else:
+            size = CPU_CHUNK if self.precision.on_cpu else GPU_CHUNK
+            outputs = [self.encode_together(chunk) for chunk in images.split(size)]
+        return torch.cat(outputs)
+
+    def encode_together(self, images: Tensor) -> Tensor:
+        """`encode_images` as a single batch."""
+        with self.precision.autocast():
+            return self._forward(images).float()
+
+    def _forward(self, images: Tensor) -> Tensor:
+        return self.model(images)
+
+    def image_parameters(self) -> list[nn.Parameter]:
+        return list(self.model.parameters())
+
+    def scratch_copy(self) -> Self:
+        """A copy whose weights may be tuned without touching these."""
+        return copy.deepcopy(self)
+
+    def restore_from(self, original: Self) -> None:
+        self.model.load_state_dict(original.model.state_dict())
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """A digest of the architecture, the weights and the preprocessing."""
+        digest = hashlib.sha256(f"{self.model}{self.preprocess}".encode())
+        for tensor in self.model.state_dict().values():
+            digest.update(tensor.cpu().contiguous().numpy())
+        return digest.hexdigest()

@@ -1,0 +1,44 @@
+"""Where the encoders run, and in which number format. Prompts and losses always stay in fp32."""
+
+import logging
+from dataclasses import dataclass
+
+import torch
+
+logger = logging.getLogger(__name__)
+
+PRECISIONS = ("fp32", "fp16", "amp", "bf16")
+_DTYPES = {"fp16": torch.float16, "bf16": torch.bfloat16}
+
+
+@dataclass(frozen=True)
+class Precision:
+    device: str = "cpu"
+    name: str = "fp32"
+
+    @classmethod
+    def choose(cls, asked: str, device: torch.device) -> "Precision":
+        """Read a PREC option. CoOp's files say fp16 or amp for "whatever is fast on a GPU"."""
+        on_cpu = device.type == "cpu"
+        name = asked if asked in ("fp32", "bf16") else "fp32" if on_cpu else "fp16"
+        if name == "bf16" and on_cpu and not torch.cpu._is_avx512_bf16_supported():
+            logger.warning("Without AVX-512 bf16 instructions, bf16 may be slower than fp32.")
+        logger.info("PREC %s: the encoders run in %s on %s.", asked, name, device)
+        return cls(str(device), name)
+
+    @property
+    def on_cpu(self) -> bool:
+        return self.device == "cpu"
+
+    @property
+    def approximate(self) -> bool:
+        return self.name != "fp32"
+
+    @property
+    def loss_scale(self) -> float:
+        """Keeps small gradients from rounding to zero in fp16. A power of two, so it is exact."""
+        return 1024.0 if self.name == "fp16" else 1.0
+
+    def autocast(self) -> torch.autocast:
+        kind = torch.device(self.device).type
+        return torch.autocast(kind, _DTYPES.get(self.name), enabled=self.approximate)

@@ -1,0 +1,1 @@
+"""Prompt layouts, the text encoders that run them, and the files that store them."""

@@ -1,0 +1,135 @@
+"""Checkpoints in Dassl's layout, ours and the original code's alike."""
+
+import hashlib
+import io
+import logging
+import re
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from cliptune.backbone import Clip
+from cliptune.backbone.archive import read_archive
+from cliptune.errors import CliptuneError
+from cliptune.files import write_atomically
+
+logger = logging.getLogger(__name__)
+
+CHECKPOINT_FORMAT = 1
+PROMPT_FOLDER = "prompt_learner"
+BEST_FILE = "model-best.pth.tar"
+_EPOCH_FILE = re.compile(r"model\.pth\.tar-(\d+)")
+_ROUNDING = 0.01  # Far above what fp16 loses, far below the distance between two models.
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    path: Path
+    weights: dict[str, Tensor]
+    epoch: int | None
+    optimizer: dict[str, Any] | None
+    val_result: float | None
+    about: dict[str, Any]  # Empty for the original code's files.
+
+    @property
+    def digest(self) -> str:
+        digest = hashlib.sha256()
+        for tensor in self.weights.values():
+            digest.update(tensor.contiguous().numpy())
+        return digest.hexdigest()[:16]
+
+    def misfit(self, reason: str) -> CliptuneError:
+        return CliptuneError(f"The checkpoint {self.path} does not fit: {reason}")
+
+    def check_backbone(self, clip: Clip) -> None:
+        """Models of one width differ in their start token, which the originals store too."""
+        stored = self.about.get("first_token")
+        if stored is None and "token_prefix" in self.weights:
+            stored = self.weights["token_prefix"][0, 0]
+        if stored is not None and not same_vectors(stored, first_token(clip)):
+            trained_on = self.about.get("backbone", "another backbone")
+            raise self.misfit(
+                f"it was trained on {trained_on}, whose weights are not those of the backbone "
+                f"{clip.name}. Give --backbone the model that it was trained on."
+            )
+
+
+def first_token(clip: Clip) -> Tensor:
+    return clip.text.embed(clip.text.frame([])[:1])[0].cpu()
+
+
+def same_vectors(stored: Tensor, ours: Tensor) -> bool:
+    if stored.shape != ours.shape:
+        return False
+    return bool(((stored - ours.cpu()).norm(dim=-1) <= _ROUNDING * stored.norm(dim=-1)).all())
+
+
+def epoch_file(epoch: int) -> str:
+    return f"model.pth.tar-{epoch}"
+
+
+def saved_epochs(folder: Path) -> list[int]:
+    matches = (_EPOCH_FILE.fullmatch(path.name) for path in folder.glob("model.pth.tar-*"))
+    return sorted(int(match[1]) for match in matches if match)
+
+
+def find_checkpoint(place: str | Path, epoch: int | None = None, name: str = PROMPT_FOLDER) -> Path:
+    """In a run folder: the given epoch, else the best, else the last. A file is itself."""
+    place = Path(place).expanduser()
+    if place.is_file():
+        return place
+    folder = place / name if (place / name).is_dir() else place
+    epochs = saved_epochs(folder)
+    if epoch is None and (folder / BEST_FILE).is_file():
+        logger.info("Taking the best checkpoint, %s.", folder / BEST_FILE)
+        return folder / BEST_FILE
+    if not epochs:
+        raise CliptuneError(
+            f"There is no checkpoint in {place}. Give a run folder that holds "
+            f"{name}/model.pth.tar-EPOCH, or such a file."
+        )
+    if epoch is None:
+        logger.info("Taking the last checkpoint, %s.", folder / epoch_file(epochs[-1]))
+    elif epoch not in epochs:
+        raise CliptuneError(
+            f"{folder} has no checkpoint of epoch {epoch}. Give --load-epoch one of {epochs}, "
+            "or leave it out."
+        )
+    return folder / epoch_file(epochs[-1] if epoch is None else epoch)
+
+
+def read_checkpoint(path: Path) -> Checkpoint:
+    stored = read_archive(path)
+    weights = stored.get("state_dict") if isinstance(stored, dict) else None
+    if not isinstance(weights, dict) or not all(isinstance(v, Tensor) for v in weights.values()):
+        raise CliptuneError(f"{path} is not a checkpoint: it has no state_dict of tensors.")
+    if stored.get("format", CHECKPOINT_FORMAT) > CHECKPOINT_FORMAT:
+        raise CliptuneError(f"{path} was saved by a newer cliptune. Upgrade to read it.")
+    if not all(tensor.isfinite().all() for tensor in weights.values()):
+        raise CliptuneError(f"{path} holds weights that are not finite: its training diverged.")
+    return Checkpoint(
+        path,
+        {key: tensor.float() for key, tensor in weights.items()},
+        stored.get("epoch"),
+        stored.get("optimizer"),
+        stored.get("val_result"),
+        stored.get("about", {}),
+    )
+
+
+def write_checkpoint(checkpoint: Checkpoint) -> None:
+    content = io.BytesIO()
+    stored = {
+        "format": CHECKPOINT_FORMAT,
+        "state_dict": {key: tensor.cpu() for key, tensor in checkpoint.weights.items()},
+        "epoch": checkpoint.epoch,
+        "optimizer": checkpoint.optimizer,
+        "scheduler": None,  # Dassl's layout has the key. The rate follows from the epoch.
+        "val_result": checkpoint.val_result,
+        "about": checkpoint.about,
+    }
+    torch.save(stored, content)
+    write_atomically(checkpoint.path, content.getvalue())

@@ -1,0 +1,72 @@
+"""Prompts as sequences of integers: a word token, or `~k` for the k-th learned vector."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from cliptune.backbone import Clip
+from cliptune.errors import CliptuneError
+
+Prompt = tuple[int, ...]
+NAME_POSITIONS = ("end", "middle", "front")
+
+
+def spoken(name: str) -> str:
+    return name.replace("_", " ")
+
+
+def written_prompts(clip: Clip, template: str, classnames: Sequence[str]) -> list[Prompt]:
+    """The template with each class name in place of `{}`."""
+    texts = [template.replace("{}", spoken(name)) for name in classnames]
+    return [_framed(clip, clip.text.tokenize(text), text) for text in texts]
+
+
+def context_prompts(
+    clip: Clip, classnames: Sequence[str], length: int, position: str, class_specific: bool
+) -> list[Prompt]:
+    """CoOp's prompts: `length` learned vectors, with the name at `position`, then a full stop."""
+    before_name = {"end": length, "middle": length // 2, "front": 0}[position]
+    prompts = []
+    for label, name in enumerate(map(spoken, classnames)):
+        first = label * length if class_specific else 0
+        context = [~slot for slot in range(first, first + length)]
+        # Tokenized together, as the original does: a final bracket merges with the stop.
+        words = clip.text.tokenize(f"{name}.")
+        name_length = len(clip.text.tokenize(name))
+        tokens = [
+            *context[:before_name],
+            *words[:name_length],
+            *context[before_name:],
+            *words[name_length:],
+        ]
+        prompts.append(_framed(clip, tokens, name))
+    return prompts
+
+
+def label_token_prompts(clip: Clip, length: int, labels: int) -> list[Prompt]:
+    """A shared context, one learned vector in place of each class's name, and a full stop."""
+    context = [~slot for slot in range(length)]
+    return [
+        _framed(clip, [*context, ~(length + label), *clip.text.tokenize(".")], "a label token")
+        for label in range(labels)
+    ]
+
+
+def fill_slots(embeddings: Tensor, tokens: Tensor, vectors: Tensor) -> Tensor:
+    """Embeddings [T, W] of tokens [T], with vectors [B, K, W] in their slots -> [B, T, W]."""
+    if vectors.shape[1] == 0:
+        return embeddings.expand(len(vectors), -1, -1)
+    learned = vectors.index_select(1, (~tokens).clamp(min=0))
+    return torch.where((tokens < 0)[:, None], learned, embeddings)
+
+
+def _framed(clip: Clip, tokens: list[int], subject: str) -> Prompt:
+    prompt = clip.text.frame(tokens)
+    if len(prompt) > clip.text.context_length:
+        raise CliptuneError(
+            f"The prompt for {subject[:80]!r} is too long: it has {len(prompt)} tokens and "
+            f"{clip.name} takes {clip.text.context_length}. Shorten the class name, the "
+            "template or the context (N_CTX, CTX_INIT)."
+        )
+    return prompt

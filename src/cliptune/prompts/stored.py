@@ -1,0 +1,61 @@
+"""Builds the prompt that a checkpoint holds, after checking that it fits."""
+
+import logging
+from collections.abc import Sequence
+
+from cliptune.backbone import Clip
+
+from .checkpoints import Checkpoint, same_vectors
+from .layout import spoken
+from .learner import PromptLearner
+
+logger = logging.getLogger(__name__)
+
+# The originals also store the embeddings of their own class names.
+_NOT_LEARNED = ("token_prefix", "token_suffix")
+
+
+def stored_prompt(
+    checkpoint: Checkpoint, clip: Clip, classnames: Sequence[str], position: str = "end"
+) -> PromptLearner:
+    """CoOp's or CoCoOp's, as the file tells. `position` counts only where the file is silent."""
+    weights = {key: value for key, value in checkpoint.weights.items() if key not in _NOT_LEARNED}
+    context = weights.get("ctx")
+    if context is None or context.dim() not in (2, 3):
+        raise checkpoint.misfit("it holds no learned context. Give a CoOp or CoCoOp checkpoint.")
+    checkpoint.check_backbone(clip)
+    if context.shape[-1] != clip.text.width:
+        raise checkpoint.misfit(
+            f"its context has width {context.shape[-1]} and the backbone {clip.name} has "
+            f"{clip.text.width}. Give --backbone the model that it was trained on."
+        )
+    if context.dim() == 3 and not _has_classes(checkpoint, clip, classnames):
+        raise checkpoint.misfit(
+            f"its context is class-specific, and its {len(context)} classes are not these "
+            f"{len(classnames)}. Only a shared context (CSC False) carries over to other classes."
+        )
+
+    conditional = any(key.startswith("meta_net.") for key in weights)
+    if "position" not in checkpoint.about and not conditional:
+        logger.info("The file does not say where the class name stood; taking %r.", position)
+    position = checkpoint.about.get("position", position)
+    learner = PromptLearner(clip, classnames, context, position, conditional)
+    try:
+        learner.load_state_dict(weights)
+    except RuntimeError as error:
+        raise checkpoint.misfit(
+            f"it is not a CoOp or CoCoOp prompt for the backbone {clip.name}. {error}"
+        ) from error
+    return learner
+
+
+def _has_classes(checkpoint: Checkpoint, clip: Clip, classnames: Sequence[str]) -> bool:
+    if len(checkpoint.weights["ctx"]) != len(classnames):
+        return False
+    if "classnames" in checkpoint.about:
+        return list(map(spoken, checkpoint.about["classnames"])) == list(map(spoken, classnames))
+    for name, stored in zip(classnames, checkpoint.weights.get("token_suffix", []), strict=False):
+        words = clip.text.embed(clip.text.tokenize(f"{spoken(name)}."))
+        if not same_vectors(stored[: len(words)], words):
+            return False
+    return True
