@@ -1,0 +1,81 @@
+"""Test-time tuning of the encoders' own weights, on a scratch copy of the model."""
+
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from cliptune.backbone import Clip, ImageModel
+from cliptune.prompts.encoder import text_encoder, unit
+
+from .episodes import Episode
+from .start import StartingPrompt
+from .view_features import Views
+from .views import ViewMaker
+
+WEIGHT_GROUPS = ("text_encoder", "image_encoder", "model")
+
+
+class ScratchModel:
+    """A copy of the backbone in which one of `WEIGHT_GROUPS` can be tuned."""
+
+    def __init__(self, original: Clip, maker: ViewMaker, group: str) -> None:
+        self._original = original
+        self.maker = maker
+        self.group = group
+        self.clip = original.scratch_copy()
+
+    def restored_parameters(self) -> list[Tensor]:
+        self.clip.restore_from(self._original)
+        text = self.clip.text_parameters() if self.group != "image_encoder" else []
+        image = self.clip.image_parameters() if self.group != "text_encoder" else []
+        return [parameter.requires_grad_() for parameter in (*text, *image)]
+
+
+class WeightsEpisode(Episode):
+    """Tunes weights with SGD, for one image. The whole model includes the context."""
+
+    def __init__(
+        self, scratch: ScratchModel, start: StartingPrompt, views: Views, lr: float
+    ) -> None:
+        (image,) = views.images
+        self._scratch = scratch
+        self._encode_text = text_encoder(scratch.clip, start.learner.prompts)
+        self._context = start.vectors(views).requires_grad_(scratch.group == "model")
+        self._untuned_classes = start.class_features(views)
+        self._pixels = None if scratch.group == "text_encoder" else scratch.maker.pixels(image)
+        optimizer = torch.optim.SGD([*scratch.restored_parameters(), self._context], lr)
+        super().__init__(scratch.clip, views, optimizer, self._untuned_classes)
+
+    def _encode_classes(self) -> Tensor:
+        if self._scratch.group == "image_encoder":
+            return self._untuned_classes
+        return self._encode_text(self._context)
+
+    def view_features(self, views: Tensor) -> Tensor:
+        if self._pixels is None:
+            return super().view_features(views)
+        images = self._clip.normalize(self._pixels.to(views.device)[views[0]])
+        return unit(self._clip.encode_images(images))[None]
+
+
+@contextmanager
+def blending_statistics(scratch: ImageModel, original: ImageModel, prior: float) -> Iterator[None]:
+    """Within this, a pass through `scratch` first sets each batch norm's statistics: `prior` parts
+    the original's, and the rest from the batch at hand. They stay so for later passes."""
+
+    def blend(stored: Any, layer: Any, inputs: tuple[Tensor]) -> None:
+        batch = inputs[0].float()
+        if batch[:, 0].numel() > 1:
+            variance, mean = torch.var_mean(batch, dim=(0, 2, 3))
+            layer.running_mean = mean.lerp(stored.running_mean, prior)
+            layer.running_var = variance.lerp(stored.running_var, prior)
+
+    with ExitStack() as hooks, torch.no_grad():
+        for layer, stored in zip(scratch.model.modules(), original.model.modules(), strict=True):
+            if isinstance(layer, nn.BatchNorm2d):
+                hooks.enter_context(layer.register_forward_pre_hook(partial(blend, stored)))
+        yield
