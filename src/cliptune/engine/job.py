@@ -1,0 +1,131 @@
+"""One run, as the command line describes it."""
+
+import logging
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from yacs.config import CfgNode
+
+from cliptune.errors import CliptuneError
+
+from . import dassl_bridge
+from .config import Settings, changed, default_settings, put
+from .config_files import find_config, read_config
+from .defaults import DASSL_ONLY
+from .options import section_name
+from .registry import TRAINER_REGISTRY
+from .trainer import Trainer
+
+logger = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Job:
+    """CoOp's flags. `overrides` is KEY, VALUE, KEY, VALUE..."""
+
+    trainer: str = ""
+    dataset_config_file: str = ""
+    config_file: str = ""
+    root: str = ""
+    output_dir: str = ""
+    resume: str = ""
+    seed: int | None = None
+    backbone: str = ""
+    eval_only: bool = False
+    no_train: bool = False
+    model_dir: str = ""
+    load_epoch: int | None = None
+    overwrite: bool = False
+    overrides: Sequence[Any] = ()
+
+
+def run_job(job: Job) -> dict[str, Any] | None:
+    """Train or evaluate. Returns the results, if the run has any."""
+    if job.load_epoch is not None and not job.model_dir:
+        raise CliptuneError("--load-epoch needs --model-dir.")
+    cfg = build_config(job)
+    trainer_class = TRAINER_REGISTRY.get(cfg.TRAINER.NAME)
+    if not issubclass(trainer_class, Trainer):
+        dassl_bridge.prepare_dassl_run(cfg, job.overwrite)
+    trainer = trainer_class(cfg)
+    trainer.overwrite = job.overwrite
+    if job.model_dir:
+        trainer.load_model(job.model_dir, epoch=job.load_epoch)
+    if job.eval_only:
+        trainer.test()
+    elif not job.no_train:
+        trainer.train()
+    return getattr(trainer, "results", None)
+
+
+def build_config(job: Job) -> CfgNode:
+    """Layered as in CoOp: defaults, dataset file, method file or recipe, flags, overrides."""
+    from_dataset = _from_file(job.dataset_config_file, "datasets")
+    from_method = _from_file(job.config_file, f"trainers/{job.trainer}")
+    typed = [*_from_flags(job).items(), *_pairs(job.overrides)]
+    changes = [*from_dataset.items(), *from_method.items(), *typed]
+    given = {key.upper(): value for key, value in changes}
+    if not given.get("TRAINER.NAME"):
+        raise CliptuneError("No trainer was named. Give --trainer; `cliptune list` shows them.")
+
+    trainer = TRAINER_REGISTRY.get(given["TRAINER.NAME"])
+    if issubclass(trainer, Trainer):
+        defaults = default_settings() | DASSL_ONLY
+        defaults["MODEL.BACKBONE.NAME"] = trainer.default_backbone
+        if not job.config_file:
+            defaults |= trainer.recipe(changed(defaults, changes))
+    else:
+        defaults = dassl_bridge.dassl_settings(trainer)
+    settings = changed(defaults, changes)
+    _warn_of_other_trainers_options(trainer, [key.upper() for key, _ in typed])
+    if "OUTPUT_DIR" not in given:
+        settings["OUTPUT_DIR"] = _default_folder(job, settings)
+    cfg = put(CfgNode(), settings)
+    cfg.freeze()
+    return cfg
+
+
+def _from_file(name: str, folder: str) -> Settings:
+    return read_config(find_config(str(name), folder)) if name else {}
+
+
+def _from_flags(job: Job) -> Settings:
+    flags = {
+        "TRAINER.NAME": job.trainer,
+        "DATASET.ROOT": job.root,
+        "OUTPUT_DIR": job.output_dir,
+        "RESUME": job.resume,
+        "SEED": job.seed,
+        "MODEL.BACKBONE.NAME": job.backbone,
+    }
+    return {key: value for key, value in flags.items() if value not in ("", None)}
+
+
+def _pairs(overrides: Sequence[Any]) -> list[tuple[str, Any]]:
+    if len(overrides) % 2:
+        raise CliptuneError(
+            f"Overrides come as KEY VALUE pairs, and {list(overrides)} has a word left over. "
+            "Put quotes around a value with spaces."
+        )
+    return list(zip(overrides[::2], overrides[1::2], strict=True))
+
+
+def _warn_of_other_trainers_options(trainer: type, keys: list[str]) -> None:
+    own = f"TRAINER.{section_name(trainer)}."
+    for key in keys:
+        if issubclass(trainer, Trainer) and re.match(r"TRAINER\.\w+\.", key) and own not in key:
+            logger.warning("%s has no effect: %s's options are %s*.", key, trainer.__name__, own)
+
+
+def _default_folder(job: Job, settings: Settings) -> str:
+    dataset = Path(job.dataset_config_file).stem or settings["DATASET.NAME"].lower()
+    backbone = settings["MODEL.BACKBONE.NAME"]
+    if backbone and (path := Path(backbone).expanduser()).exists():
+        backbone = path.resolve().name
+    backbone = re.sub(r"[^\w.@-]+", "-", backbone)
+    return str(
+        Path("output", dataset, settings["TRAINER.NAME"], backbone, f"seed{settings['SEED']}")
+    )

@@ -1,0 +1,39 @@
+"""CoOp: Learning to Prompt for Vision-Language Models (https://arxiv.org/abs/2109.01134)."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from cliptune.engine import TRAINER_REGISTRY, ContextOptions, PromptTrainer, option
+from cliptune.prompts.layout import NAME_POSITIONS
+from cliptune.prompts.learner import PromptLearner
+
+EPOCHS_BY_SHOTS = {1: 50, 2: 100, 3: 100, 4: 100}
+EPOCHS, IMAGENET_EPOCHS = 200, 50
+
+
+@dataclass(frozen=True)
+class CoOpOptions(ContextOptions):
+    N_CTX: int = option(16, least=1)
+    CTX_INIT: str = ""
+    CSC: bool = False
+    CLASS_TOKEN_POSITION: str = option("end", choices=NAME_POSITIONS)
+
+
+@TRAINER_REGISTRY.register()
+class CoOp(PromptTrainer):
+    """Learns the context words of the prompt from a few labelled images."""
+
+    options: CoOpOptions
+
+    @classmethod
+    def recipe(cls, settings: dict[str, Any]) -> dict[str, Any]:
+        epochs = EPOCHS_BY_SHOTS.get(settings["DATASET.NUM_SHOTS"], EPOCHS)
+        if settings["DATASET.NAME"] == "ImageNet":
+            epochs = IMAGENET_EPOCHS
+        return super().recipe(settings) | {"OPTIM.MAX_EPOCH": epochs}
+
+    def build_prompt(self) -> PromptLearner:
+        classnames = self.dataset.classnames
+        sets = len(classnames) if self.options.CSC else None
+        context = self.options.initial_context(self.clip, sets)
+        return PromptLearner(self.clip, classnames, context, self.options.CLASS_TOKEN_POSITION)

@@ -1,0 +1,53 @@
+"""The ensemble baselines of the TPT paper (https://arxiv.org/abs/2209.07511)."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import torch
+from torch import Tensor
+
+from cliptune.adaptation.objectives import log_mean_probability
+from cliptune.engine import TRAINER_REGISTRY, Options, Trainer, option
+from cliptune.errors import CliptuneError
+from cliptune.prompts.checkpoints import find_checkpoint, read_checkpoint
+from cliptune.prompts.stored import stored_prompt
+from cliptune.prompts.templates import expand_templates, template_features
+
+
+@dataclass(frozen=True)
+class EnsembleOptions(Options):
+    MODELS: tuple[str, ...] = ()
+    TEMPLATES: tuple[str, ...] = ()
+    AVERAGE: str = option("logits", choices=("logits", "probabilities"))
+
+
+@TRAINER_REGISTRY.register()
+class Ensemble(Trainer):
+    """The mean of finished CoOp and CoCoOp runs. All TEMPLATES together are one more member."""
+
+    options: EnsembleOptions
+
+    def build_model(self) -> None:
+        if not self.options.MODELS:
+            raise CliptuneError("Name the runs: TRAINER.ENSEMBLE.MODELS \"['run1', 'run2']\"")
+        templates = tuple(expand_templates(self.options.TEMPLATES))
+        self.options = replace(self.options, TEMPLATES=templates)
+        self.started_from = [read_checkpoint(find_checkpoint(str(m))) for m in self.options.MODELS]
+        names = self.dataset.classnames
+        self.prompts = [stored_prompt(found, self.clip, names) for found in self.started_from]
+
+    @cached_property
+    def fixed_classifiers(self) -> list[Tensor]:
+        """Unit features [C, D] of each member that does not depend on the image."""
+        members = [prompt()[0].detach() for prompt in self.prompts if prompt.meta_net is None]
+        if self.options.TEMPLATES:
+            names = self.dataset.classnames
+            members.append(template_features(self.clip, self.options.TEMPLATES, names))
+        return members
+
+    def model_inference(self, images: Tensor) -> Tensor:
+        features = self.image_features(images)
+        members = [self.clip.logits(features, classes) for classes in self.fixed_classifiers]
+        members += [prompt.logits(features) for prompt in self.prompts if prompt.meta_net]
+        logits = torch.stack(members, dim=1)
+        return logits.mean(1) if self.options.AVERAGE == "logits" else log_mean_probability(logits)

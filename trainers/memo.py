@@ -1,0 +1,85 @@
+"""MEMO (https://arxiv.org/abs/2110.09506), with the confidence selection that TPT adds to it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import torch
+from PIL import Image
+from torch import Tensor
+
+from cliptune.adaptation import marginal_entropy, most_confident
+from cliptune.adaptation.episodes import descend
+from cliptune.adaptation.views import ViewMaker
+from cliptune.adaptation.weights import blending_statistics
+from cliptune.backbone import ImageModel
+from cliptune.backbone.imagenet_classifier import (
+    imagenet_indices_of,
+    is_imagenet_classifier,
+    load_imagenet_classifier,
+)
+from cliptune.engine import TRAINER_REGISTRY, Trainer, ViewOptions, option
+from cliptune.prompts.encoder import unit
+from cliptune.prompts.templates import template_features
+
+
+@dataclass(frozen=True)
+class MEMOOptions(ViewOptions):
+    SELECTION_P: float = option(1.0, above=0, most=1)
+    STEPS: int = option(1, least=0)
+    LR: float = option(0.00025, least=0)
+    BN_PRIOR: float = option(16 / 17, least=0, most=1)
+
+
+@TRAINER_REGISTRY.register()
+class MEMO(Trainer):
+    """Tunes a whole image classifier on each test image. A CLIP gets its zero-shot head."""
+
+    options: MEMOOptions
+    default_backbone = "torchvision/resnet50"
+    test_batch_size = 1
+
+    def infer(self, prepared: Sequence[Any]) -> Tensor:
+        (pixels,) = prepared
+        images = self.network.normalize(pixels)
+        centre, views = images[:1], images[1:]
+        self.network.restore_from(self.image_model)
+        optimizer = torch.optim.SGD(self.network.image_parameters(), self.options.LR)
+        for step in range(self.options.STEPS):
+            logits = self._logits_with_batch_statistics(views)
+            if step == 0:
+                kept = most_confident(logits, self.options.SELECTION_P)
+            # No gradient flows through the statistics, so only the kept views need a graph.
+            with torch.enable_grad():
+                logits = self._head(self.network.encode_images(views[kept]))
+                descend(optimizer, marginal_entropy(logits), self.precision)
+        return self._logits_with_batch_statistics(centre)
+
+    def _logits_with_batch_statistics(self, images: Tensor) -> Tensor:
+        with blending_statistics(self.network, self.image_model, self.options.BN_PRIOR):
+            return self._head(self.network.encode_together(images))
+
+    @cached_property
+    def image_model(self) -> ImageModel:
+        name = self.cfg.MODEL.BACKBONE.NAME
+        if is_imagenet_classifier(name):
+            return load_imagenet_classifier(name, self.precision)
+        return self.clip
+
+    def build_model(self) -> None:
+        self.network = self.image_model.scratch_copy()
+        for parameter in self.network.image_parameters():
+            parameter.requires_grad_()
+        random_views = self.options.N_VIEWS if self.options.STEPS else 0
+        self._views = ViewMaker(self.network.preprocess, 1 + random_views, True, self.cfg.SEED)
+        names = self.dataset.classnames
+        if is_imagenet_classifier(self.network.name):
+            columns = self.dataset.imagenet_indices or imagenet_indices_of(names)
+            self._head = lambda outputs: outputs[:, columns]
+        else:
+            classes = template_features(self.clip, [self.dataset.template], names)
+            self._head = lambda outputs: self.clip.logits(unit(outputs), classes)
+
+    def prepare(self, image: Image.Image) -> Any:
+        return self._views.pixels(image)

@@ -1,0 +1,63 @@
+"""TPT: Test-Time Prompt Tuning (https://arxiv.org/abs/2209.07511)."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from cliptune.adaptation import Episode, Views, marginal_entropy, most_confident
+from cliptune.adaptation.episodes import PromptEpisode
+from cliptune.adaptation.weights import WEIGHT_GROUPS, ScratchModel, WeightsEpisode
+from cliptune.engine import TRAINER_REGISTRY, AdaptiveOptions, AdaptiveTrainer, option
+
+
+@dataclass(frozen=True)
+class TPTOptions(AdaptiveOptions):
+    SELECTION_P: float = option(0.1, above=0, most=1)
+    STEPS: int = option(1, least=0)
+    LR: float = option(None, least=0)
+    PARAMS: str = option("prompt", choices=("prompt", *WEIGHT_GROUPS))
+
+
+@TRAINER_REGISTRY.register()
+class TPT(AdaptiveTrainer):
+    """Tunes the prompt on each test image, until its confident views agree."""
+
+    options: TPTOptions
+
+    def adapt(self, views: Views) -> Tensor:
+        episode = self.reset(views)
+        kept = most_confident(episode.untuned_logits, self.options.SELECTION_P)
+        for _ in range(self.options.STEPS):
+            with torch.enable_grad():
+                episode.step(self.loss(episode, kept))
+        return self.conclude(episode)
+
+    def reset(self, views: Views) -> Episode:
+        """The starting prompt and a new optimiser, for each image."""
+        if self.options.PARAMS == "prompt":
+            return PromptEpisode(self.start, views, self.options.LR)
+        return WeightsEpisode(self._scratch, self.start, views, self.options.LR)
+
+    def loss(self, episode: Episode, kept: Tensor) -> Tensor:
+        """The entropy of the mean probability over the kept views [B, n] -> [B]."""
+        return marginal_entropy(episode.logits(kept))
+
+    def conclude(self, episode: Episode) -> Tensor:
+        """The prediction after tuning: [B, C]."""
+        return episode.centre_logits()
+
+    def automatic_options(self) -> dict[str, Any]:
+        if self.options.PARAMS == "prompt":
+            return super().automatic_options() | {"LR": 0.005}
+        return {"AUGMIX": True, "LR": 0.00025}  # The paper gives no rate; this is MEMO's.
+
+    @property
+    def test_batch_size(self) -> int:
+        return super().test_batch_size if self.options.PARAMS == "prompt" else 1
+
+    @cached_property
+    def _scratch(self) -> ScratchModel:
+        return ScratchModel(self.clip, self.view_maker, self.options.PARAMS)

@@ -1,0 +1,36 @@
+"""Zero-shot CLIP (Radford et al. 2021, https://arxiv.org/abs/2103.00020)."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+from torch import Tensor
+
+from cliptune.engine import TRAINER_REGISTRY, Options, Trainer
+from cliptune.prompts.templates import expand_templates, template_features
+
+
+@dataclass(frozen=True)
+class ZeroshotOptions(Options):
+    TEMPLATES: tuple[str, ...] = ()
+
+
+@TRAINER_REGISTRY.register()
+class ZeroshotCLIP(Trainer):
+    """Hand-written prompts: the dataset's template, or the mean over TEMPLATES."""
+
+    options: ZeroshotOptions
+
+    def default_templates(self) -> list[str]:
+        return [self.dataset.template]
+
+    def build_model(self) -> None:
+        templates = expand_templates(self.options.TEMPLATES or self.default_templates())
+        # The run records the templates themselves, since a file of them can change.
+        self.options = replace(self.options, TEMPLATES=tuple(templates))
+
+    @cached_property
+    def class_features(self) -> Tensor:
+        return template_features(self.clip, self.options.TEMPLATES, self.dataset.classnames)
+
+    def model_inference(self, images: Tensor) -> Tensor:
+        return self.clip.logits(self.image_features(images), self.class_features)
