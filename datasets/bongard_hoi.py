@@ -32,6 +32,7 @@ class BongardHOI(Benchmark):
     """`test` and `val` hold a BongardQuery for each query: a task's positive, then its negative."""
 
     can_train = False
+    reads_test_early = False  # A folder may hold only the validation tasks.
     places = ("bongard_hoi",)
     size = Size(classes=2, train=0, val=2 * 17_184, test=2 * 13_941)
     gigabytes = 50.6

@@ -47,9 +47,9 @@ class DatasetBase:
             def read_split(self, split):  # "train", "val" or "test"; [] where there is none
                 return [Datum(str(self.root / "fruit" / split / "apple.jpg"), label=0)]
 
-    A split is read when it is first needed. Shots and base or new classes are chosen here. Override
-    `find_root` if the images do not lie under the data root, and call `note` for each way in which
-    the data falls short of the benchmark that it is named after.
+    The training and validation splits are read when first needed. Shots and base or new classes are
+    chosen here. Override `find_root` if the images do not lie under the data root, and call `note`
+    for each way in which the data falls short of the benchmark that it is named after.
 
     `training` says whether the method will train. Dassl's DataManager does not say.
     """
@@ -58,6 +58,7 @@ class DatasetBase:
     family = "other"  # or "imagenet", or "imagenet_shift"
     can_train = True
     is_benchmark = False
+    reads_test_early = True
     folder: Path | None = None  # where `cliptune data check` looks for unlisted images
     train_u = None  # Dassl's unlabelled images
 
@@ -73,6 +74,8 @@ class DatasetBase:
         part = getattr(cfg.DATASET, "SUBSAMPLE_CLASSES", "all")
         self._kept_labels = _choose_labels(len(self._all_classnames), part)
         self.classnames = [self._all_classnames[label] for label in self._kept_labels]
+        if self.reads_test_early:  # A fault in it should not wait until training is over.
+            _ = self.test
 
     def read_classnames(self) -> list[str]:
         """Every class name, in label order."""

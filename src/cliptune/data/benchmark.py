@@ -86,7 +86,7 @@ class Benchmark(DatasetBase):
                 continue
             if reason := self._reason_not_to_fetch(root):
                 raise self.absent(download, root, f"{reason}. ")
-            raise self.absent(download, root)  # AUTOFETCH
+            self._install(download, root)
         self.folder = self.locate(root) or root / self.places[0]
         if any(self.top_folder(root).glob("split_fewshot/*.pkl")):
             logger.info("CoOp's split_fewshot/*.pkl caches are not read; the seed draws the shots.")
@@ -104,6 +104,10 @@ class Benchmark(DatasetBase):
         if not download.sources:
             raise cls.absent(download, root)
         install(download)
+        if download in cls.missing(root):
+            raise CliptuneError(
+                f"{download.target} is in the way: it does not hold {download.what}. Move it away."
+            )
 
     def _reason_not_to_fetch(self, root: Path) -> str:
         if not root.is_dir() and root != Path(DEFAULT_DATA_ROOT).absolute():

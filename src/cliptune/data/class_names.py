@@ -19,13 +19,13 @@ COLUMNS = re.compile(r"[,;|]\S|\t")
 
 def tidy(name: str) -> str:
     """Without padding, doubled or invisible spaces, and with accents as single characters."""
-    visible = name.replace("\u200b", "").replace("\ufeff", "")
+    visible = re.sub("[\0\u200b\ufeff]", "", name)
     return " ".join(unicodedata.normalize("NFC", visible).split())
 
 
 def spelling_key(name: str) -> str:
-    """Equal for names that give the same prompt: CLIP reads neither case nor underscores."""
-    return tidy(name.replace("_", " ")).casefold()
+    """Equal for names that give the same prompt: case, underscores and a full stop don't count."""
+    return tidy(unicodedata.normalize("NFKC", name).replace("_", " ").rstrip(". ")).casefold()
 
 
 def unify_spellings(names: Iterable[str]) -> dict[str, str]:

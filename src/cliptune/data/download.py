@@ -26,12 +26,8 @@ TIMEOUT_SECONDS = 30
 
 
 def install(download: Download) -> None:
-    """Make `download.target`. The work is done in a hidden folder beside it, then renamed."""
+    """Make the target, unless something is there. The work is done in a hidden folder beside it."""
     target = download.target
-    if target.is_dir() and any(target.iterdir()):
-        raise CliptuneError(
-            f"{target} is in the way: it is not empty, yet lacks {download.what}. Move it away."
-        )
     work = target.with_name(f".{target.name}.download")
     try:
         target.parent.mkdir(parents=True, exist_ok=True)

@@ -115,7 +115,7 @@ def _records(file: Path) -> Iterator[tuple[int, dict[str, str]]]:
     line = 0
     try:
         for line, cells in _rows(text, separator):
-            is_comment = cells[0].startswith("#") and not is_named_as_image(cells[0])
+            is_comment = cells[0].startswith("#") and not any(map(is_named_as_image, cells))
             if line <= header_line or is_comment or _headings(cells) == headings:
                 continue
             if any(cells[width:]):

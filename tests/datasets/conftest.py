@@ -1,0 +1,3 @@
+from data.helpers import web
+
+__all__ = ["web"]
