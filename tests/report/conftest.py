@@ -37,6 +37,7 @@ def make_run(tmp_path):
         )
         settings = {
             "OUTPUT_DIR": str(folder),
+            "OPTIM": {"MAX_EPOCH": 5},
             "TRAINER": {"NAME": results["trainer"], results["trainer"].upper(): options or {}},
             "DATASET": {"NAME": results["dataset"], "SUBSAMPLE_CLASSES": results["classes"]},
             **(config or {}),

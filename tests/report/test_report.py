@@ -12,7 +12,9 @@ def means(rows):
 
 
 def loaded(folder, trainer="CoOp"):
-    return [{"path": str(folder / "prompt_learner" / "model.pth.tar-5"), "trainer": trainer}]
+    return [
+        {"path": str(folder / "prompt_learner/model.pth.tar-5"), "trainer": trainer, "epoch": 5}
+    ]
 
 
 def test_seeds_give_mean_and_spread_and_datasets_their_averages(make_run, report):

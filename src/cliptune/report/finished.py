@@ -17,10 +17,11 @@ from .runs import RESULTS_FILE, read_results
 logger = logging.getLogger(__name__)
 
 CONFIG_FILE = "config.yaml"
-# Beside a trainer's own options, the keys that decide what a method learns or is asked.
-_RECIPE_KEYS = (
+# A table reads hundreds of configurations, and the compiled loader is ten times as fast.
+_SAFE_LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
+_CHECKPOINT = "*/model.pth.tar-"
+_TRAINING_KEYS = (
     "DATALOADER.TRAIN_X.BATCH_SIZE",
-    "DATASET.BONGARD_PROTOCOL",
     "DATASET.NUM_SHOTS",
     "INPUT.RRCROP_SCALE",
     "INPUT.TRANSFORMS",
@@ -48,7 +49,7 @@ class Run:
         """config.yaml by dotted key; empty where only the results were kept."""
         path = self.folder / CONFIG_FILE
         try:
-            return flatten(yaml.safe_load(read_text(path)) or {}) if path.is_file() else {}
+            return flatten(yaml.load(read_text(path), _SAFE_LOADER) or {}) if path.is_file() else {}
         except yaml.YAMLError as error:
             raise CliptuneError(f"{path} is damaged: {error}") from error
 
@@ -69,12 +70,29 @@ class Run:
         if len(self.sources) != 1 or (source := self.sources[0]) is None:
             return self
         same_trainer = source.config.get("TRAINER.NAME") == self.results["trainer"]
-        same_method = same_trainer and options_of(source.config) == options_of(self.config)
-        last_epoch = self.results["started_from"][0].get("epoch") in (
-            None,
-            source.config.get("OPTIM.MAX_EPOCH"),
-        )
-        return source if same_method and last_epoch else self
+        final = source.ends_at(self.results["started_from"][0].get("epoch"))
+        trained_further = any(self.folder.glob(f"{_CHECKPOINT}*"))
+        return source if same_trainer and final and not trained_further else self
+
+    @property
+    def trains(self) -> bool:
+        return not (self.folder / RESULTS_FILE).exists() or self.results.get("shots") is not None
+
+    @property
+    def last_epoch(self) -> int | None:
+        # A linear probe is fitted in one go, whatever the schedule says.
+        one_go = self.config.get("TRAINER.NAME") == "LinearProbe"
+        return 1 if one_go else self.config.get("OPTIM.MAX_EPOCH")
+
+    def ends_at(self, epoch: int | None) -> bool:
+        """Whether the checkpoint of this epoch can be the model that the training arrived at."""
+        return epoch == self.last_epoch or self.config.get("TEST.FINAL_MODEL") == "best_val"
+
+    @property
+    def finished(self) -> bool:
+        if self.config.get("TEST.NO_TEST"):
+            return any(self.folder.glob(f"{_CHECKPOINT}{self.last_epoch}"))
+        return (self.folder / RESULTS_FILE).is_file()
 
     @property
     def official(self) -> bool:
@@ -113,19 +131,17 @@ def flatten(tree: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
     return flat
 
 
-def options_of(config: Mapping[str, Any]) -> dict[str, Any]:
-    """The chosen trainer's options in a flat configuration, less precision and input folders."""
-    prefix = f"TRAINER.{config.get('TRAINER.NAME', '').upper()}."
-    return {
-        key: value
-        for key, value in config.items()
-        if key.startswith(prefix) and not key.endswith((".PREC", ".MODELS"))
-    }
-
-
-def recipe_of(config: Mapping[str, Any]) -> dict[str, Any]:
-    """What makes the method in a flat configuration this method and no other."""
-    return options_of(config) | {k: v for k, v in config.items() if k.startswith(_RECIPE_KEYS)}
+def recipe_of(config: Mapping[str, Any], trains: bool) -> dict[str, Any]:
+    """What in a flat configuration makes its method this method and no other."""
+    own = f"TRAINER.{config.get('TRAINER.NAME', '').upper()}."
+    prefixes = (own, "DATASET.BONGARD_PROTOCOL", *(_TRAINING_KEYS if trains else ()))
+    # An ensemble's MODELS are folders, which `Run.sources` follows.
+    left_out = {f"{own}PREC", f"{own}MODELS"}
+    recipe = {k: v for k, v in config.items() if k.startswith(prefixes) and k not in left_out}
+    if words := recipe.get(f"{own}CTX_INIT"):
+        # The words decide the length.
+        recipe |= {f"{own}CTX_INIT": str(words).replace("_", " "), f"{own}N_CTX": None}
+    return recipe
 
 
 def _run_holding(path: Path) -> Run | None:

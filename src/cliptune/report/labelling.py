@@ -51,7 +51,7 @@ def label_runs(runs: list[Run], top: Path) -> Sheet:
 
 def _describe(run: Run) -> _Described:
     results, training = run.results, run.training
-    settings = recipe_of(training.config) or dict(results.get("options", {}))
+    settings = recipe_of(training.config, training.trains) or dict(results.get("options", {}))
     settings |= {"split": results.get("split"), "max_samples": results.get("max_samples")}
     item = _Described(run, results["dataset"], settings)
     if training is run:
@@ -61,7 +61,7 @@ def _describe(run: Run) -> _Described:
             settings["from"] = " ".join(_without_seed(start["path"]) for start in starts)
     elif training.config["DATASET.NAME"] != item.dataset:
         item.source = training.config["DATASET.NAME"]
-    if results.get("shots") is not None or training is not run:
+    if training.trains:
         settings["training classes"] = training.config.get("DATASET.SUBSAMPLE_CLASSES")
     return item
 

@@ -8,7 +8,7 @@ from cliptune.files import write_atomically
 
 from .formats import render
 from .plots import write_plots
-from .sheet import Sheet
+from .sheet import Sheet, grouped
 
 logger = logging.getLogger(__name__)
 
@@ -20,5 +20,8 @@ def write_report(
 ) -> None:
     for style, suffix in SUFFIXES.items():
         write_atomically(folder / f"report.{suffix}", render(sheets, style, metric, intervals))
-    plots = [path for sheet in sheets for path in write_plots(sheet, folder)]
+    plots = []
+    for name, namesakes in grouped(sheets, lambda sheet: sheet.name).items():
+        for number, sheet in enumerate(namesakes, start=1):
+            plots += write_plots(sheet, folder, name if number == 1 else f"{name}-{number}")
     logger.info("Wrote report.md, report.csv, report.tex and %d plots to %s", len(plots), folder)

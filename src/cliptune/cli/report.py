@@ -1,0 +1,44 @@
+"""Make tables and plots from the finished runs under a folder."""
+
+import argparse
+from pathlib import Path
+
+from cliptune.errors import CliptuneError
+
+STYLES = ("terminal", "markdown", "csv", "latex")
+METRICS = (
+    *("accuracy", "top5_accuracy", "macro_f1", "ece"),
+    *("worst_group_accuracy", "mean_group_accuracy"),
+)
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("folder", type=Path, metavar="DIR", help="searched at any depth")
+    parser.add_argument(
+        "--format", type=str.lower, choices=STYLES, default="terminal", help="what is printed"
+    )
+    parser.add_argument("--metric", type=str.lower, choices=METRICS, default="accuracy")
+    parser.add_argument(
+        "--intervals", action="store_true", help="show each accuracy's 95%% confidence interval"
+    )
+    parser.add_argument(
+        "--output-dir", type=Path, help="also write Markdown, CSV, LaTeX and the plots there"
+    )
+
+
+def run(args: argparse.Namespace) -> None:
+    from cliptune.protocols.published import add_published
+    from cliptune.report.collect import collect_sheets
+    from cliptune.report.formats import render
+
+    sheets = collect_sheets(args.folder)
+    if not any(args.metric in entry.run.results for sheet in sheets for entry in sheet.entries):
+        raise CliptuneError(
+            f"No run under {args.folder} has a {args.metric}. Only data with groups gives one."
+        )
+    add_published(sheets)
+    print(render(sheets, args.format, args.metric, args.intervals), end="")
+    if args.output_dir:
+        from cliptune.report.output import write_report
+
+        write_report(sheets, args.output_dir, args.metric, args.intervals)

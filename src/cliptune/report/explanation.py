@@ -1,0 +1,106 @@
+"""The picture of TPT at work on one image."""
+
+import io
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import matplotlib
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.patches import Rectangle
+from PIL import Image
+
+from cliptune.errors import CliptuneError
+from cliptune.files import write_atomically
+
+from .formats import printable
+
+KEPT, BEFORE = "#d55e00", "#9aa5b1"
+MOST_VIEWS_SHOWN = 64
+CLASSES_SHOWN = 5
+LONGEST_NAME = 28
+PHOTO_PIXELS = 1024
+FILE_TYPES = ("png", "jpg", "jpeg", "pdf", "svg")
+
+
+@dataclass(frozen=True)
+class Explanation:
+    title: str
+    image: Image.Image
+    views: np.ndarray  # uint8 [N, H, W, 3]
+    boxes: Sequence[tuple[int, int, int, int]]  # top, left, height, width of each view
+    entropies: np.ndarray  # [N]
+    kept: Sequence[int]
+    classnames: Sequence[str]
+    before: np.ndarray  # [C] probabilities
+    after: np.ndarray
+
+
+@matplotlib.rc_context({"text.parse_math": False, "font.size": 10})
+def write_explanation(explanation: Explanation, path: Path) -> None:
+    file_type = path.suffix.lower().removeprefix(".")
+    if file_type not in FILE_TYPES:
+        raise CliptuneError(f"{path} should end in one of: {', '.join(FILE_TYPES)}.")
+    figure = Figure(figsize=(12, 7), layout="constrained")
+    panels = figure.subplot_mosaic(
+        [["photo", "views"], ["classes", "views"]], width_ratios=(2, 3), height_ratios=(3, 2)
+    )
+    _draw_photo(panels["photo"], explanation)
+    _draw_views(panels["views"], explanation)
+    _draw_classes(panels["classes"], explanation)
+    figure.suptitle(printable(explanation.title), fontweight="bold")
+    content = io.BytesIO()
+    figure.savefig(content, format=file_type, dpi=90)
+    write_atomically(path, content.getvalue())
+
+
+def _draw_photo(axes: Axes, explanation: Explanation) -> None:
+    photo = explanation.image.copy()
+    photo.thumbnail((PHOTO_PIXELS, PHOTO_PIXELS))
+    axes.imshow(photo, extent=(0, explanation.image.width, explanation.image.height, 0))
+    for view in explanation.kept:
+        top, left, height, width = explanation.boxes[view]
+        axes.add_patch(Rectangle((left, top), width, height, fill=False, color=KEPT, linewidth=1.5))
+    axes.set_title("Where the kept views lie")
+    axes.set_axis_off()
+
+
+def _draw_views(axes: Axes, explanation: Explanation) -> None:
+    order = np.argsort(explanation.entropies, kind="stable")[:MOST_VIEWS_SHOWN]
+    columns, side = math.ceil(math.sqrt(len(order))), 0.78
+    for place, view in enumerate(order):
+        y, x = divmod(place, columns)
+        kept = view in explanation.kept
+        axes.imshow(explanation.views[view], extent=(x, x + side, y + side, y))
+        if kept:
+            axes.add_patch(Rectangle((x, y), side, side, fill=False, color=KEPT, linewidth=3))
+        label = f"{explanation.entropies[view]:.2f}"
+        colour = KEPT if kept else "black"
+        axes.text(x + side / 2, y + side + 0.04, label, ha="center", va="top", size=8, color=colour)
+    axes.set(xlim=(-0.1, columns), ylim=(math.ceil(len(order) / columns), -0.1))
+    count = len(explanation.entropies)
+    axes.set_title(
+        f"Views by entropy (nats), lowest first: {len(explanation.kept)} of {count} kept"
+    )
+    axes.set_axis_off()
+
+
+def _draw_classes(axes: Axes, explanation: Explanation) -> None:
+    before, after = explanation.before, explanation.after
+    shown = np.argsort(-np.maximum(before, after), kind="stable")[:CLASSES_SHOWN]
+    shown = shown[np.argsort(-after[shown], kind="stable")]
+    rows = np.arange(len(shown))
+    for offset, values, name, colour in (
+        (-0.2, before, "before", BEFORE),
+        (0.2, after, "after", KEPT),
+    ):
+        bars = axes.barh(rows + offset, 100 * values[shown], 0.38, label=name, color=colour)
+        axes.bar_label(bars, fmt="%.1f", padding=2, size=8)
+    axes.set_yticks(rows, [printable(explanation.classnames[c][:LONGEST_NAME]) for c in shown])
+    axes.set(xlim=(0, 110), xlabel="probability (%)", title="Top classes before and after tuning")
+    axes.invert_yaxis()
+    axes.spines[["top", "right"]].set_visible(False)
+    axes.legend(loc="lower right", frameon=False)
