@@ -8,7 +8,7 @@ from typing import Any, cast
 import torch
 from torch import Tensor
 
-from cliptune.adaptation.label_tokens import LabelTokenTuner
+from cliptune.adaptation import label_tokens
 from cliptune.data import BongardImage, BongardQuery, Datum, UnreadableImage, read_bongard_image
 from cliptune.engine import TRAINER_REGISTRY, Options, Trainer, option
 from cliptune.engine.evaluation import Scored, Skipped
@@ -17,9 +17,9 @@ from cliptune.engine.prefetch import batches, prefetch
 
 @dataclass(frozen=True)
 class BongardOptions(Options):
-    N_CTX: int = option(4, least=1)
-    STEPS: int = option(64, least=1)
-    LR: float = option(0.005, above=0)
+    N_CTX: int = option(label_tokens.LENGTH, least=1)
+    STEPS: int = option(label_tokens.STEPS, least=1)
+    LR: float = option(label_tokens.LR, above=0)
 
 
 @TRAINER_REGISTRY.register()
@@ -32,8 +32,8 @@ class BongardTPT(Trainer):
 
     def build_model(self) -> None:
         options = self.options
-        self.tuner = LabelTokenTuner(
-            self.clip, options.N_CTX, options.STEPS, options.LR, self.cfg.SEED
+        self.tuner = label_tokens.LabelTokenTuner(
+            self.clip, self.cfg.SEED, options.N_CTX, options.STEPS, options.LR
         )
         # Tasks share images, and each is encoded once. An unreadable one keeps its error.
         self._features: dict[BongardImage, Tensor] = {}

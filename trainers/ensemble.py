@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -32,9 +33,13 @@ class Ensemble(Trainer):
             raise CliptuneError("Name the runs: TRAINER.ENSEMBLE.MODELS \"['run1', 'run2']\"")
         templates = tuple(expand_templates(self.options.TEMPLATES))
         self.options = replace(self.options, TEMPLATES=templates)
-        self.started_from = [read_checkpoint(find_checkpoint(str(m))) for m in self.options.MODELS]
+        self.build_on([read_checkpoint(find_checkpoint(str(run))) for run in self.options.MODELS])
         names = self.dataset.classnames
         self.prompts = [stored_prompt(found, self.clip, names) for found in self.started_from]
+
+    def identity(self) -> dict[str, Any]:
+        # The members count by their weights, wherever their folders have been moved.
+        return {key: value for key, value in super().identity().items() if "MODELS" not in key}
 
     @cached_property
     def fixed_classifiers(self) -> list[Tensor]:

@@ -88,7 +88,8 @@ class LinearProbe(FewShotTrainer):
 
     def load_weights(self, checkpoint: Checkpoint) -> None:
         """A probe carries over to a subset of its classes, as from ImageNet to ImageNet-A."""
-        known, wanted = checkpoint.about.get("imagenet_indices"), self.dataset.imagenet_indices
+        known: list[Any] = checkpoint.about.get("imagenet_indices") or []
+        wanted: list[Any] = self.dataset.imagenet_indices or []
         if not (known and wanted):
             known, wanted = checkpoint.about.get("classnames", []), self.dataset.classnames
         if known != wanted:

@@ -1,10 +1,42 @@
 """Prompt tuning for CLIP: CoOp, CoCoOp and test-time prompt tuning."""
 
+import importlib
 import logging
+from typing import TYPE_CHECKING, Any
 
 from .errors import CliptuneError
 from .version import __version__
 
-__all__ = ["CliptuneError", "__version__"]
+if TYPE_CHECKING:
+    from .api.bongard import solve_bongard
+    from .api.classifier import Classifier
+    from .api.prediction import Prediction
+    from .engine.config import extend_cfg
+    from .engine.dassl_bridge import register_with_dassl
+
+__all__ = [
+    "Classifier",
+    "CliptuneError",
+    "Prediction",
+    "__version__",
+    "extend_cfg",
+    "register_with_dassl",
+    "solve_bongard",
+]
+
+# These import torch, which takes seconds, so they load on first use.
+_HOMES = {
+    "Classifier": ".api.classifier",
+    "Prediction": ".api.prediction",
+    "extend_cfg": ".engine.config",
+    "register_with_dassl": ".engine.dassl_bridge",
+    "solve_bongard": ".api.bongard",
+}
 
 logging.getLogger(__name__).addHandler(logging.NullHandler())
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(importlib.import_module(_HOMES[name], __name__), name)

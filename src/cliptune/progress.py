@@ -24,7 +24,7 @@ def show_messages(level: int = logging.INFO) -> None:
     _console.setLevel(level)
     logger.addHandler(_console)
     logger.setLevel(logging.INFO)
-    # open_clip logs through the root logger, which gives it a handler that would repeat ours.
+    # A handler on the root logger, which some libraries install, would repeat every line.
     logger.propagate = False
 
 

@@ -11,9 +11,14 @@ from cliptune.prompts.learner import INITIAL_STD
 
 from .episodes import descend
 
+# The paper gives none of these.
+LENGTH, STEPS, LR = 4, 64, 0.005
+
 
 class LabelTokenTuner:
-    def __init__(self, clip: Clip, length: int, steps: int, lr: float, seed: int) -> None:
+    def __init__(
+        self, clip: Clip, seed: int, length: int = LENGTH, steps: int = STEPS, lr: float = LR
+    ) -> None:
         self._clip, self._steps, self._lr = clip, steps, lr
         self._encode = text_encoder(clip, label_token_prompts(clip, length, labels=2))
         generator = torch.Generator().manual_seed(seed)

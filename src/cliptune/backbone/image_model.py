@@ -15,8 +15,8 @@ from torch.utils.checkpoint import checkpoint
 from .precision import Precision
 
 # On a CPU, small chunks stay in the processor's cache. On a GPU, the chunk only bounds memory.
-CPU_CHUNK, GPU_CHUNK = 8, 256
-GRADIENT_CHUNK = 8
+# The counts are for images of 224 by 224.
+CPU_CHUNK, GPU_CHUNK, GRADIENT_CHUNK = 8, 256, 8
 
 
 @dataclass(frozen=True)
@@ -52,11 +52,11 @@ class ImageModel:
             # Recomputing in the backward pass keeps memory flat in the number of views.
             outputs = [
                 checkpoint(self.encode_together, chunk, use_reentrant=False)
-                for chunk in images.split(GRADIENT_CHUNK)
+                for chunk in _chunks(images, GRADIENT_CHUNK)
             ]
         else:
             size = CPU_CHUNK if self.precision.on_cpu else GPU_CHUNK
-            outputs = [self.encode_together(chunk) for chunk in images.split(size)]
+            outputs = [self.encode_together(chunk) for chunk in _chunks(images, size)]
         return torch.cat(outputs)
 
     def encode_together(self, images: Tensor) -> Tensor:
@@ -84,3 +84,7 @@ class ImageModel:
         for tensor in self.model.state_dict().values():
             digest.update(tensor.cpu().contiguous().numpy())
         return digest.hexdigest()
+
+
+def _chunks(images: Tensor, count: int) -> tuple[Tensor, ...]:
+    return images.split(max(1, count * 224**2 // images[0, 0].numel()))

@@ -1,6 +1,7 @@
-"""From a backbone's name to a model with its trained weights. Never a random model."""
+"""From a backbone's name to a model with its trained weights. Missing weights are an error."""
 
 import copy
+import logging
 from pathlib import Path
 from typing import Any
 
@@ -109,3 +110,16 @@ def _with_clip_tokenizer(model: Any) -> tuple[nn.Module, Any]:
             "Give its open_clip name or its folder as the backbone."
         )
     return model, tokenizer
+
+
+def random_clip(name: str, precision: Precision, context_length: int) -> Clip:
+    """One of `BACKBONE_NAMES` without its weights. For timing only; no backbone name leads here."""
+    architecture = f"local-dir:{TOY_FOLDER}" if name == "toy" else OPENAI_ARCHITECTURES[name]
+    open_clip_logger = logging.getLogger("open_clip")
+    level = open_clip_logger.level
+    open_clip_logger.setLevel(logging.ERROR)  # It would warn of just what was asked for.
+    model = open_clip.create_model(
+        architecture, load_weights=False, force_context_length=context_length
+    )
+    open_clip_logger.setLevel(level)
+    return Clip(f"{name} with random weights", *_with_clip_tokenizer(model), precision)

@@ -72,7 +72,7 @@ class AdaptiveTrainer(Trainer):
                 f"its context length is {learner.length} and N_CTX is {asked}. Leave N_CTX out."
             )
         self.options = replace(self.options, N_CTX=learner.length)
-        self.started_from = [checkpoint]
+        self.build_on([checkpoint])
         self._start_at(learner)
 
     def _start_at(self, learner: PromptLearner) -> None:

@@ -2,6 +2,7 @@
 
 import logging
 import math
+from collections.abc import Callable
 from typing import Any
 
 from yacs.config import CfgNode
@@ -11,6 +12,8 @@ from cliptune.backbone import Clip, ImageModel, Precision, load_clip
 from .defaults import DEFAULTS
 
 logger = logging.getLogger(__name__)
+
+BackboneLoader = Callable[[CfgNode, Precision], Clip]
 
 _last_loaded: dict[tuple[str, Precision, bool], tuple[Clip, list[Any]]] = {}
 

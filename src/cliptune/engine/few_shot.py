@@ -1,10 +1,8 @@
 """The base of the methods that train on labelled images."""
 
-import importlib.util
 import json
 import logging
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -17,22 +15,15 @@ from cliptune.data import Datum, UnreadableImage
 from cliptune.errors import CliptuneError
 from cliptune.files import write_atomically
 from cliptune.progress import progress_bar
-from cliptune.prompts.checkpoints import (
-    BEST_FILE,
-    Checkpoint,
-    epoch_file,
-    find_checkpoint,
-    first_token,
-    read_checkpoint,
-    saved_epochs,
-    write_checkpoint,
-)
+from cliptune.prompts.checkpoints import Checkpoint, find_checkpoint, first_token, read_checkpoint
 
 from . import provenance, ranks
 from .config import Settings
+from .epoch_store import EpochStore
 from .optimization import build_optimizer, learning_rate
 from .prefetch import prefetch
 from .run_folder import SHOTS_FILE, TENSORBOARD_FOLDER
+from .scalars import Figures, scalar_writer
 from .trainer import Trainer
 from .training_batches import TrainingBatches, check_transforms
 
@@ -75,7 +66,7 @@ class FewShotTrainer(Trainer):
         self.optim = optim or build_optimizer(model.parameters(), self.cfg.OPTIM)
         self._scaler = torch.GradScaler(self.device.type, enabled=self.precision.name == "fp16")
 
-    def forward_backward(self, batch: dict[str, Any]) -> dict[str, float]:
+    def forward_backward(self, batch: dict[str, Any]) -> Figures:
         """One step on batch["img"] [B, 3, H, W] and batch["label"] [B]. Returns figures to log."""
         raise NotImplementedError
 
@@ -122,22 +113,22 @@ class FewShotTrainer(Trainer):
 
     def train(self) -> None:
         self._trained_here = True
-        resume = [find_checkpoint(self.cfg.RESUME, name=self.model_name)] if self.cfg.RESUME else []
+        resume = [self._store(self.cfg.RESUME).best] if self.cfg.RESUME else []
         with self.run_folder(reads=resume) as folder:
             ranks.on_first(lambda: self._save_shots(folder))
-            with _scalar_writer(folder) as write_scalars:
+            with scalar_writer(folder / TENSORBOARD_FOLDER) as write_scalars:
 
-                def after_epoch(figures: dict[str, float]) -> None:
+                def after_epoch(figures: Figures) -> None:
                     write_scalars(figures, self.epoch + 1)
                     self._save_epoch(folder)
 
-                self.fit(self._resume(folder), after_epoch)
+                self.fit(self._resume(), after_epoch)
             self.load_model(self._final_checkpoint)
             if not self.cfg.TEST.NO_TEST:
                 self.finish(folder)
 
     def fit(
-        self, first_epoch: int = 0, after_epoch: Callable[[dict[str, float]], None] | None = None
+        self, first_epoch: int = 0, after_epoch: Callable[[Figures], None] | None = None
     ) -> None:
         """The epochs alone, with no run folder."""
         steps = len(self.train_loader_x)
@@ -157,12 +148,12 @@ class FewShotTrainer(Trainer):
                 if after_epoch:
                     after_epoch(figures)
 
-    def run_epoch(self) -> dict[str, float]:
+    def run_epoch(self) -> Figures:
         """Returns the epoch's mean figures."""
         lr = learning_rate(self.cfg.OPTIM, self.epoch)
         for group in self.optim.param_groups:
             group["lr"] = lr
-        totals: dict[str, float] = {}
+        totals: Figures = {}
         for step, batch in enumerate(self.train_loader_x):
             self._share = batch["share"]
             figures = self.forward_backward(batch)
@@ -205,6 +196,7 @@ class FewShotTrainer(Trainer):
             "official_data": self.dataset.official,
             "classnames": self.dataset.classnames,
             "shots": self.cfg.DATASET.NUM_SHOTS,
+            "held_out": provenance.held_out_digest(self.dataset),
         }
 
     def checkpoint(self, path: Path, val_result: float | None = None) -> Checkpoint:
@@ -225,55 +217,38 @@ class FewShotTrainer(Trainer):
         else:
             self.started_from = [checkpoint]
 
-    @property
-    def _checkpoints(self) -> Path:
-        return Path(self.cfg.OUTPUT_DIR).expanduser() / self.model_name
+    def _store(self, folder: str) -> EpochStore:
+        place = Path(folder).expanduser() / self.model_name
+        return EpochStore(place, self.cfg.TRAIN.CHECKPOINT_FREQ)
 
     @property
     def _final_checkpoint(self) -> Path:
-        best = self.cfg.TEST.FINAL_MODEL == "best_val"
-        return self._checkpoints / (BEST_FILE if best else epoch_file(self.max_epoch))
+        store = self._store(self.cfg.OUTPUT_DIR)
+        return store.best if self.cfg.TEST.FINAL_MODEL == "best_val" else store.path(self.max_epoch)
 
     def _save_epoch(self, folder: Path) -> None:
         accuracy = self.measure(folder, "val") if self.cfg.TEST.FINAL_MODEL == "best_val" else None
+        store = self._store(self.cfg.OUTPUT_DIR)
+        ranks.on_first(lambda: store.save(self.checkpoint(store.path(self.epoch + 1), accuracy)))
 
-        def save() -> None:
-            best = self._checkpoints / BEST_FILE
-            if accuracy is not None and (
-                not best.exists() or accuracy > (read_checkpoint(best).val_result or 0)
-            ):
-                write_checkpoint(self.checkpoint(best, accuracy))
-            name = epoch_file(self.epoch + 1)
-            write_checkpoint(self.checkpoint(self._checkpoints / name, accuracy))
-            write_atomically(self._checkpoints / "checkpoint", f"{name}\n")  # Dassl's pointer.
-            # Every epoch is saved, for resuming, but only those asked for are kept.
-            keep_every = self.cfg.TRAIN.CHECKPOINT_FREQ
-            for earlier in saved_epochs(self._checkpoints)[:-1]:
-                if keep_every <= 0 or earlier % keep_every:
-                    (self._checkpoints / epoch_file(earlier)).unlink()
-
-        ranks.on_first(save)
-
-    def _resume(self, folder: Path) -> int:
-        """Load the last epoch of this folder, else of RESUME. Returns the next epoch."""
-        places = [folder, *([Path(self.cfg.RESUME).expanduser()] if self.cfg.RESUME else [])]
-        for place in places:
-            if epochs := saved_epochs(place / self.model_name):
-                break
-        else:
+    def _resume(self) -> int:
+        """Load the last epoch of the run folder, else of RESUME. Returns how many are done."""
+        checkpoint = self._store(self.cfg.OUTPUT_DIR).last()
+        if checkpoint is None and self.cfg.RESUME:
+            checkpoint = self._store(self.cfg.RESUME).last()
+            if checkpoint is None or (checkpoint.epoch or 0) >= self.max_epoch:
+                raise CliptuneError(
+                    f"{self.cfg.RESUME} has no {self.model_name} checkpoint from before epoch "
+                    f"{self.max_epoch} to resume. Check --resume, or raise OPTIM.MAX_EPOCH."
+                )
+        if checkpoint is None:
             return 0
-        checkpoint = read_checkpoint(place / self.model_name / epoch_file(epochs[-1]))
-        if place != folder and epochs[-1] >= self.max_epoch:
-            raise checkpoint.misfit(f"it has done {epochs[-1]} epochs. Raise OPTIM.MAX_EPOCH.")
         self.load_weights(checkpoint)
         if checkpoint.optimizer:
-            groups = self.optim.state_dict()["param_groups"]
-            self.optim.load_state_dict(
-                {"state": checkpoint.optimizer["state"], "param_groups": groups}
-            )
-        if epochs[-1] < self.max_epoch:
-            logger.info("Resuming after epoch %d, from %s.", epochs[-1], checkpoint.path)
-        return epochs[-1]
+            state = {"state": checkpoint.optimizer["state"]}
+            self.optim.load_state_dict(self.optim.state_dict() | state)
+        logger.info("Going on from %s.", checkpoint.path)
+        return checkpoint.epoch or 0
 
     # Testing
 
@@ -295,24 +270,8 @@ class FewShotTrainer(Trainer):
         return super().identity() | {"the digest of the training images": trained_on}
 
     def describe(self, skipped: list[str]) -> dict[str, Any]:
-        shots, epochs = self.cfg.DATASET.NUM_SHOTS, self.max_epoch
+        training = {"shots": self.cfg.DATASET.NUM_SHOTS, "epochs": self.max_epoch}
         if not self._trained_here:
-            shots, epochs = self.started_from[0].about.get("shots"), self.started_from[0].epoch
-        return super().describe(skipped) | {"shots": shots, "epochs": epochs}
-
-
-@contextmanager
-def _scalar_writer(folder: Path) -> Iterator[Callable[[dict[str, float], int], None]]:
-    """Writes an epoch's figures for TensorBoard, where that is installed."""
-    if not ranks.is_first() or importlib.util.find_spec("tensorboard") is None:
-        yield lambda figures, epoch: None
-        return
-    from torch.utils.tensorboard import SummaryWriter
-
-    with SummaryWriter(str(folder / TENSORBOARD_FOLDER)) as writer:
-
-        def write(figures: dict[str, float], epoch: int) -> None:
-            for name, value in figures.items():
-                writer.add_scalar(f"train/{name}", value, epoch)
-
-        yield write
+            (loaded,) = self.started_from
+            training = {"shots": loaded.about.get("shots"), "epochs": loaded.epoch}
+        return super().describe(skipped) | training

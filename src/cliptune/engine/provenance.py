@@ -47,6 +47,13 @@ def images_digest(dataset: DatasetBase, items: Sequence[Datum]) -> str:
     return _digest(map(line, items))
 
 
+def held_out_digest(dataset: DatasetBase) -> str | None:
+    """Recognises a user's dataset by the images that were kept out of training."""
+    if dataset.is_benchmark or not dataset.reads_test_early:
+        return None
+    return images_digest(dataset, dataset.test)
+
+
 def description(trainer: "Trainer", skipped: list[str]) -> dict[str, Any]:
     """The entries of results.json that are not metrics."""
     cfg, dataset = trainer.cfg, trainer.dataset

@@ -3,8 +3,8 @@
 import logging
 import random
 import time
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -24,7 +24,7 @@ from cliptune.prompts.encoder import unit
 from cliptune.report.runs import RESULTS_FILE, read_results, write_predictions, write_results
 
 from . import provenance, ranks
-from .backbones import shared_clip, warn_of_ignored_input
+from .backbones import BackboneLoader, shared_clip, warn_of_ignored_input
 from .config import Settings, complete
 from .dataset_source import build_dataset, dataset_class
 from .evaluation import Scored, Skipped, relative_path, score_remaining, summarize
@@ -53,7 +53,7 @@ class Trainer:
         self,
         cfg: CfgNode,
         dataset: DatasetBase | None = None,
-        load_backbone: Callable[[CfgNode, Precision], Clip] = shared_clip,
+        load_backbone: BackboneLoader = shared_clip,
     ) -> None:
         self.overwrite = False
         self.results: dict[str, Any] | None = None
@@ -146,6 +146,23 @@ class Trainer:
     def image_features(self, images: Tensor) -> Tensor:
         """Normalised images [B, 3, H, W] -> unit features [B, D]."""
         return unit(self.clip.encode_images(images))
+
+    def build_on(self, checkpoints: Sequence[Checkpoint]) -> None:
+        """Record the prompts that the method starts from, and keep their training images out.
+
+        A user's folder without splits is tested whole, unless one of these was trained on it.
+        """
+        self.started_from = list(checkpoints)
+        held_out = {
+            checkpoint.about.get("held_out")
+            for checkpoint in checkpoints
+            if checkpoint.about.get("dataset") == self.dataset.name
+        }
+        if any(held_out) and self.dataset.training is False:
+            with suppress(CliptuneError):  # It cannot be split, so it is some other folder.
+                as_in_training = build_dataset(self.cfg, training=True)
+                if provenance.held_out_digest(as_in_training) in held_out:
+                    self.dataset = as_in_training
 
     @contextmanager
     def seeded(self, offset: int = 0) -> Iterator[None]:

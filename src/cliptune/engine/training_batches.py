@@ -53,7 +53,9 @@ class TrainingBatches:
         # With more processes than images, a spare one repeats an image at no weight.
         columns = ranks.share(range(self._size))
         parts = order[: len(self) * self._size].reshape(len(self), -1)[:, list(columns or [0])]
-        loaded = prefetch(self._pixels, parts.flat, self._cfg.DATALOADER.NUM_WORKERS, self._size)
+        loaded = prefetch(
+            self._pixels, parts.ravel().tolist(), self._cfg.DATALOADER.NUM_WORKERS, self._size
+        )
         for part in parts:
             labels = [self.items[index].label for index in part]
             yield {

@@ -38,7 +38,7 @@ class Checkpoint:
     def digest(self) -> str:
         digest = hashlib.sha256()
         for tensor in self.weights.values():
-            digest.update(tensor.contiguous().numpy())
+            digest.update(tensor.numpy().tobytes())
         return digest.hexdigest()[:16]
 
     def misfit(self, reason: str) -> CliptuneError:

@@ -3,6 +3,8 @@
 import logging
 from collections.abc import Sequence
 
+from torch import Tensor
+
 from cliptune.backbone import Clip
 
 from .checkpoints import Checkpoint, same_vectors
@@ -20,20 +22,9 @@ def stored_prompt(
 ) -> PromptLearner:
     """CoOp's or CoCoOp's, as the file tells. `position` counts only where the file is silent."""
     weights = {key: value for key, value in checkpoint.weights.items() if key not in _NOT_LEARNED}
-    context = weights.get("ctx")
-    if context is None or context.dim() not in (2, 3):
-        raise checkpoint.misfit("it holds no learned context. Give a CoOp or CoCoOp checkpoint.")
-    checkpoint.check_backbone(clip)
-    if context.shape[-1] != clip.text.width:
-        raise checkpoint.misfit(
-            f"its context has width {context.shape[-1]} and the backbone {clip.name} has "
-            f"{clip.text.width}. Give --backbone the model that it was trained on."
-        )
-    if context.dim() == 3 and not _has_classes(checkpoint, clip, classnames):
-        raise checkpoint.misfit(
-            f"its context is class-specific, and its {len(context)} classes are not these "
-            f"{len(classnames)}. Only a shared context (CSC False) carries over to other classes."
-        )
+    context = stored_context(checkpoint, clip)
+    if context.dim() == 3:
+        check_classes(checkpoint, clip, classnames)
 
     conditional = any(key.startswith("meta_net.") for key in weights)
     if "position" not in checkpoint.about and not conditional:
@@ -47,6 +38,28 @@ def stored_prompt(
             f"it is not a CoOp or CoCoOp prompt for the backbone {clip.name}. {error}"
         ) from error
     return learner
+
+
+def stored_context(checkpoint: Checkpoint, clip: Clip) -> Tensor:
+    """[M, W], or class-specific [C, M, W]."""
+    context = checkpoint.weights.get("ctx")
+    if context is None or context.dim() not in (2, 3):
+        raise checkpoint.misfit("it holds no learned context. Give a CoOp or CoCoOp checkpoint.")
+    checkpoint.check_backbone(clip)
+    if context.shape[-1] != clip.text.width:
+        raise checkpoint.misfit(
+            f"its context has width {context.shape[-1]} and the backbone {clip.name} has "
+            f"{clip.text.width}. Give --backbone the model that it was trained on."
+        )
+    return context
+
+
+def check_classes(checkpoint: Checkpoint, clip: Clip, classnames: Sequence[str]) -> None:
+    if not _has_classes(checkpoint, clip, classnames):
+        raise checkpoint.misfit(
+            "its context is class-specific, and for other classes than these "
+            f"{len(classnames)}. Only a shared context (CSC False) carries over to other classes."
+        )
 
 
 def _has_classes(checkpoint: Checkpoint, clip: Clip, classnames: Sequence[str]) -> bool:

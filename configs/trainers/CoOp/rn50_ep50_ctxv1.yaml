@@ -1,0 +1,22 @@
+# CoOp on RN50, 50 epochs, from the words "a photo of a".
+# cliptune train --trainer CoOp --dataset-config-file caltech101 --config-file rn50_ep50_ctxv1
+MODEL:
+  BACKBONE:
+    NAME: "RN50"
+DATASET:
+  NUM_SHOTS: 16
+DATALOADER:
+  TRAIN_X:
+    BATCH_SIZE: 32
+INPUT:
+  TRANSFORMS: ["random_resized_crop", "random_flip", "normalize"]
+OPTIM:
+  NAME: "sgd"
+  LR: 0.002
+  MAX_EPOCH: 50
+  LR_SCHEDULER: "cosine"
+  WARMUP_EPOCH: 1
+  WARMUP_TYPE: "constant"
+TRAINER:
+  COOP:
+    CTX_INIT: "a photo of a"

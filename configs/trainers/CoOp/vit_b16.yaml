@@ -1,0 +1,19 @@
+# CoOp on ViT-B/16, 200 epochs: for 8 and 16 shots.
+# cliptune train --trainer CoOp --dataset-config-file caltech101 --config-file vit_b16
+MODEL:
+  BACKBONE:
+    NAME: "ViT-B/16"
+DATASET:
+  NUM_SHOTS: 16
+DATALOADER:
+  TRAIN_X:
+    BATCH_SIZE: 32
+INPUT:
+  TRANSFORMS: ["random_resized_crop", "random_flip", "normalize"]
+OPTIM:
+  NAME: "sgd"
+  LR: 0.002
+  MAX_EPOCH: 200
+  LR_SCHEDULER: "cosine"
+  WARMUP_EPOCH: 1
+  WARMUP_TYPE: "constant"

@@ -1,0 +1,8 @@
+# MTA on ViT-B/16.
+# cliptune train --trainer MTA --dataset-config-file imagenet_a --config-file vit_b16
+MODEL:
+  BACKBONE:
+    NAME: "ViT-B/16"
+TRAINER:
+  MTA:
+    N_VIEWS: 64

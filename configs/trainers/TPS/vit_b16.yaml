@@ -1,0 +1,8 @@
+# TPS on ViT-B/16.
+# cliptune train --trainer TPS --dataset-config-file imagenet_a --config-file vit_b16
+MODEL:
+  BACKBONE:
+    NAME: "ViT-B/16"
+TRAINER:
+  TPS:
+    N_VIEWS: 64

@@ -1,0 +1,11 @@
+# TPT on ViT-B/32.
+# cliptune train --trainer TPT --dataset-config-file imagenet_a --config-file vit_b32
+MODEL:
+  BACKBONE:
+    NAME: "ViT-B/32"
+TRAINER:
+  TPT:
+    N_VIEWS: 64
+    SELECTION_P: 0.1
+    STEPS: 1
+    CTX_INIT: "a photo of a"

@@ -1,0 +1,8 @@
+# ViewAverage on ViT-B/16.
+# cliptune train --trainer ViewAverage --dataset-config-file imagenet_a --config-file vit_b16
+MODEL:
+  BACKBONE:
+    NAME: "ViT-B/16"
+TRAINER:
+  VIEWAVERAGE:
+    N_VIEWS: 64

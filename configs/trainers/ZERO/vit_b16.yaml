@@ -1,0 +1,8 @@
+# ZERO on ViT-B/16.
+# cliptune train --trainer ZERO --dataset-config-file imagenet_a --config-file vit_b16
+MODEL:
+  BACKBONE:
+    NAME: "ViT-B/16"
+TRAINER:
+  ZERO:
+    N_VIEWS: 64

@@ -1,0 +1,40 @@
+# Sourced by the other scripts. Sets REPO and PYTHON: the active environment's, else that of .venv.
+set -euo pipefail
+
+REPO="$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)"
+ENVIRONMENT="${VIRTUAL_ENV:-${CONDA_PREFIX:-$REPO/.venv}}"
+PYTHON="$ENVIRONMENT/bin/python"
+
+# install [EXTRA]: makes .venv if need be, and installs this checkout unless that has been done.
+install() {
+    if [ ! -x "$PYTHON" ]; then
+        echo "Making $ENVIRONMENT" >&2
+        python3 -m venv "$ENVIRONMENT"
+    fi
+    local wanted stamp="$ENVIRONMENT/.cliptune-installed${1:+-$1}"
+    wanted="$REPO $(cat "$REPO/pyproject.toml" "$REPO/setup.py" | cksum)"
+    if [ "$(cat "$stamp" 2>/dev/null)" != "$wanted" ] || [ ! -x "$ENVIRONMENT/bin/cliptune" ]; then
+        echo "Installing cliptune into $ENVIRONMENT. PyTorch is a large download." >&2
+        "$PYTHON" -m pip install --quiet --editable "$REPO${1:+[$1]}" >&2
+        echo "$wanted" >"$stamp"
+    fi
+}
+
+# -P keeps the current folder off the path, where a datasets/ folder would hide other packages.
+cliptune() {
+    [ -x "$ENVIRONMENT/bin/cliptune" ] || install
+    "$PYTHON" -P -m cliptune "$@"
+}
+
+# need COUNT "$@": stops with the script's own usage line unless COUNT plain arguments come first.
+need() {
+    local count="$1" argument
+    shift
+    for argument in "${@:1:count}"; do
+        [[ "$argument" == -* ]] || count=$((count - 1))
+    done
+    if [ "$count" -gt 0 ]; then
+        sed -n 's/^# //p' "$0" >&2
+        exit 2
+    fi
+}

@@ -1,0 +1,131 @@
+"""Any method as an ordinary image classifier."""
+
+import os
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+from functools import cache
+from numbers import Integral
+from pathlib import Path
+from typing import Any, Self, overload
+
+import numpy as np
+from PIL import Image
+from torch import Tensor, nn
+
+from cliptune.backbone import DEFAULT_BACKBONE, load_clip
+from cliptune.data import UnreadableImage
+from cliptune.engine import AdaptiveTrainer
+from cliptune.engine.evaluation import Skipped
+from cliptune.errors import CliptuneError, unknown_name
+from cliptune.progress import show_messages
+from cliptune.prompts.checkpoints import Checkpoint, write_checkpoint
+
+from .method import build_method, check_classnames, classify, trainer_class
+from .pictures import Picture, is_one_picture, listed, open_picture
+from .prediction import Prediction
+
+
+class Classifier:
+    """Tells which of `classnames` a picture shows.
+
+    `backbone` is a name, a folder, a file, or a model from open_clip or from OpenAI's `clip.load`,
+    which is copied and left as it is. `method` is any trainer that `cliptune list` shows, and
+    `options` are its own, such as {"N_VIEWS": 32}. `prompt` is a run folder or a checkpoint.
+    """
+
+    def __init__(
+        self,
+        classnames: Iterable[str],
+        backbone: str | os.PathLike[str] | nn.Module = DEFAULT_BACKBONE,
+        method: str = "TPT",
+        prompt: str | os.PathLike[str] | None = None,
+        *,
+        options: Mapping[str, Any] | None = None,
+        seed: int = 1,
+        use_cuda: bool = True,
+        verbose: bool = False,
+    ) -> None:
+        if verbose:
+            show_messages()
+        self.classnames = check_classnames(classnames)
+        self.method = method
+        self._options = dict(options or {})
+        source = backbone if isinstance(backbone, nn.Module) else os.fspath(backbone)
+        name = source if isinstance(source, str) else type(source).__name__
+        self._settings = {"MODEL.BACKBONE.NAME": name, "SEED": seed, "USE_CUDA": use_cuda}
+        self._load = cache(lambda precision, fast: load_clip(source, precision, fast))
+        self._trainer = self._build(method, self._options, prompt=prompt)
+        self._learned: Checkpoint | None = self._trainer.started_from[0] if prompt else None
+
+    @overload
+    def predict(self, images: str | os.PathLike[str] | Image.Image) -> Prediction: ...  # type: ignore[overload-overlap]
+    @overload
+    def predict(self, images: np.ndarray | Tensor) -> Any: ...
+    @overload
+    def predict(self, images: Iterable[Picture]) -> list[Prediction]: ...
+    def predict(self, images: Any) -> Any:
+        """One picture gives one prediction; a list of them, or an array [N, ...], gives a list."""
+        if self._trainer.trains and self._learned is None:
+            raise CliptuneError(f"{self.method} has learned nothing yet. Give `prompt`, or `fit`.")
+        predictions = []
+        for outcome in classify(self._trainer, listed(images)):
+            if isinstance(outcome, Skipped):
+                raise UnreadableImage(outcome.reason)
+            predictions.append(outcome[1])
+        return predictions[0] if is_one_picture(images) else predictions
+
+    def fit(self, images: Iterable[Picture], labels: Iterable[str | int], epochs: int = 50) -> Self:
+        """Learn afresh from a few pictures, labelled by class name or index.
+
+        A test-time method learns its starting prompt with CoOp, and goes on tuning from there.
+        """
+        pictures, indices = listed(images), [self._index_of(label) for label in labels]
+        if not pictures or len(pictures) != len(indices):
+            raise CliptuneError(f"There are {len(pictures)} pictures and {len(indices)} labels.")
+        for picture in pictures:
+            open_picture(picture)
+        examples = list(zip(pictures, indices, strict=True))
+
+        method, options = self.method, self._options
+        if isinstance(self._trainer, AdaptiveTrainer):
+            own = self._trainer.options
+            method = "CoOp"
+            options = {key: value for key, value in options.items() if "." in key}
+            options |= {"N_CTX": own.N_CTX, "CTX_INIT": own.CTX_INIT, "PREC": own.PREC}
+        elif not trainer_class(method).trains:
+            raise CliptuneError(f"{method} learns nothing from labels. Choose CoOp or TPT.")
+        learner = self._build(method, {"OPTIM.MAX_EPOCH": epochs, **options}, examples=examples)
+        learner.fit()
+
+        self._learned = learner.checkpoint(Path())
+        if isinstance(self._trainer, AdaptiveTrainer):
+            self._trainer.start_from(self._learned)
+        else:
+            self._trainer = learner
+        return self
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write what was learned as a checkpoint, for `prompt` or for --model-dir."""
+        if self._learned is None:
+            raise CliptuneError("There is nothing to save. Call `fit` first.")
+        write_checkpoint(replace(self._learned, path=Path(path).expanduser(), optimizer=None))
+
+    def _build(self, method: str, options: Mapping[str, Any], **inputs: Any) -> Any:
+        return build_method(
+            method,
+            self.classnames,
+            options,
+            self._settings,
+            lambda cfg, precision: self._load(precision, cfg.MODEL.FAST_PATH),
+            **inputs,
+        )
+
+    def _index_of(self, label: Any) -> int:
+        label = label.item() if isinstance(label, Tensor) else label
+        if isinstance(label, Integral) and 0 <= int(label) < len(self.classnames):
+            return int(label)
+        if self.classnames.count(label) > 1:
+            raise CliptuneError(f"Two classes are called {label!r}. Label with indices.")
+        if label not in self.classnames:
+            raise unknown_name("label", str(label), self.classnames)
+        return self.classnames.index(label)

@@ -1,0 +1,81 @@
+"""Builds any registered trainer around a list of class names, and runs it on pictures."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from cliptune.engine import TRAINER_REGISTRY, Trainer
+from cliptune.engine.backbones import BackboneLoader, shared_clip
+from cliptune.engine.config import Settings
+from cliptune.engine.evaluation import Skipped, checked
+from cliptune.engine.job import Job, build_config
+from cliptune.engine.options import section_name
+from cliptune.errors import CliptuneError
+from cliptune.prompts.checkpoints import find_checkpoint, read_checkpoint
+
+from .pictures import Picture, PictureDataset, PictureDatum
+from .prediction import Prediction
+
+MOST_CLASSES = 100_000
+
+
+def trainer_class(method: str) -> Any:
+    trainer = TRAINER_REGISTRY.get(method)
+    if not issubclass(trainer, Trainer) or trainer.solves_tasks:
+        raise CliptuneError(
+            f"{method} does not classify single pictures. Run it with `cliptune train`; for a "
+            "Bongard task in Python there is `cliptune.solve_bongard`."
+        )
+    return trainer
+
+
+def check_classnames(classnames: Iterable[str]) -> list[str]:
+    names = [] if isinstance(classnames, str) else list(classnames)
+    if not all(isinstance(name, str) and name.strip() for name in names):
+        raise CliptuneError("Every class name must be text, and none may be blank.")
+    if not 2 <= len(names) <= MOST_CLASSES:
+        raise CliptuneError(f"Give from 2 to {MOST_CLASSES:,} class names, each on its own.")
+    return names
+
+
+def build_method(
+    method: str,
+    classnames: Sequence[str],
+    options: Mapping[str, Any],
+    settings: Settings,
+    load_backbone: BackboneLoader = shared_clip,
+    examples: Iterable[tuple[Picture, int]] = (),
+    prompt: str | Path | None = None,
+) -> Any:
+    """`options` are the trainer's own, such as N_VIEWS, or whole config keys, such as OPTIM.LR."""
+    kind = trainer_class(method)
+    if prompt:
+        prompt = find_checkpoint(prompt)
+        options = {**kind.options_of(read_checkpoint(prompt)), **options}
+    section = f"TRAINER.{section_name(kind)}"
+    settings = {
+        "DATASET.NUM_SHOTS": -1,
+        "DATASET.SKIP_UNREADABLE": True,
+        "CACHE.ENABLED": False,
+        **settings,
+        **{key if "." in key else f"{section}.{key}": value for key, value in options.items()},
+    }
+    cfg = build_config(Job(method, overrides=[part for item in settings.items() for part in item]))
+    trainer = kind(cfg, PictureDataset(cfg, classnames, examples), load_backbone)
+    trainer.load_model(prompt or "")
+    return trainer
+
+
+def classify(
+    trainer: Trainer, pictures: Sequence[Picture]
+) -> Iterator[tuple[Picture, Prediction] | Skipped]:
+    """Each picture with its prediction, in order. An unreadable one comes as `Skipped`."""
+    items = [PictureDatum.of(picture) for picture in pictures]
+    for outcome in trainer.score(items):
+        if isinstance(outcome, Skipped):
+            yield outcome
+            continue
+        batch = [items[position] for position in outcome.positions]
+        logits = checked(outcome.logits, [item.impath for item in batch])
+        for item, row in zip(batch, logits, strict=True):
+            yield item.picture, Prediction.from_logits(row, trainer.dataset.classnames)

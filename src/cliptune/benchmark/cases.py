@@ -1,0 +1,135 @@
+"""The benchmark's cases. Each gives seconds by path, and the fast path's peak memory."""
+
+import tempfile
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+import torch
+
+from cliptune.adaptation.view_features import ViewEncoder
+from cliptune.api.method import classify
+from cliptune.api.pictures import PictureDatum
+from cliptune.feature_cache import FeatureCache
+
+from .baselines import BareImageEncoder, PlainText
+from .timing import medians, peak_gigabytes, seconds
+from .workload import Workload
+
+VIEWS = 64
+CUT_TOKENS = 30  # The shortest context that any public implementation runs.
+Works = dict[str, Callable[[], object]]
+
+
+@dataclass(frozen=True)
+class Measurement:
+    seconds: dict[str, float]
+    peak_gigabytes: float
+
+
+def tpt(
+    load: Workload, repeats: int, backbone: str, classes: int, baselines: bool = True
+) -> Measurement:
+    """From a JPEG file to the prediction. On a GPU, a batch of them, and the time is for one."""
+    trainer = load.method("TPT", backbone, classes, AUGMIX=False)
+    photos = load.photos(trainer.test_batch_size)
+    uncached = trainer.view_encoder
+    cached = ViewEncoder(trainer.clip, trainer.view_maker, FeatureCache(1e9, load.folder / "cache"))
+
+    def predict(encoder: ViewEncoder) -> None:
+        trainer.view_encoder = encoder
+        list(classify(trainer, photos))
+
+    predict(cached)  # Fills the cache, and runs the text pass that every image reuses.
+    works: Works = {"fast": partial(predict, uncached), "cached": partial(predict, cached)}
+    if not baselines:
+        return Measurement(medians({"fast": works["fast"]}, repeats), peak_gigabytes())
+    works["fast"]()
+    peak = peak_gigabytes()
+
+    images, learner = BareImageEncoder(trainer.clip), trainer.start.learner
+    cut_clip = load.random_clip(backbone, trainer.precision, CUT_TOKENS)
+
+    def original(text: PlainText) -> None:
+        images(VIEWS + 1)
+        text.forward_backward()
+        text.forward()
+
+    works["floor"] = partial(images, VIEWS)
+    for name, clip in (("plain", trainer.clip), (f"plain at {CUT_TOKENS} tokens", cut_clip)):
+        works[name] = partial(original, PlainText(clip, learner.prompts, learner.vectors()))
+    times = medians(works, repeats)
+    return Measurement(
+        times | {name: times[name] / len(photos) for name in ("fast", "cached")}, peak
+    )
+
+
+def training_step(
+    load: Workload, repeats: int, method: str, classes: int, batch: int, baselines: bool = True
+) -> Measurement:
+    """One optimiser step on ViT-B/16, from images that are ready in memory."""
+    trainer = load.method(method, "ViT-B/16", classes)
+    clip, learner = trainer.clip, trainer.prompt_learner
+    inputs = {
+        "img": torch.randn(batch, 3, *clip.preprocess.size, device=clip.device),
+        "label": torch.zeros(batch, dtype=torch.long, device=clip.device),
+    }
+    works: Works = {"fast": partial(trainer.forward_backward, inputs)}
+    works["fast"]()
+    works["fast"]()
+    peak = peak_gigabytes()
+    if baselines:
+        images = BareImageEncoder(clip)
+        text = PlainText(
+            clip, learner.prompts, learner.vectors(trainer.image_features(inputs["img"]))
+        )
+
+        def original() -> None:
+            images(batch)
+            text.forward_backward()
+
+        works["plain"] = original
+    return Measurement(medians(works, repeats), peak)
+
+
+def cocoop_text(load: Workload, repeats: int, classes: int) -> Measurement:
+    """The text side alone of a CoCoOp step on one image."""
+    trainer = load.method("CoCoOp", "ViT-B/16", classes)
+    clip, learner = trainer.clip, trainer.prompt_learner
+    features = torch.randn(1, clip.feature_width, device=clip.device)
+    works: Works = {"fast": lambda: learner(features).sum().backward()}
+    works["fast"]()
+    peak = peak_gigabytes()
+    works["plain"] = PlainText(clip, learner.prompts, learner.vectors(features)).forward_backward
+    return Measurement(medians(works, repeats), peak)
+
+
+def whole_run(load: Workload, _repeats: int, images: int) -> Measurement:
+    """A TPT evaluation on RN50 with its run folder. Few views and classes, so many images fit."""
+    trainer = load.method("TPT", "RN50", 10, N_VIEWS=4, AUGMIX=False)
+    trainer.dataset.test = [PictureDatum.of(path) for path in load.photos(images)]
+    return Measurement({"fast": seconds(trainer.test)}, peak_gigabytes())
+
+
+CASES: dict[str, Callable[[Workload, int], Measurement]] = {
+    "tpt-rn50-200": partial(tpt, backbone="RN50", classes=200),
+    "tpt-vit-200": partial(tpt, backbone="ViT-B/16", classes=200),
+    "tpt-rn50-1000": partial(tpt, backbone="RN50", classes=1000),
+    "tpt-vit-1000": partial(tpt, backbone="ViT-B/16", classes=1000),
+    "coop-1000": partial(training_step, method="CoOp", classes=1000, batch=32),
+    "cocoop-1000": partial(training_step, method="CoCoOp", classes=1000, batch=1),
+    "cocoop-1000-batch4": partial(
+        training_step, method="CoCoOp", classes=1000, batch=4, baselines=False
+    ),
+    "cocoop-text-100": partial(cocoop_text, classes=100),
+    "tpt-rn50-2000": partial(tpt, backbone="RN50", classes=2000, baselines=False),
+    "tpt-rn50-21000": partial(tpt, backbone="RN50", classes=21_000, baselines=False),
+    "run-20-images": partial(whole_run, images=20),
+    "run-200-images": partial(whole_run, images=200),
+}
+
+
+def measure(case: str, repeats: int, prec: str, toy: bool) -> Measurement:
+    with tempfile.TemporaryDirectory() as folder:
+        return CASES[case](Workload(Path(folder), prec, toy), repeats)

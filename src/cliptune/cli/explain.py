@@ -1,0 +1,44 @@
+"""Draw what TPT does with one picture: its views, those it keeps, and the effect of tuning."""
+
+from argparse import ArgumentParser, Namespace
+from pathlib import Path
+
+from .arguments import add_method_arguments, method_from, refuse_to_replace
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    parser.add_argument("image", type=Path, metavar="IMAGE")
+    add_method_arguments(parser)
+    parser.add_argument(
+        "--output", type=Path, default=Path("explanation.png"), help="default: explanation.png"
+    )
+
+
+def run(args: Namespace) -> None:
+    import torch
+
+    from cliptune.adaptation import entropy, most_confident
+    from cliptune.api.pictures import open_picture
+    from cliptune.engine.evaluation import checked
+    from cliptune.report.explanation import Explanation, write_explanation
+
+    image = open_picture(args.image)
+    refuse_to_replace(args.output, args.image)
+    tpt = method_from(args, "TPT")
+    with torch.no_grad():
+        views = tpt.view_encoder.encode([tpt.prepare(image)])
+        untuned = tpt.untuned_logits(views)[0].cpu()
+        tuned = checked(tpt.adapt(views), [str(args.image)])[0]
+    explanation = Explanation(
+        title=f"TPT with the backbone {tpt.clip.name}",
+        image=image,
+        views=tpt.view_maker.pixels(image).permute(0, 2, 3, 1).byte().numpy(),
+        boxes=tpt.view_maker.boxes(image),
+        entropies=entropy(untuned).numpy(),
+        kept=most_confident(untuned, tpt.options.SELECTION_P).tolist(),
+        classnames=tpt.dataset.classnames,
+        before=untuned[0].softmax(0).numpy(),
+        after=tuned.softmax(0).numpy(),
+    )
+    write_explanation(explanation, args.output)
+    print(args.output)

@@ -1,0 +1,31 @@
+"""Save a learned prompt as a classifier matrix with its class names, in safetensors."""
+
+from argparse import ArgumentParser, Namespace
+from pathlib import Path
+
+from .arguments import add_stored_prompt, backbone_name, classnames, open_prompt, refuse_to_replace
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    add_stored_prompt(parser)
+    default = Path("classifier.safetensors")
+    parser.add_argument("--output", type=Path, default=default, help=f"default: {default}")
+    parser.add_argument(
+        "--position",
+        choices=("end", "middle", "front"),
+        default="end",
+        help="where the class name stood, for the original code's files (default: end)",
+    )
+
+
+def run(args: Namespace) -> None:
+    from cliptune.backbone import load_clip
+    from cliptune.prompts.export import export_classifier
+    from cliptune.prompts.stored import stored_prompt
+
+    checkpoint = open_prompt(args)
+    refuse_to_replace(args.output, checkpoint.path)
+    names = classnames(args, checkpoint)
+    clip = load_clip(backbone_name(args, checkpoint))
+    export_classifier(stored_prompt(checkpoint, clip, names, args.position), args.output)
+    print(args.output)

@@ -1,0 +1,36 @@
+"""Show the vocabulary words nearest to each vector of a learned context."""
+
+from argparse import ArgumentParser, Namespace
+
+from .arguments import add_stored_prompt, backbone_name, classnames, open_prompt, positive
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    add_stored_prompt(parser)
+    parser.add_argument("--top-k", type=positive, default=5, metavar="K", help="default: 5")
+
+
+def run(args: Namespace) -> None:
+    from cliptune.backbone import load_clip
+    from cliptune.prompts.interpretation import nearest_words
+    from cliptune.prompts.stored import check_classes, stored_context
+
+    from .table import table
+
+    checkpoint = open_prompt(args)
+    clip = load_clip(backbone_name(args, checkpoint))
+    context = stored_context(checkpoint, clip)
+    names = ["all"]
+    if context.dim() == 2:
+        context = context[None]
+    elif args.classes or "classnames" in checkpoint.about:
+        names = classnames(args, checkpoint)
+        check_classes(checkpoint, clip, names)
+    else:
+        names = [str(label) for label in range(len(context))]
+    rows = [
+        (name, number, "  ".join(f"{word} ({distance:.3f})" for word, distance in words))
+        for name, vectors in zip(names, context, strict=True)
+        for number, words in enumerate(nearest_words(clip, vectors, args.top_k), start=1)
+    ]
+    print(table(["class", "vector", "nearest words (distance)"], rows))

@@ -1,0 +1,42 @@
+"""The checkpoints of one training run."""
+
+from dataclasses import replace
+from pathlib import Path
+
+from cliptune.files import write_atomically
+from cliptune.prompts.checkpoints import (
+    BEST_FILE,
+    Checkpoint,
+    epoch_file,
+    read_checkpoint,
+    saved_epochs,
+    write_checkpoint,
+)
+
+
+class EpochStore:
+    """Every epoch is saved, for resuming. Of the earlier ones, every `keep_every`-th stays."""
+
+    def __init__(self, folder: Path, keep_every: int = 0) -> None:
+        self._folder = folder
+        self._keep_every = keep_every
+        self.best = folder / BEST_FILE
+
+    def path(self, epoch: int) -> Path:
+        return self._folder / epoch_file(epoch)
+
+    def last(self) -> Checkpoint | None:
+        epochs = saved_epochs(self._folder)
+        return read_checkpoint(self.path(epochs[-1])) if epochs else None
+
+    def save(self, checkpoint: Checkpoint) -> None:
+        if checkpoint.val_result is not None and (
+            not self.best.exists()
+            or checkpoint.val_result > (read_checkpoint(self.best).val_result or 0)
+        ):
+            write_checkpoint(replace(checkpoint, path=self.best))
+        write_checkpoint(checkpoint)
+        write_atomically(self._folder / "checkpoint", f"{checkpoint.path.name}\n")  # For Dassl.
+        for earlier in saved_epochs(self._folder)[:-1]:
+            if self._keep_every <= 0 or earlier % self._keep_every:
+                self.path(earlier).unlink()
