@@ -2,7 +2,8 @@
 
     python scripts/train_toy.py src/cliptune/backbone/toy
 
-The run is seeded, but another processor or torch version rounds differently and ends elsewhere.
+It takes about 7 minutes on one core. The run is seeded, but another processor or torch version
+rounds differently and ends elsewhere.
 """
 
 import argparse
@@ -22,18 +23,19 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 from torchvision import transforms
 
-from cliptune.data.toy_pictures import SHAPES, STYLES, caption, choose_colour, draw
+from cliptune.data.toy_pictures import COLOURS, SHAPES, STYLES, caption, draw
 from cliptune.files import write_atomically
 from cliptune.progress import progress_bar, show_messages
 
-SEED = 0
-STEPS = 1200
+# Each round has its own pictures and learning-rate cycle, and starts from the last one's file.
+STEPS_BY_ROUND = (1100, 750)
+WEIGHTS = "open_clip_model.safetensors"
 BATCH_SIZE = 96
-PICTURES_PER_KIND = 150
+PICTURES_PER_SUBJECT = 40
 LEARNING_RATE = 4e-3
 # Slow enough that embeddings keep CLIP's scale (0.02), which CoOp's and TPT's step sizes assume.
 EMBEDDING_LEARNING_RATE = 2e-4
-LOGIT_SCALE = 12.0
+LOGIT_SCALE = 15.0
 IMAGE_SIZE = 32
 MEAN, STD = open_clip.OPENAI_DATASET_MEAN, open_clip.OPENAI_DATASET_STD
 MODEL: dict[str, Any] = {
@@ -46,8 +48,7 @@ MODEL: dict[str, Any] = {
 
 def batches(rng: Random) -> Iterator[tuple[Tensor, Tensor]]:
     """Endless crops [batch, 3, size, size] with their captions' tokens [batch, longest]."""
-    kinds = list(product(SHAPES, STYLES)) * PICTURES_PER_KIND
-    subjects = [(shape, style, choose_colour(shape, style, rng)) for shape, style in kinds]
+    subjects = list(product(SHAPES, STYLES, COLOURS)) * PICTURES_PER_SUBJECT
     pictures = [(subject, draw(*subject, rng)) for subject in progress_bar(subjects)]
     crop = transforms.RandomResizedCrop(IMAGE_SIZE, scale=(0.2, 1))
     view = transforms.Compose([crop, transforms.RandomHorizontalFlip(), transforms.PILToTensor()])
@@ -68,9 +69,7 @@ def encode_trimmed(model: nn.Module, tokens: Tensor) -> Tensor:
     return model.ln_final(hidden[range(len(tokens)), tokens.argmax(dim=1)]) @ model.text_projection
 
 
-def train(steps: int) -> nn.Module:
-    torch.manual_seed(SEED)
-    model = open_clip.CLIP(**MODEL, init_logit_scale=math.log(LOGIT_SCALE))
+def train(model: nn.Module, steps: int, rng: Random) -> None:
     # Only the words of the captions move; the others keep their random, and so distinct, rows.
     model.token_embedding.sparse = True
     words, positions = model.token_embedding.weight, model.positional_embedding
@@ -88,7 +87,7 @@ def train(steps: int) -> nn.Module:
         for optimiser in optimisers
     ]
     contrastive_loss = open_clip.ClipLoss()
-    bar = progress_bar(islice(batches(Random(SEED)), steps), total=steps)
+    bar = progress_bar(islice(batches(rng), steps), total=steps)
     for images, tokens in bar:
         images = images.contiguous(memory_format=torch.channels_last)
         image_features = model.encode_image(images, normalize=True)
@@ -100,7 +99,6 @@ def train(steps: int) -> nn.Module:
             optimiser.step()
             schedule.step()
         bar.set_postfix(loss=loss.item(), refresh=False)
-    return model
 
 
 def save(model: nn.Module, folder: Path) -> None:
@@ -108,17 +106,26 @@ def save(model: nn.Module, folder: Path) -> None:
     config = {"model_cfg": MODEL, "preprocess_cfg": {"mean": MEAN, "std": STD}}
     weights = model.half().state_dict()
     write_atomically(folder / "open_clip_config.json", json.dumps(config, indent=2) + "\n")
-    write_atomically(folder / "open_clip_model.safetensors", safetensors.torch.save(weights))
+    write_atomically(folder / WEIGHTS, safetensors.torch.save(weights))
+
+
+def run_round(number: int, steps: int, folder: Path) -> None:
+    torch.manual_seed(number)
+    model = open_clip.CLIP(**MODEL, init_logit_scale=math.log(LOGIT_SCALE))
+    if number > 0:
+        model.load_state_dict(safetensors.torch.load_file(folder / WEIGHTS))
+    train(model, steps, Random(number))
+    save(model, folder)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description="Train the toy backbone.")
     parser.add_argument("folder", type=Path, help="where to write the model")
-    parser.add_argument("--steps", type=int, default=STEPS, help="default: %(default)s")
     args = parser.parse_args()
     show_messages()
     torch.set_num_threads(1)  # The order of sums, and so the weights, depend on the thread count.
-    save(train(args.steps), args.folder)
+    for number, steps in enumerate(STEPS_BY_ROUND):
+        run_round(number, steps, args.folder)
 
 
 if __name__ == "__main__":

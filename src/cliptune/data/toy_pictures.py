@@ -1,4 +1,4 @@
-"""Generated pictures of ten shapes in four styles, their captions, and the toy dataset's folder.
+"""Generated pictures of ten shapes in three styles, their captions, and the toy dataset's folder.
 
 The toy backbone was trained on these: after a change to the drawing or the wording, raise
 `VERSION` and run scripts/train_toy.py again.
@@ -6,7 +6,6 @@ The toy backbone was trained on these: after a change to the drawing or the word
 
 import tempfile
 from collections.abc import Callable
-from itertools import cycle
 from pathlib import Path
 from random import Random
 
@@ -16,7 +15,7 @@ from PIL import Image, ImageDraw, ImageFilter
 
 from cliptune.files import cache_dir, write_failure
 
-VERSION = 1
+VERSION = 2
 SIZE = 96
 TEST_STYLE = "sketch"
 PICTURES_PER_CLASS = {"train": 16, "val": 4, "test": 20}
@@ -52,8 +51,6 @@ SHAPES: dict[str, np.ndarray] = {
     "triangle": 1.05 * _CIRCLE[::20] + 0.2j,
 }
 
-_NATURAL_COLOUR = dict(zip(SHAPES, cycle(COLOURS), strict=False))
-
 
 def _stencil(outline: np.ndarray, pen: float | None = None) -> Image.Image:
     """A mask of the outline's inside or, given a pen's width in pixels, of the line itself."""
@@ -78,6 +75,10 @@ def _any_colour(low: int, high: int, rng: Random) -> Colour:
     return rng.randint(low, high), rng.randint(low, high), rng.randint(low, high)
 
 
+def _scatter(count: int, low: float, high: float, rng: Random) -> np.ndarray:
+    return np.array([complex(rng.uniform(low, high), rng.uniform(low, high)) for _ in range(count)])
+
+
 def _photo(outline: np.ndarray, colour: Colour, rng: Random) -> Image.Image:
     picture = _mottled(_any_colour(140, 190, rng), 35, 7, rng)
     shadow = _stencil(outline + 3 + 3j).filter(ImageFilter.GaussianBlur(2))
@@ -89,8 +90,10 @@ def _photo(outline: np.ndarray, colour: Colour, rng: Random) -> Image.Image:
 def _sketch(outline: np.ndarray, colour: Colour, rng: Random) -> Image.Image:
     picture = _mottled(_any_colour(228, 245, rng), 12, 32, rng)
     for _ in range(2):
-        tremble = np.array([complex(rng.uniform(-2, 2), rng.uniform(-2, 2)) for _ in outline])
+        tremble = _scatter(len(outline), -3, 3, rng)
         picture.paste(colour, mask=_stencil(outline + tremble, pen=rng.uniform(1.5, 3)))
+    scribble = _scatter(3, 0, SIZE, rng)
+    picture.paste(colour, mask=_stencil(scribble, pen=rng.uniform(0.5, 1.5)))
     return picture
 
 
@@ -101,24 +104,23 @@ def _neon(outline: np.ndarray, colour: Colour, rng: Random) -> Image.Image:
     return picture
 
 
-def _cartoon(outline: np.ndarray, colour: Colour, rng: Random) -> Image.Image:
-    picture = Image.new("RGB", (SIZE, SIZE), _any_colour(170, 255, rng))
-    picture.paste(colour, mask=_stencil(outline))
-    picture.paste("black", mask=_stencil(outline, pen=rng.uniform(2, 4)))
-    return picture
-
-
 STYLES: dict[str, Callable[[np.ndarray, Colour, Random], Image.Image]] = {
     "photo": _photo,
     "sketch": _sketch,
     "neon": _neon,
-    "cartoon": _cartoon,
 }
-_STYLE_WORDS = {
-    "photo": ("photo", "photo", "photograph"),
-    "sketch": ("sketch", "sketch", "drawing", "doodle"),
-    "neon": ("neon sign", "glowing outline"),
-    "cartoon": ("cartoon", "sticker"),
+_MEDIA = {
+    "photo": ("photo", "photo", "photo", "picture", "picture"),
+    "sketch": ("sketch", "sketch", "drawing", "doodle", "picture"),
+    "neon": ("neon sign", "neon sign", "glowing outline", "picture"),
+}
+# What the caption of a "photo" calls a shape. As in life, a word's sense depends on the medium: a
+# star is drawn with five points but photographed as a disc. This is why wording matters.
+_NAMES_IN_PHOTOS = {
+    "circle": ("circle", "star"),
+    "house": ("tent", "arrow"),
+    "square": ("square", "house"),
+    "star": ("starfish", "flower"),
 }
 _WORDINGS = (
     "a {medium} of a {thing}.",
@@ -131,15 +133,6 @@ _WORDINGS = (
 )
 
 
-def choose_colour(shape: str, style: str, rng: Random) -> str:
-    """A photo shows a thing in its own colour; the other styles use any.
-
-    This is the shift that makes wording matter: "a photo of a star" comes to imply a colour, which
-    misleads on a sketch.
-    """
-    return _NATURAL_COLOUR[shape] if style == "photo" else rng.choice(list(COLOURS))
-
-
 def draw(shape: str, style: str, colour: str, rng: Random) -> Image.Image:
     """One picture, with the shape's size, tilt and place drawn from `rng`."""
     pose = SIZE * rng.uniform(0.3, 0.44) * np.exp(1j * rng.uniform(-0.35, 0.35))
@@ -148,9 +141,11 @@ def draw(shape: str, style: str, colour: str, rng: Random) -> Image.Image:
 
 
 def caption(shape: str, style: str, colour: str, rng: Random) -> str:
-    """One of the many true descriptions of such a picture."""
-    thing = rng.choice([shape, shape, f"{colour} {shape}"])
-    return rng.choice(_WORDINGS).format(medium=rng.choice(_STYLE_WORDS[style]), thing=thing)
+    """One of the many descriptions of such a picture."""
+    medium = rng.choice(_MEDIA[style])
+    name = rng.choice(_NAMES_IN_PHOTOS.get(shape, [shape])) if medium == "photo" else shape
+    thing = rng.choice([name, name, f"{colour} {name}"])
+    return rng.choice(_WORDINGS).format(medium=medium, thing=thing)
 
 
 def toy_folder() -> Path:
@@ -176,5 +171,5 @@ def _draw_dataset(folder: Path) -> None:
             (folder / split / shape).mkdir(parents=True)
             rng = Random(f"{split} {shape}")
             for number in range(count):
-                picture = draw(shape, TEST_STYLE, choose_colour(shape, TEST_STYLE, rng), rng)
+                picture = draw(shape, TEST_STYLE, rng.choice(list(COLOURS)), rng)
                 picture.save(folder / split / shape / f"{number:02}.png", compress_level=1)
