@@ -9,7 +9,7 @@ rounds differently and ends elsewhere.
 import argparse
 import json
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import cache
 from itertools import islice, product
 from pathlib import Path
@@ -19,7 +19,7 @@ from typing import Any
 import open_clip
 import safetensors.torch
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 from torch.nn import functional as F
 from torchvision import transforms
 
@@ -49,7 +49,8 @@ MODEL: dict[str, Any] = {
 def batches(rng: Random) -> Iterator[tuple[Tensor, Tensor]]:
     """Endless crops [batch, 3, size, size] with their captions' tokens [batch, longest]."""
     subjects = list(product(SHAPES, STYLES, COLOURS)) * PICTURES_PER_SUBJECT
-    pictures = [(subject, draw(*subject, rng)) for subject in progress_bar(subjects)]
+    bar: Iterable[tuple[str, str, str]] = progress_bar(subjects)
+    pictures = [(subject, draw(*subject, rng)) for subject in bar]
     crop = transforms.RandomResizedCrop(IMAGE_SIZE, scale=(0.2, 1))
     view = transforms.Compose([crop, transforms.RandomHorizontalFlip(), transforms.PILToTensor()])
     tokenize = cache(open_clip.SimpleTokenizer())
@@ -61,7 +62,7 @@ def batches(rng: Random) -> Iterator[tuple[Tensor, Tensor]]:
         yield transforms.functional.normalize(images, MEAN, STD), tokens[:, :longest]
 
 
-def encode_trimmed(model: nn.Module, tokens: Tensor) -> Tensor:
+def encode_trimmed(model: open_clip.CLIP, tokens: Tensor) -> Tensor:
     """`model.encode_text` for tokens [batch, length] cut short; exact, as attention is causal."""
     length = tokens.shape[1]
     hidden = model.token_embedding(tokens) + model.positional_embedding[:length]
@@ -69,7 +70,7 @@ def encode_trimmed(model: nn.Module, tokens: Tensor) -> Tensor:
     return model.ln_final(hidden[range(len(tokens)), tokens.argmax(dim=1)]) @ model.text_projection
 
 
-def train(model: nn.Module, steps: int, rng: Random) -> None:
+def train(model: open_clip.CLIP, steps: int, rng: Random) -> None:
     # Only the words of the captions move; the others keep their random, and so distinct, rows.
     model.token_embedding.sparse = True
     words, positions = model.token_embedding.weight, model.positional_embedding
@@ -101,7 +102,7 @@ def train(model: nn.Module, steps: int, rng: Random) -> None:
         bar.set_postfix(loss=loss.item(), refresh=False)
 
 
-def save(model: nn.Module, folder: Path) -> None:
+def save(model: open_clip.CLIP, folder: Path) -> None:
     """Write an open_clip folder. Half precision keeps it under 5 MB."""
     config = {"model_cfg": MODEL, "preprocess_cfg": {"mean": MEAN, "std": STD}}
     weights = model.half().state_dict()
