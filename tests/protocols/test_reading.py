@@ -54,6 +54,7 @@ def test_a_file_as_people_type_it_reads_as_the_clean_one(read, clean, typed):
         ("start_from: CoOp", "start_from: Tuned", "listed above"),
         ("[imagenet]", "[imagenet, dtd]", "several models"),
         ("start_from: CoOp", "sweep: {N_VIEWS: 8}", "a list of values"),
+        ("start_from: CoOp", "datasets: [eurosat]", "Add it to the protocol's"),
         ("start_from: CoOp", "one_seed: 1", "true or false"),
         ("N_CTX: 4", "SEED: 4", "Use `seeds`"),
         ("N_CTX: 4", "N_CTX:4", "a space after the colon"),

@@ -150,6 +150,7 @@ def test_a_users_text_stays_text(make_run, cli, tmp_path, style, expected):
 def test_a_damaged_run_is_named_and_spoils_no_other(make_run, cli, tmp_path):
     make_run("good", 15)
     (make_run("bad", 10, seed=2) / "results.json").write_text("{")
+    (tmp_path / "protocol.json").write_text('{"somebody": "else"}')
     (tmp_path / "loop").symlink_to(tmp_path)
     result = cli("report", tmp_path)
     assert result.code == 0

@@ -77,7 +77,7 @@ def read_protocol(name_or_path: str) -> Protocol:
     text = read_text(path)
     try:
         return _protocol(path.stem, _load(text))
-    except yaml.YAMLError as error:
+    except (yaml.YAMLError, RecursionError, ValueError) as error:
         raise CliptuneError(
             f"{path} is not valid YAML: {error}\nIndent with spaces, and put quotes around text "
             "that holds braces or a colon."
@@ -146,10 +146,13 @@ def _protocol(name: str, tree: object) -> Protocol:
         raise CliptuneError(
             f"It has format {fields['format']!r}, and this cliptune reads {PROTOCOL_FORMAT}."
         )
+    datasets = _datasets(fields["datasets"])
     methods: dict[str, Method] = {}
     for label, entry in _mapping(fields["methods"], "`methods`").items():
         try:
             methods[label] = _method(label, entry, earlier=methods)
+            for dataset in methods[label].datasets:
+                _choice("dataset", dataset, datasets, "Add it to the protocol's `datasets`.")
         except CliptuneError as error:
             raise CliptuneError(f"method {label!r}: {error}") from error
     baseline = str(fields.get("baseline", ""))
@@ -157,7 +160,7 @@ def _protocol(name: str, tree: object) -> Protocol:
         name=name,
         title=str(fields.get("title", name)),
         backbones=names(fields.get("backbones")) or ["ViT-B/16"],
-        datasets=_datasets(fields["datasets"]),
+        datasets=datasets,
         seeds=seed_numbers(fields.get("seeds")) or [1],
         classes=[
             _choice("classes", c, CLASS_SETS) for c in names(fields.get("classes")) or ["all"]

@@ -1,5 +1,6 @@
 """Finds what there is to report under a folder."""
 
+import logging
 import os
 from pathlib import Path
 
@@ -9,6 +10,8 @@ from .finished import readable_run
 from .labelling import label_runs
 from .runs import RESULTS_FILE
 from .sheet import INDEX_FILE, Sheet, protocol_sheet
+
+logger = logging.getLogger(__name__)
 
 
 def collect_sheets(top: Path) -> list[Sheet]:
@@ -25,7 +28,10 @@ def collect_sheets(top: Path) -> list[Sheet]:
         seen.add(folder.resolve())
         subfolders.sort()
         if INDEX_FILE in files:
-            sheets.append(protocol_sheet(folder))
+            try:
+                sheets.append(protocol_sheet(folder))
+            except CliptuneError as error:
+                logger.warning("Left out of the report: %s", error)
         if RESULTS_FILE in files:
             run_folders.append(folder)
 

@@ -31,7 +31,7 @@ GAIN_COLOUR, LOSS_COLOUR = "#2166ac", "#b2182b"
 def curves(points: list[Row], levels: list[Row], figures: dict[Place, Figure]) -> Picture:
     labels = {row.label for row in points}
     datasets = list(dict.fromkeys(place.dataset for place in figures if place.method in labels))
-    datasets.sort(key=lambda dataset: dataset != AVERAGE)
+    datasets.sort(key=lambda dataset: not dataset.startswith(AVERAGE))
     picture, panels = _panels(len(datasets))
     ticks = sorted({row.x or 0 for row in points})
     for axes, dataset in zip(panels, datasets, strict=True):

@@ -24,13 +24,17 @@ class _Described:
 
     def label(self, without: str = "") -> str:
         details = [
-            f"{key.rpartition('.')[2]} {self.settings.get(key)}"
+            f"{key.rpartition('.')[2]} {str(self.settings[key]) or 'none'}"
             for key in self.shown
             if key != without
         ]
         details += [f"trained on {self.source}"] * bool(self.source)
         name = self.run.results["trainer"] + (f" + {self.start}" if self.start else "")
         return f"{name} ({', '.join(details)})" if details else name
+
+    def family(self) -> tuple[str, bool]:
+        """Its trainer and its table: base and new classes have a table of their own."""
+        return self.run.results["trainer"], self.run.results["classes"] == "all"
 
     def cell(self) -> tuple[str, ...]:
         return self.label(), self.run.results["backbone"], self.dataset, self.run.results["classes"]
@@ -41,7 +45,7 @@ def label_runs(runs: list[Run], top: Path) -> Sheet:
     described = [_describe(run) for run in runs]
     _tell_folders_apart(described)
     entries = []
-    for family in grouped(described, lambda item: item.run.results["trainer"]).values():
+    for family in grouped(described, _Described.family).values():
         family = _with_source_columns(family)
         _show_differences(family)
         entries += _entries(family, top)

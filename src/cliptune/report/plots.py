@@ -44,7 +44,7 @@ def _pictures(sheet: Sheet) -> Iterator[tuple[str, Picture]]:
     rows = list(dict.fromkeys(entry.row for entry in sheet.entries))
     # Of base and new classes, the harmonic mean is drawn.
     figures = {
-        Place(place.method, place.dataset): figure
+        Place(place.method, place.dataset + " (H)" * bool(place.part)): figure
         for table in make_tables(sheet)
         if not table.subject.startswith("groups")
         for place, figure in table.figures.items()

@@ -75,12 +75,12 @@ def write_index(folder: Path, cells: Iterable[tuple[Row, str]], **fields: Any) -
 
 def read_index(folder: Path) -> dict[str, Any]:
     path = folder / INDEX_FILE
-    remedy = "Delete it and run `cliptune reproduce` again; finished runs are kept."
+    remedy = "Move it away and run `cliptune reproduce` again; finished runs are kept."
     try:
         index = json.loads(read_text(path))
     except json.JSONDecodeError as error:
         raise CliptuneError(f"{path} is damaged: {error}. {remedy}") from error
-    if not isinstance(index, dict) or index.get("format") != INDEX_FORMAT:
+    if not isinstance(index, dict) or index.get("format") != INDEX_FORMAT or "cells" not in index:
         raise CliptuneError(f"{path} was not written by this version of cliptune. {remedy}")
     return index
 

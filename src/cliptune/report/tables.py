@@ -107,6 +107,7 @@ def _by_dataset(entries: list[Entry], metric: str) -> tuple[dict[Place, Figure],
     cells = grouped(entries, lambda entry: Place(entry.row.label, entry.dataset))
     figures = {place: measure(seeds, metric) for place, seeds in cells.items()}
     datasets = list(dict.fromkeys(place.dataset for place in cells))
+    datasets.sort(key=lambda dataset: dataset != IMAGENET)
     averages = dict(_averages(datasets, transfers=any(entry.row.source for entry in entries)))
     for method in dict.fromkeys(place.method for place in cells):
         for name, members in averages.items():
