@@ -69,10 +69,11 @@ def blending_statistics(scratch: ImageModel, original: ImageModel, prior: float)
 
     def blend(stored: Any, layer: Any, inputs: tuple[Tensor]) -> None:
         batch = inputs[0].float()
-        if batch[:, 0].numel() > 1:
+        variance, mean = stored.running_var, stored.running_mean
+        if batch[:, 0].numel() > 1:  # A single value has no variance.
             variance, mean = torch.var_mean(batch, dim=(0, 2, 3))
-            layer.running_mean = mean.lerp(stored.running_mean, prior)
-            layer.running_var = variance.lerp(stored.running_var, prior)
+        layer.running_mean = mean.lerp(stored.running_mean, prior)
+        layer.running_var = variance.lerp(stored.running_var, prior)
 
     with ExitStack() as hooks, torch.no_grad():
         for layer, stored in zip(scratch.model.modules(), original.model.modules(), strict=True):

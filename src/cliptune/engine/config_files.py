@@ -25,18 +25,19 @@ def find_config(given: str, folder: str) -> Path:
 
 def read_config(path: Path) -> dict[str, Any]:
     """Dotted keys with their values as typed, to be read like those on the command line."""
+    settings: dict[str, tuple[str, Any]] = {}
     try:
+        # Composed and not loaded: loading lets a repeated section silently replace the first.
         root = yaml.compose(read_text(path), yaml.SafeLoader)
-    except yaml.YAMLError as error:
+        if not isinstance(root, yaml.MappingNode):
+            raise CliptuneError(f"{path} holds no settings. Write them as `KEY: value` lines.")
+        for key, node in _leaves(root):
+            if key.upper() in settings:
+                raise CliptuneError(f"{path} sets {key} twice (line {node.start_mark.line + 1}).")
+            settings[key.upper()] = key, _value(node)
+    except (yaml.YAMLError, RecursionError) as error:
         raise CliptuneError(f"{path} is not valid YAML: {error}") from error
-    if not isinstance(root, yaml.MappingNode):
-        raise CliptuneError(f"{path} holds no settings. Write them as `KEY: value` lines.")
-    settings: dict[str, Any] = {}
-    for key, node in _leaves(root):
-        if key in settings:
-            raise CliptuneError(f"{path} sets {key} twice (line {node.start_mark.line + 1}).")
-        settings[key] = _value(node)
-    return settings
+    return dict(settings.values())
 
 
 def _leaves(mapping: yaml.Node, prefix: str = "") -> Iterator[tuple[str, yaml.Node]]:

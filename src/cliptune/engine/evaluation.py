@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 from yacs.config import CfgNode
 
-from cliptune.data import DatasetBase, Datum
+from cliptune.data import DatasetBase, Datum, UnreadableImage
 from cliptune.errors import CliptuneError
 from cliptune.progress import progress_bar
 from cliptune.report.metrics import group_metrics
@@ -43,6 +43,10 @@ class Skipped:
 
 
 Scorer = Callable[[Sequence[Datum]], Iterator[Scored | Skipped]]
+
+
+def with_skipping_advice(error: UnreadableImage) -> CliptuneError:
+    return CliptuneError(f"{error} To leave such files out, add: DATASET.SKIP_UNREADABLE True")
 
 
 def checked(logits: Tensor, names: Sequence[str]) -> Tensor:

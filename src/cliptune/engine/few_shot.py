@@ -20,6 +20,7 @@ from cliptune.prompts.checkpoints import Checkpoint, find_checkpoint, first_toke
 from . import provenance, ranks
 from .config import Settings
 from .epoch_store import EpochStore
+from .evaluation import relative_path, with_skipping_advice
 from .optimization import build_optimizer, learning_rate
 from .prefetch import prefetch
 from .run_folder import SHOTS_FILE, TENSORBOARD_FOLDER
@@ -139,7 +140,10 @@ class FewShotTrainer(Trainer):
                 self.epoch = self.train_loader_x.epoch = epoch
                 with self.seeded(offset=epoch + 1), torch.enable_grad():
                     self.model.train()
-                    figures = self.run_epoch()
+                    try:
+                        figures = self.run_epoch()
+                    except UnreadableImage as error:
+                        raise with_skipping_advice(error) from error
                     self.model.eval()
                 if not all(parameter.isfinite().all() for parameter in self.model.parameters()):
                     raise self._diverged()
@@ -172,7 +176,7 @@ class FewShotTrainer(Trainer):
         )
 
     def _save_shots(self, folder: Path) -> None:
-        paths = [provenance.relative_path(self.dataset, item) for item in self.train_loader_x.items]
+        paths = [relative_path(self.dataset, item) for item in self.train_loader_x.items]
         shots = {"format": SHOTS_FORMAT, "train": paths}
         write_atomically(folder / SHOTS_FILE, json.dumps(shots, indent=1) + "\n")
 

@@ -27,7 +27,14 @@ from . import provenance, ranks
 from .backbones import BackboneLoader, shared_clip, warn_of_ignored_input
 from .config import Settings, complete
 from .dataset_source import build_dataset, dataset_class
-from .evaluation import Scored, Skipped, relative_path, score_remaining, summarize
+from .evaluation import (
+    Scored,
+    Skipped,
+    relative_path,
+    score_remaining,
+    summarize,
+    with_skipping_advice,
+)
 from .journal import Journal
 from .options import Options, read_options, section_name
 from .prefetch import batches, prefetch
@@ -225,9 +232,7 @@ class Trainer:
 
     def skip(self, datum: Datum, error: UnreadableImage) -> Skipped:
         if not self.cfg.DATASET.SKIP_UNREADABLE:
-            raise CliptuneError(
-                f"{error} To leave such files out, add: DATASET.SKIP_UNREADABLE True"
-            ) from error
+            raise with_skipping_advice(error) from error
         return Skipped(relative_path(self.dataset, datum), str(error))
 
     def identity(self) -> dict[str, Any]:

@@ -1,0 +1,82 @@
+import numpy as np
+import pytest
+import torch
+from PIL import Image, ImageOps
+from scipy.stats import ks_2samp
+from torchvision.transforms import RandomResizedCrop
+
+from cliptune.adaptation.augmix import OPERATIONS, apply_operation, augmix
+from cliptune.adaptation.crops import as_pixels, centre_pixels, random_box
+from cliptune.adaptation.views import ViewMaker
+
+
+@pytest.fixture(scope="module")
+def picture():
+    coarse = np.random.default_rng(0).integers(0, 256, (12, 12, 3), np.uint8)
+    return Image.fromarray(coarse).resize((224, 224))
+
+
+@pytest.mark.parametrize("size", [(375, 500), (40, 900)])
+def test_crops_have_torchvisions_distribution(size):
+    torch.manual_seed(0)
+    rng, canvas = np.random.default_rng(0), torch.empty(3, *size)
+    ours = np.array([random_box(rng, *size) for _ in range(1500)])
+    theirs = np.array(
+        [RandomResizedCrop.get_params(canvas, (0.08, 1), (3 / 4, 4 / 3)) for _ in range(1500)]
+    )
+    assert ks_2samp(ours, theirs).pvalue.min() > 0.01
+
+
+def by_pillow(picture, operation, u):
+    def affine(*matrix):
+        return picture.transform(picture.size, Image.AFFINE, matrix, Image.BILINEAR)
+
+    return {
+        "autocontrast": ImageOps.autocontrast(picture),
+        "equalize": ImageOps.equalize(picture),
+        "posterize": ImageOps.posterize(picture, 4),
+        "rotate": picture.rotate(int(30 * u), Image.BILINEAR),
+        "solarize": ImageOps.solarize(picture, 256 - int(256 * abs(u))),
+        "shear_x": affine(1, 0.3 * u, 0, 0, 1, 0),
+        "shear_y": affine(1, 0, 0, 0.3 * u, 1, 0),
+        "translate_x": affine(1, 0, int(u * 224 / 3), 0, 1, 0),
+        "translate_y": affine(1, 0, 0, 0, 1, int(u * 224 / 3)),
+    }[operation]
+
+
+@pytest.mark.parametrize("strength", [0.09, -0.04])
+@pytest.mark.parametrize("operation", OPERATIONS)
+def test_augmix_operations_are_the_defined_ones(picture, operation, strength):
+    defined = as_pixels(by_pillow(picture, operation, strength)).float()
+    on_cpu = as_pixels(apply_operation(picture, operation, strength))
+    on_tensors = apply_operation(as_pixels(picture), operation, strength)
+    assert (on_cpu - defined).abs().max() <= 1
+    assert (on_tensors - defined).abs().mean() < 1  # They differ along the filled edge.
+
+
+def test_augmix_weights_add_up_to_one():
+    grey = Image.new("RGB", (224, 224), (128, 128, 128))
+    for seed in range(5):
+        assert augmix(grey, np.random.default_rng(seed))[:, 112, 112].tolist() == pytest.approx(
+            [128] * 3
+        )
+
+
+@pytest.mark.parametrize("with_augmix", [False, True])
+def test_views_depend_on_the_seed_and_the_image_alone(toy, picture, with_augmix):
+    def views(image=picture, count=10, seed=1, device=None):
+        return ViewMaker(toy.preprocess, count, with_augmix, seed).pixels(image, device).float()
+
+    first = views()
+    assert torch.equal(first[0], centre_pixels(picture, toy.preprocess).float())
+    assert len(first.flatten(1).unique(dim=0)) == 10
+    assert torch.equal(views(picture.copy()), first)
+    assert torch.equal(views(count=4), first[:4])
+    assert not torch.equal(views(seed=2)[1], first[1])
+    assert (views(device=torch.device("cpu")) - first).abs().mean() < 2
+
+
+@pytest.mark.parametrize("size", [(1, 1), (1, 200_000), (3000, 2)])
+def test_any_shape_has_views(toy, size):
+    pixels = ViewMaker(toy.preprocess, 3, False, 1).pixels(Image.new("RGB", size, (9, 9, 9)))
+    assert pixels.shape == (3, 3, *toy.preprocess.size) and (pixels == 9).all()

@@ -1,0 +1,119 @@
+import numpy as np
+import open_clip
+import pytest
+import torch
+from PIL import Image
+
+from cliptune import Classifier, CliptuneError
+from cliptune.backbone.loading import TOY_FOLDER
+from cliptune.data.toy_pictures import SHAPES, toy_folder
+from cliptune.engine import TRAINER_REGISTRY
+from cliptune.report.runs import read_predictions
+from runs import run_toy
+
+NAMES = list(SHAPES)
+FEW_VIEWS = {"N_VIEWS": 12}
+
+
+def probabilities(classifier, pictures):
+    return np.stack([prediction.probabilities for prediction in classifier.predict(pictures)])
+
+
+def test_every_form_of_a_picture_gives_one_answer_in_silence(sketches, capfd):
+    classifier = Classifier(NAMES, "toy", options=FEW_VIEWS)
+    path = sketches[170]
+    array = np.array(Image.open(path))
+    forms = [
+        path,
+        str(path),
+        Image.open(path),
+        array,
+        array / 255,
+        torch.tensor(array).permute(2, 0, 1),
+    ]
+    first = classifier.predict(path)
+    assert (probabilities(classifier, iter(forms)) == first.probabilities).all()
+    assert (probabilities(classifier, np.stack([array] * 2)) == first.probabilities).all()
+    assert first.top(2)[0] == (first.name, first.probability) and NAMES[first.label] == first.name
+    assert first.probabilities.sum() == pytest.approx(1)
+    assert classifier.predict([]) == []
+    assert capfd.readouterr() == ("", "")
+
+
+def test_it_answers_as_a_run_does(tmp_path, coop_run):
+    run_toy("TPT", tmp_path, model_dir=str(coop_run))
+    rows = read_predictions(tmp_path)
+    classifier = Classifier(NAMES, "toy", prompt=coop_run, options=FEW_VIEWS)
+    ours = classifier.predict([toy_folder() / row.path for row in rows])
+    assert [p.probability for p in ours] == pytest.approx(
+        [row.confidence for row in rows], abs=1e-6
+    )
+
+
+@pytest.mark.parametrize(
+    "method", sorted(set(TRAINER_REGISTRY.registered_names()) - {"BongardTPT"})
+)
+def test_any_registered_method(method, sketches, coop_run):
+    options = {"MODELS": [coop_run]} if method == "Ensemble" else {}
+    classifier = Classifier(["circle", "cross"], "toy", method, options=options)
+    if TRAINER_REGISTRY.get(method).trains:
+        with pytest.raises(CliptuneError, match="learned nothing yet"):
+            classifier.predict(sketches[0])
+        classifier.fit(sketches[1:5] + sketches[41:45], ["circle"] * 4 + [1] * 4, epochs=5)
+    assert [p.name for p in classifier.predict([sketches[0], sketches[40]])] == ["circle", "cross"]
+
+
+@pytest.mark.parametrize(
+    ("method", "options"),
+    [
+        ("TPT", FEW_VIEWS),
+        ("CoOp", {"CSC": True, "CLASS_TOKEN_POSITION": "middle"}),
+        ("CoCoOp", {}),
+        ("LinearProbe", {}),
+    ],
+)
+def test_fit_save_and_load(tmp_path, sketches, method, options):
+    examples = sketches[::10]
+    fitted = Classifier(NAMES, "toy", method, options=options)
+    fitted.fit(examples, [path.parent.name for path in examples], epochs=3).save(
+        tmp_path / "prompt"
+    )
+    loaded = Classifier(
+        NAMES, "toy", method, tmp_path / "prompt", options=FEW_VIEWS if method == "TPT" else {}
+    )
+    assert (probabilities(loaded, sketches[1::50]) == probabilities(fitted, sketches[1::50])).all()
+
+
+def test_fit_teaches_names_that_mean_nothing(sketches):
+    labels = ["star"] * 8 + ["circle"] * 8  # The wrong way round.
+    classifier = Classifier(["circle", "star"], "toy", "CoOp", options={"CSC": True})
+    classifier.fit(sketches[:8] + sketches[160:168], labels)
+    assert [p.name for p in classifier.predict([sketches[10], sketches[170]])] == ["star", "circle"]
+
+
+def test_a_model_that_the_user_holds(sketches):
+    model = open_clip.create_model(f"local-dir:{TOY_FOLDER}")
+    held, named = (Classifier(NAMES, backbone, options=FEW_VIEWS) for backbone in (model, "toy"))
+    assert (probabilities(held, sketches[:2]) == probabilities(named, sketches[:2])).all()
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda c: Classifier("cat dog", "toy"), "each on its own"),
+        (lambda c: Classifier(["cat", " "], "toy"), "blank"),
+        (lambda c: Classifier(NAMES, "toy", "tpt"), "Did you mean 'TPT'"),
+        (lambda c: Classifier(NAMES, "toy", options={"VIEWS": 3}), "N_VIEWS"),
+        (lambda c: Classifier(NAMES, "toy", "BongardTPT"), "solve_bongard"),
+        (lambda c: c.predict("nowhere.jpg"), "nowhere.jpg"),
+        (lambda c: c.predict(np.full((8, 8, 3), -1.5)), "not normalised"),
+        (lambda c: c.predict(np.zeros((8, 8, 7), np.uint8)), "shape"),
+        (lambda c: c.predict(5), "not a picture"),
+        (lambda c: c.fit(["a.jpg"], ["starr"]), "Did you mean 'star'"),
+        (lambda c: c.fit(["a.jpg"], [0, 1]), "1 pictures and 2 labels"),
+        (lambda c: c.save("unwritten"), "nothing to save"),
+    ],
+)
+def test_bad_input(call, message):
+    with pytest.raises(CliptuneError, match=message):
+        call(Classifier(NAMES, "toy"))

@@ -1,0 +1,155 @@
+import json
+import shutil
+import sys
+
+import pytest
+import torch
+from filelock import FileLock
+
+from cliptune.engine import TRAINER_REGISTRY
+from cliptune.engine.journal import Journal
+from cliptune.errors import CliptuneError
+from cliptune.report.runs import read_predictions
+from runs import answers, run_toy, toy_trainer
+
+FOUR_WORDS = ("TRAINER.COOP.CTX_INIT", "a photo of a", "OPTIM.MAX_EPOCH", 5)
+
+
+def test_what_a_run_leaves(coop_run):
+    results = json.loads((coop_run / "results.json").read_text())
+    rows = read_predictions(coop_run)
+    assert (results["format"], results["max_samples"], results["shots"]) == (1, 20, 2)
+    assert results["correct"] == sum(row.label == row.prediction for row in rows)
+    assert rows[0].path.startswith("test/")
+    assert len(json.loads((coop_run / "shots.json").read_text())["train"]) == 20
+    assert sorted(path.name for path in (coop_run / "prompt_learner").iterdir()) == [
+        "checkpoint",
+        "model.pth.tar-5",
+    ]
+    assert not (coop_run / "progress").exists()
+
+
+def test_tensorboard_scalars(coop_run):
+    reader = pytest.importorskip("tensorboard.backend.event_processing.event_accumulator")
+    events = reader.EventAccumulator(str(coop_run / "tensorboard")).Reload()
+    assert [event.step for event in events.Scalars("train/loss")] == [1, 2, 3, 4, 5]
+
+
+def test_a_finished_run_is_not_repeated_even_after_moving(tmp_path, coop_run):
+    moved = shutil.copytree(coop_run, tmp_path / "moved")
+    stored = json.loads((moved / "results.json").read_text())
+    assert run_toy("CoOp", moved, *FOUR_WORDS, "DATALOADER.NUM_WORKERS", 1) == stored
+    assert run_toy("CoOp", moved, *FOUR_WORDS, model_dir=str(moved), eval_only=True) == stored
+
+
+def test_another_configuration_is_refused_until_overwritten(tmp_path):
+    run_toy("TPT", tmp_path)
+    (tmp_path / "notes.txt").write_text("mine")
+    with pytest.raises(CliptuneError, match=r"TRAINER.TPT.STEPS was 1 and is now 2.*--overwrite"):
+        run_toy("TPT", tmp_path, "TRAINER.TPT.STEPS", 2)
+    assert run_toy("TPT", tmp_path, "TRAINER.TPT.STEPS", 2, overwrite=True)["options"]["STEPS"] == 2
+    assert (tmp_path / "notes.txt").read_text() == "mine"
+
+
+def test_overwrite_never_deletes_the_checkpoint_that_the_run_reads(tmp_path, coop_run):
+    folder = shutil.copytree(coop_run, tmp_path / "run")
+    for trainer, overrides in (("TPT", ()), ("CoOp", FOUR_WORDS)):
+        with pytest.raises(CliptuneError, match="would delete the checkpoint"):
+            run_toy(
+                trainer, folder, *overrides, model_dir=str(folder), eval_only=True, overwrite=True
+            )
+    assert (folder / "prompt_learner/model.pth.tar-5").exists()
+
+
+def test_another_programs_run_is_refused(tmp_path, coop_run):
+    shutil.copytree(coop_run / "prompt_learner", tmp_path / "prompt_learner")
+    with pytest.raises(CliptuneError, match="another program's run"):
+        run_toy("CoOp", tmp_path)
+
+
+def test_a_folder_in_use_is_refused(tmp_path):
+    with FileLock(tmp_path / ".lock"), pytest.raises(CliptuneError, match="in use by another run"):
+        run_toy("ZeroshotCLIP", tmp_path, overwrite=True)
+
+
+def test_an_edited_trainer_is_refused(tmp_path, monkeypatch):
+    TRAINER_REGISTRY.registered_names()
+    monkeypatch.setattr(TRAINER_REGISTRY, "_classes", dict(TRAINER_REGISTRY._classes))
+    source = tmp_path / "my_method.py"
+    source.write_text(
+        "from cliptune.engine import TRAINER_REGISTRY\n"
+        "from cliptune.trainers.zeroshot_clip import ZeroshotCLIP\n"
+        "@TRAINER_REGISTRY.register()\n"
+        "class Mine(ZeroshotCLIP): pass\n"
+    )
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setitem(sys.modules, "my_method", __import__("my_method"))
+    run_toy("Mine", tmp_path / "run")
+    source.write_text(source.read_text() + "EDITED = True\n")
+    with pytest.raises(CliptuneError, match=r"the trainer's source.*--overwrite"):
+        run_toy("Mine", tmp_path / "run")
+
+
+def test_best_val_and_checkpoint_frequency(tmp_path):
+    settings = ("OPTIM.MAX_EPOCH", 5, "TEST.FINAL_MODEL", "best_val", "TRAIN.CHECKPOINT_FREQ", 1)
+    trainer = toy_trainer("CoOp", *settings, folder=tmp_path)
+    trainer.train()
+    epochs = [torch.load(tmp_path / f"prompt_learner/model.pth.tar-{n}") for n in range(1, 6)]
+    best = max(epochs, key=lambda stored: stored["val_result"])
+    assert torch.equal(trainer.prompt_learner.ctx, best["state_dict"]["ctx"])
+    assert trainer.test("val") == best["val_result"]
+
+
+def test_resume_from_another_folder(tmp_path):
+    run_toy("CoOp", tmp_path / "whole", "OPTIM.MAX_EPOCH", 4, "TRAIN.CHECKPOINT_FREQ", 2)
+    (tmp_path / "whole/prompt_learner/model.pth.tar-4").rename(tmp_path / "final")
+    run_toy("CoOp", tmp_path / "rest", "OPTIM.MAX_EPOCH", 4, resume=str(tmp_path / "whole"))
+    ours, theirs = (
+        torch.load(tmp_path / name) for name in ("rest/prompt_learner/model.pth.tar-4", "final")
+    )
+    assert torch.equal(ours["state_dict"]["ctx"], theirs["state_dict"]["ctx"])
+
+
+@pytest.fixture
+def own_folder(tmp_path, sketches):
+    for path in sketches[:5] + sketches[20:25]:
+        (tmp_path / "mine" / path.parent.name).mkdir(parents=True, exist_ok=True)
+        shutil.copy(path, tmp_path / "mine" / path.parent.name)
+    return {"dataset_config_file": "folder", "root": str(tmp_path / "mine")}
+
+
+def test_a_prompt_is_never_tested_on_the_folder_images_it_was_trained_on(
+    tmp_path, own_folder, coop_run
+):
+    run_toy("CoOp", tmp_path / "coop", **own_folder)
+    run_toy("TPT", tmp_path / "tpt", model_dir=str(tmp_path / "coop"), **own_folder)
+    held_out = [path for path, _ in answers(tmp_path / "coop")]
+    assert len(held_out) == 2 and [path for path, _ in answers(tmp_path / "tpt")] == held_out
+    assert run_toy("TPT", tmp_path / "other", model_dir=str(coop_run), **own_folder)["total"] == 10
+
+
+@pytest.mark.parametrize("trainer", ["ZeroshotCLIP", "CoOp"])
+def test_an_unreadable_file_stops_the_run_or_is_counted(tmp_path, own_folder, trainer):
+    for name in "abcd":
+        (tmp_path / f"mine/circle/{name}.png").write_text("not a picture")
+    settings = ("DATASET.NUM_SHOTS", -1)
+    with pytest.raises(CliptuneError, match=r"circle/[a-d]\.png.*SKIP_UNREADABLE"):
+        run_toy(trainer, tmp_path / "run", *settings, **own_folder)
+    results = run_toy(
+        trainer, tmp_path / "run", *settings, "DATASET.SKIP_UNREADABLE", True, **own_folder
+    )
+    reported = " ".join(results["skipped"] + results["notes"])
+    assert all(f"circle/{name}.png" in reported for name in "abcd")
+
+
+def test_the_journal_drops_only_what_is_damaged(tmp_path):
+    logits = torch.arange(12.0).view(4, 3).numpy()
+    Journal(tmp_path, 3).append([5, 1, 7, 2], logits)
+    (file,) = tmp_path.iterdir()
+    content = bytearray(file.read_bytes()[:-1])
+    content[24:48] = bytes(24)
+    file.write_bytes(content)
+    assert [(at, row.tolist()) for at, row in Journal(tmp_path, 3).records()] == [
+        (5, [0, 1, 2]),
+        (7, [6, 7, 8]),
+    ]

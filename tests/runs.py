@@ -1,0 +1,88 @@
+"""Small runs on the toy backbone, and the inputs that tests build for them."""
+
+import json
+import multiprocessing
+import os
+import resource
+import sys
+from dataclasses import replace
+
+import torch
+
+from cliptune.cli.main import main
+from cliptune.engine import TRAINER_REGISTRY
+from cliptune.engine.job import Job, build_config, run_job
+from cliptune.engine.options import default_options, section_name
+from cliptune.report.runs import read_predictions
+
+
+def toy_job(trainer, folder, *overrides, **flags):
+    """20 test pictures, 2 shots, 2 epochs and 12 views, unless `overrides` say otherwise."""
+    kind = TRAINER_REGISTRY.get(trainer)
+    small = ["TEST.MAX_SAMPLES", 20, "VERBOSE", False]
+    if kind.trains:
+        small += ["DATASET.NUM_SHOTS", 2, "OPTIM.MAX_EPOCH", 2]
+    if "N_VIEWS" in default_options(kind):
+        small += [f"TRAINER.{section_name(kind)}.N_VIEWS", 12]
+    job = Job(trainer, "toy", backbone="toy", output_dir=str(folder))
+    return replace(job, overrides=(*small, *overrides), **flags)
+
+
+def run_toy(trainer, folder, *overrides, **flags):
+    return run_job(toy_job(trainer, folder, *overrides, **flags))
+
+
+def build(job):
+    trainer = TRAINER_REGISTRY.get(job.trainer)(build_config(job))
+    trainer.load_model(job.model_dir)
+    return trainer
+
+
+def toy_trainer(trainer, *overrides, folder="unused", **flags):
+    return build(toy_job(trainer, folder, *overrides, **flags))
+
+
+def logits_of(trainer, items):
+    return torch.cat([scored.logits for scored in trainer.score(items)])
+
+
+def answers(folder):
+    return [(row.path, row.prediction) for row in read_predictions(folder)]
+
+
+def confidences(folder):
+    return torch.tensor([row.confidence for row in read_predictions(folder)])
+
+
+def write_bongard_tasks(root, splits):
+    """`splits` maps a name such as "seen_obj_seen_act" to pairs of seven picture paths."""
+
+    def records(paths):
+        return [{"im_path": str(path), "crop_bbox": [0, 0, 9999, 9999]} for path in paths]
+
+    folder = root / "bongard_hoi"
+    folder.mkdir(parents=True, exist_ok=True)
+    for name, pairs in splits.items():
+        tasks = [[records(yes), records(no), "show++thing"] for yes, no in pairs]
+        (folder / f"bongard_hoi_test_{name}.json").write_text(json.dumps(tasks))
+
+
+def start_command(arguments, log, environment=(), largest_file=None):
+    """`cliptune ARGUMENTS` in a process of its own, forked from one that has done the imports."""
+    context = multiprocessing.get_context("forkserver")
+    context.set_forkserver_preload(["cliptune.engine.job", "torch.utils.tensorboard"])
+    settings = {**os.environ, **dict(environment)}
+    process = context.Process(target=_command, args=(arguments, log, settings, largest_file))
+    process.start()
+    return process
+
+
+def _command(arguments, log, environment, largest_file):
+    os.environ.update(environment)
+    torch.set_num_threads(1)
+    if largest_file:
+        resource.setrlimit(resource.RLIMIT_FSIZE, (largest_file, largest_file))
+    with log.open("w") as sys.stderr:
+        code = main([str(argument) for argument in arguments])
+    sys.stderr = sys.__stderr__
+    sys.exit(code)
