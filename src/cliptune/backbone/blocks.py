@@ -2,7 +2,6 @@
 
 from typing import Any
 
-import torch
 from open_clip.transformer import QuickGELU, ResidualAttentionBlock
 from torch import Tensor
 from torch.nn import functional as F
@@ -39,11 +38,9 @@ def finish_block(block: Any, x: Tensor, attended: Tensor) -> Tensor:
 def _mlp(mlp: Any, x: Tensor) -> Tensor:
     if not isinstance(mlp.gelu, QuickGELU):
         return mlp(x)
-    # QuickGELU(h) = SiLU(s h) / s, and a matrix product scales for free. That is one pass over
-    # the wide tensor in place of three, and half as much to keep for the backward pass.
+    # QuickGELU(h) = SiLU(s h) / s, and the scaling can be done on the narrow tensors. That is one
+    # pass over the wide tensor in place of three, and half as much to keep for the backward pass.
     slope = QUICK_GELU_SLOPE
-    hidden = torch.addmm(
-        mlp.c_fc.bias, x.flatten(0, -2), mlp.c_fc.weight.T, beta=slope, alpha=slope
-    )
+    hidden = F.linear(slope * x, mlp.c_fc.weight, slope * mlp.c_fc.bias)
     hidden = F.silu(hidden, inplace=not hidden.requires_grad)
-    return torch.addmm(mlp.c_proj.bias, hidden, mlp.c_proj.weight.T, alpha=1 / slope).view(x.shape)
+    return F.linear(hidden, mlp.c_proj.weight, slope * mlp.c_proj.bias) / slope

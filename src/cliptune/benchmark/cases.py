@@ -1,14 +1,14 @@
 """The benchmark's cases. Each gives seconds by path, and the fast path's peak memory."""
 
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
 import torch
 
-from cliptune.adaptation.view_features import ViewEncoder
+from cliptune.adaptation.view_features import ViewEncoder, Views
 from cliptune.api.method import classify
 from cliptune.api.pictures import PictureDatum
 from cliptune.feature_cache import FeatureCache
@@ -19,6 +19,7 @@ from .workload import Workload
 
 VIEWS = 64
 CUT_TOKENS = 30  # The shortest context that any public implementation runs.
+ALL_PATHS = ("cached", "floor", "plain")
 Works = dict[str, Callable[[], object]]
 
 
@@ -29,40 +30,45 @@ class Measurement:
 
 
 def tpt(
-    load: Workload, repeats: int, backbone: str, classes: int, baselines: bool = True
+    load: Workload, repeats: int, backbone: str, classes: int, beside: Sequence[str] = ALL_PATHS
 ) -> Measurement:
     """From a JPEG file to the prediction. On a GPU, a batch of them, and the time is for one."""
     trainer = load.method("TPT", backbone, classes, AUGMIX=False)
+    clip, learner = trainer.clip, trainer.start.learner
     photos = load.photos(trainer.test_batch_size)
-    uncached = trainer.view_encoder
-    cached = ViewEncoder(trainer.clip, trainer.view_maker, FeatureCache(1e9, load.folder / "cache"))
 
     def predict(encoder: ViewEncoder) -> None:
         trainer.view_encoder = encoder
         list(classify(trainer, photos))
-
-    predict(cached)  # Fills the cache, and runs the text pass that every image reuses.
-    works: Works = {"fast": partial(predict, uncached), "cached": partial(predict, cached)}
-    if not baselines:
-        return Measurement(medians({"fast": works["fast"]}, repeats), peak_gigabytes())
-    works["fast"]()
-    peak = peak_gigabytes()
-
-    images, learner = BareImageEncoder(trainer.clip), trainer.start.learner
-    cut_clip = load.random_clip(backbone, trainer.precision, CUT_TOKENS)
 
     def original(text: PlainText) -> None:
         images(VIEWS + 1)
         text.forward_backward()
         text.forward()
 
-    works["floor"] = partial(images, VIEWS)
-    for name, clip in (("plain", trainer.clip), (f"plain at {CUT_TOKENS} tokens", cut_clip)):
-        works[name] = partial(original, PlainText(clip, learner.prompts, learner.vectors()))
+    # What is done once in a run, and not for each image: the text pass that every image reuses.
+    trainer.reset(Views(torch.ones(len(photos), 1, clip.feature_width, device=clip.device)))
+    works: Works = {"fast": partial(predict, trainer.view_encoder)}
+    if not beside:
+        return Measurement(medians(works, repeats), peak_gigabytes())
+    cache = FeatureCache(1e9, load.folder / "cache")
+    through_cache = partial(predict, ViewEncoder(clip, trainer.view_maker, cache))
+    through_cache()  # It misses, so this is the uncached work too.
+    peak = peak_gigabytes()
+
+    images = BareImageEncoder(clip)
+    if "cached" in beside:
+        works["cached"] = through_cache
+    if "floor" in beside:
+        works["floor"] = partial(images, VIEWS)
+    if "plain" in beside:
+        cut_clip = load.random_clip(backbone, trainer.precision, CUT_TOKENS)
+        for name, model in (("plain", clip), (f"plain at {CUT_TOKENS} tokens", cut_clip)):
+            works[name] = partial(original, PlainText(model, learner.prompts, learner.vectors()))
     times = medians(works, repeats)
-    return Measurement(
-        times | {name: times[name] / len(photos) for name in ("fast", "cached")}, peak
-    )
+    for name in {"fast", "cached"} & set(times):
+        times[name] /= len(photos)
+    return Measurement(times, peak)
 
 
 def training_step(
@@ -76,7 +82,6 @@ def training_step(
         "label": torch.zeros(batch, dtype=torch.long, device=clip.device),
     }
     works: Works = {"fast": partial(trainer.forward_backward, inputs)}
-    works["fast"]()
     works["fast"]()
     peak = peak_gigabytes()
     if baselines:
@@ -116,15 +121,15 @@ CASES: dict[str, Callable[[Workload, int], Measurement]] = {
     "tpt-rn50-200": partial(tpt, backbone="RN50", classes=200),
     "tpt-vit-200": partial(tpt, backbone="ViT-B/16", classes=200),
     "tpt-rn50-1000": partial(tpt, backbone="RN50", classes=1000),
-    "tpt-vit-1000": partial(tpt, backbone="ViT-B/16", classes=1000),
+    "tpt-vit-1000": partial(tpt, backbone="ViT-B/16", classes=1000, beside=["cached", "floor"]),
     "coop-1000": partial(training_step, method="CoOp", classes=1000, batch=32),
     "cocoop-1000": partial(training_step, method="CoCoOp", classes=1000, batch=1),
     "cocoop-1000-batch4": partial(
         training_step, method="CoCoOp", classes=1000, batch=4, baselines=False
     ),
     "cocoop-text-100": partial(cocoop_text, classes=100),
-    "tpt-rn50-2000": partial(tpt, backbone="RN50", classes=2000, baselines=False),
-    "tpt-rn50-21000": partial(tpt, backbone="RN50", classes=21_000, baselines=False),
+    "tpt-rn50-2000": partial(tpt, backbone="RN50", classes=2000, beside=[]),
+    "tpt-rn50-21000": partial(tpt, backbone="RN50", classes=21_000, beside=[]),
     "run-20-images": partial(whole_run, images=20),
     "run-200-images": partial(whole_run, images=200),
 }

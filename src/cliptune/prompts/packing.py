@@ -20,7 +20,7 @@ from torch import Tensor
 from .layout import Prompt
 
 # Longer rows waste fewer cells at their ends, but attention within a row is quadratic.
-SHORTEST_ROW = 48
+SHORTEST_ROW = 32
 PROMPTS_PER_ROW = 8
 OPEN_ROWS = 4
 
