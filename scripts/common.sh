@@ -9,7 +9,9 @@ PYTHON="$ENVIRONMENT/bin/python"
 install() {
     if [ ! -x "$PYTHON" ]; then
         echo "Making $ENVIRONMENT" >&2
-        python3 -m venv "$ENVIRONMENT"
+        python3 -c 'import sys; sys.exit(sys.version_info < (3, 11, 4) and "Python 3.11.4 or later is needed.")'
+        # Half an environment would be taken for a whole one next time.
+        python3 -m venv "$ENVIRONMENT" || { rm -f "$PYTHON"; exit 1; }
     fi
     local wanted stamp="$ENVIRONMENT/.cliptune-installed${1:+-$1}"
     wanted="$REPO $(cat "$REPO/pyproject.toml" "$REPO/setup.py" | cksum)"

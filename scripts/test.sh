@@ -5,4 +5,5 @@ source "$(dirname "${BASH_SOURCE[0]}")/common.sh"
 
 install test
 cd "$REPO"
-"$PYTHON" -P -m pytest "$@"
+# The tests are many and small, so processes serve them better than threads.
+OMP_NUM_THREADS=1 "$PYTHON" -P -m pytest -n auto --maxprocesses 4 --dist loadfile "$@"

@@ -1,14 +1,23 @@
+import importlib
+import json
 import logging
+import os
+import subprocess
 from types import SimpleNamespace
 
 import pytest
+import yaml
+from data.helpers import put, small_split
 from hypothesis import settings
 
 from cliptune.backbone import load_clip
 from cliptune.cli.main import main
+from cliptune.data.imagenet import read_wnids
 from cliptune.data.toy_pictures import toy_folder
+from cliptune.engine.registry import DATASET_REGISTRY, TRAINER_REGISTRY, discover
+from cliptune.files import configs_dir
 from runs import run_toy
-from support import STANDIN
+from support import REPO, STANDIN
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=25)
 settings.load_profile("seeded")
@@ -76,3 +85,62 @@ def cocoop_run(private_cache, tmp_path_factory):
     folder = tmp_path_factory.mktemp("cocoop")
     run_toy("CoCoOp", folder)
     return folder
+
+
+@pytest.fixture(scope="session")
+def small_root(tmp_path_factory):
+    """A data root with a few pictures of each benchmark that the tests ask for."""
+    root = tmp_path_factory.mktemp("data")
+    split, paths = small_split()
+    for config in ("caltech101", "dtd"):
+        settings = yaml.safe_load((configs_dir() / "datasets" / f"{config}.yaml").read_text())
+        dataset = DATASET_REGISTRY.get(settings["DATASET"]["NAME"])
+        put(root / dataset.places[0], *paths)
+        put(dataset.top_folder(root), f"split_zhou_{dataset.__name__}.json", content=split)
+
+    first, *_, last = read_wnids("imagenet_a")
+    for place in ("imagenet/images/train", "imagenet/images/val", "imagenet-a"):
+        put(root / place, f"{first}/1.jpg", f"{last}/1.jpg")
+
+    sides = [
+        [{"im_path": f"hcvrd/{s}{i}.jpg", "crop_bbox": [0, 0, 4, 4]} for i in range(7)]
+        for s in "pn"
+    ]
+    put(root / "bongard_hoi", *(record["im_path"] for side in sides for record in side))
+    tasks = json.dumps([[*sides, "ride++horse"]])
+    put(root / "bongard_hoi", "bongard_hoi_test_seen_obj_seen_act.json", content=tasks)
+    return root
+
+
+@pytest.fixture
+def script(tmp_path, monkeypatch, cli):
+    """Runs a script, then each `cliptune` command that it gave, in this process."""
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "bin").mkdir()
+    for name in ("python", "cliptune"):
+        (tmp_path / "bin" / name).write_text('#!/bin/sh\nshift 3; printf "%s\\t" "$@"; echo\n')
+        (tmp_path / "bin" / name).chmod(0o755)
+
+    def run(name, *arguments):
+        environment = os.environ | {"VIRTUAL_ENV": str(tmp_path)}
+        command = ["bash", REPO / "scripts" / name, *arguments]
+        done = subprocess.run(command, env=environment, capture_output=True, text=True)
+        for line in done.stdout.splitlines():
+            assert cli(*line.split("\t")[:-1]).code == 0
+        return done
+
+    return run
+
+
+@pytest.fixture
+def plugin_folders(tmp_path, monkeypatch):
+    """Extends trainers/ and datasets/ by two empty folders, and forgets them afterwards."""
+    discover()
+    for name, registry in (("trainers", TRAINER_REGISTRY), ("datasets", DATASET_REGISTRY)):
+        folder, package = tmp_path / "plugins" / name, importlib.import_module(f"cliptune.{name}")
+        folder.mkdir(parents=True)
+        monkeypatch.setattr(package, "__path__", [*package.__path__, str(folder)])
+        monkeypatch.setattr(registry, "_classes", dict(registry._classes))
+    discover.cache_clear()
+    yield tmp_path / "plugins"
+    discover.cache_clear()

@@ -17,7 +17,7 @@ LAYERS = [
     "backbone",
 ]
 BESIDE = ["data", "report"]
-SHARED_MODULES = {"errors", "feature_cache", "files", "progress", "version"}
+SHARED_MODULES = {"dotted", "errors", "feature_cache", "files", "progress", "version"}
 PLUGINS = ("trainers", "datasets")
 
 

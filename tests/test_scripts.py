@@ -1,35 +1,11 @@
 """The shell scripts, from another folder. A stand-in for Python records the commands they give."""
 
-import os
-import subprocess
-
 import pytest
 
 from runs import write_bongard_tasks
-from support import REPO
 
 SMALL = ("--backbone", "toy", "DATASET.NAME", "Toy", "TEST.MAX_SAMPLES", "5")
 SHORT = (*SMALL, "OPTIM.MAX_EPOCH", "1", "DATASET.NUM_SHOTS", "1")
-
-
-@pytest.fixture
-def script(tmp_path, monkeypatch, cli):
-    """Runs a script, then each `cliptune` command that it gave, in this process."""
-    monkeypatch.chdir(tmp_path)
-    (tmp_path / "bin").mkdir()
-    for name in ("python", "cliptune"):
-        (tmp_path / "bin" / name).write_text('#!/bin/sh\nshift 3; printf "%s\\t" "$@"; echo\n')
-        (tmp_path / "bin" / name).chmod(0o755)
-
-    def run(name, *arguments):
-        environment = os.environ | {"VIRTUAL_ENV": str(tmp_path)}
-        command = ["bash", REPO / "scripts" / name, *arguments]
-        done = subprocess.run(command, env=environment, capture_output=True, text=True)
-        for line in done.stdout.splitlines():
-            assert cli(*line.split("\t")[:-1]).code == 0
-        return done
-
-    return run
 
 
 def finished(folder):

@@ -1,18 +1,27 @@
 """TPT for Bongard-HOI reasoning (https://arxiv.org/abs/2209.07511)."""
 
+from collections import ChainMap
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import groupby
-from typing import Any, cast
+from typing import Any, NamedTuple, cast
 
 import torch
 from torch import Tensor
 
 from cliptune.adaptation import label_tokens
-from cliptune.data import BongardImage, BongardQuery, Datum, UnreadableImage, read_bongard_image
+from cliptune.data import (
+    BongardImage,
+    BongardQuery,
+    BongardTask,
+    Datum,
+    UnreadableImage,
+    read_bongard_image,
+)
 from cliptune.engine import TRAINER_REGISTRY, Options, Trainer, option
 from cliptune.engine.evaluation import Scored, Skipped
 from cliptune.engine.prefetch import batches, prefetch
+from cliptune.prompts.encoder import unit
 
 
 @dataclass(frozen=True)
@@ -20,6 +29,25 @@ class BongardOptions(Options):
     N_CTX: int = option(label_tokens.LENGTH, least=1)
     STEPS: int = option(label_tokens.STEPS, least=1)
     LR: float = option(label_tokens.LR, above=0)
+
+
+class Problem(NamedTuple):
+    """A task with the queries that are asked of it, and where those stand among the items."""
+
+    task: BongardTask
+    queries: list[BongardImage]
+    positions: list[int]
+
+    @property
+    def images(self) -> list[BongardImage]:
+        return [*self.task.positives, *self.task.negatives, *self.queries]
+
+
+def _problems(items: Sequence[Datum]) -> Iterator[Problem]:
+    queries = cast(Sequence[BongardQuery], items)
+    for task, adjacent in groupby(range(len(queries)), key=lambda at: queries[at].task):
+        positions = list(adjacent)
+        yield Problem(task, [queries[at].image for at in positions], positions)
 
 
 @TRAINER_REGISTRY.register()
@@ -40,32 +68,27 @@ class BongardTPT(Trainer):
         self._errors: dict[BongardImage, UnreadableImage] = {}
 
     def score(self, items: Sequence[Datum]) -> Iterator[Scored | Skipped]:
-        queries = cast(Sequence[BongardQuery], items)
-        by_task = groupby(range(len(queries)), key=lambda at: queries[at].task)
-        for batch in batches(((task, list(ats)) for task, ats in by_task), self.test_batch_size):
-            needs = {
-                task: [*task.positives, *task.negatives, *(queries[at].image for at in ats)]
-                for task, ats in batch
-            }
-            self._encode([image for images in needs.values() for image in images])
+        for batch in batches(_problems(items), self.test_batch_size):
+            self._encode([image for problem in batch for image in problem.images])
             whole = []
-            for task, ats in batch:
-                if errors := [
-                    self._errors[image] for image in needs[task] if image in self._errors
-                ]:
-                    yield Skipped(task.name, str(errors[0]))
+            for problem in batch:
+                if unreadable := [image for image in problem.images if image in self._errors]:
+                    yield Skipped(problem.task.name, str(self._errors[unreadable[0]]))
                 else:
-                    whole.append((task, ats))
+                    whole.append(problem)
             if whole:
-                classes = self.tuner.class_features(
-                    torch.stack([self._stack(task.positives) for task, _ in whole]),
-                    torch.stack([self._stack(task.negatives) for task, _ in whole]),
-                )
-                logits = [
-                    self.clip.logits(self._stack([queries[at].image for at in ats]), of_task)
-                    for (_, ats), of_task in zip(whole, classes, strict=True)
-                ]
-                yield Scored([at for _, ats in whole for at in ats], torch.cat(logits))
+                yield self._solve(whole)
+
+    def _solve(self, problems: list[Problem]) -> Scored:
+        class_features = self.tuner.class_features(
+            torch.stack([self._stack(problem.task.positives) for problem in problems]),
+            torch.stack([self._stack(problem.task.negatives) for problem in problems]),
+        )
+        logits = [
+            self.clip.logits(self._stack(problem.queries), classes)
+            for problem, classes in zip(problems, class_features, strict=True)
+        ]
+        return Scored([at for problem in problems for at in problem.positions], torch.cat(logits))
 
     def describe(self, skipped: list[str]) -> dict[str, Any]:
         return super().describe(skipped) | {"bongard_protocol": self.cfg.DATASET.BONGARD_PROTOCOL}
@@ -81,11 +104,10 @@ class BongardTPT(Trainer):
                 self._errors[image] = error
                 return None
 
-        new = [
-            i for i in dict.fromkeys(images) if i not in self._features and i not in self._errors
-        ]
+        known = ChainMap[BongardImage, Any](self._features, self._errors)
+        new = [image for image in dict.fromkeys(images) if image not in known]
         loaded = prefetch(load, new, self.cfg.DATALOADER.NUM_WORKERS, self.test_batch_size)
         for batch in batches(filter(None, loaded), self.test_batch_size):
             keys, pixels = zip(*batch, strict=True)
-            features = self.image_features(self.clip.normalize(torch.stack(pixels)))
+            features = unit(self.clip.encode_pixels(pixels))
             self._features.update(zip(keys, features, strict=True))

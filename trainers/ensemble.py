@@ -10,7 +10,8 @@ from torch import Tensor
 from cliptune.adaptation.objectives import log_mean_probability
 from cliptune.engine import TRAINER_REGISTRY, Options, Trainer, option
 from cliptune.errors import CliptuneError
-from cliptune.prompts.checkpoints import find_checkpoint, read_checkpoint
+from cliptune.prompts.checkpoints import open_checkpoint
+from cliptune.prompts.layout import NAME_POSITIONS
 from cliptune.prompts.stored import stored_prompt
 from cliptune.prompts.templates import expand_templates, template_features
 
@@ -20,6 +21,7 @@ class EnsembleOptions(Options):
     MODELS: tuple[str, ...] = ()
     TEMPLATES: tuple[str, ...] = ()
     AVERAGE: str = option("logits", choices=("logits", "probabilities"))
+    CLASS_TOKEN_POSITION: str = option("end", choices=NAME_POSITIONS)
 
 
 @TRAINER_REGISTRY.register()
@@ -33,9 +35,11 @@ class Ensemble(Trainer):
             raise CliptuneError("Name the runs: TRAINER.ENSEMBLE.MODELS \"['run1', 'run2']\"")
         templates = tuple(expand_templates(self.options.TEMPLATES))
         self.options = replace(self.options, TEMPLATES=templates)
-        self.build_on([read_checkpoint(find_checkpoint(str(run))) for run in self.options.MODELS])
-        names = self.dataset.classnames
-        self.prompts = [stored_prompt(found, self.clip, names) for found in self.started_from]
+        self.started_from = [open_checkpoint(str(run)) for run in self.options.MODELS]
+        names, position = self.dataset.classnames, self.options.CLASS_TOKEN_POSITION
+        self.prompts = [
+            stored_prompt(found, self.clip, names, position) for found in self.started_from
+        ]
 
     def identity(self) -> dict[str, Any]:
         # The members count by their weights, wherever their folders have been moved.

@@ -5,7 +5,7 @@ import warnings
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cache
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 import torch
@@ -36,7 +36,7 @@ class LinearProbe(FewShotTrainer):
     """Logistic regression on the image features, with C chosen on the validation shots."""
 
     options: LinearProbeOptions
-    max_epoch = 1
+    fixed_settings: ClassVar = {"OPTIM.MAX_EPOCH": 1}
 
     def build_model(self) -> None:
         self.probe = nn.Linear(self.clip.feature_width, self.dataset.num_classes)
@@ -77,10 +77,7 @@ class LinearProbe(FewShotTrainer):
         pixels = prefetch(
             lambda datum: self.prepare(self.dataset.read(datum)), items, workers, size
         )
-        features = [
-            self.clip.encode_images(self.clip.normalize(torch.stack(batch))).cpu()
-            for batch in batches(pixels, size)
-        ]
+        features = [self.clip.encode_pixels(batch).cpu() for batch in batches(pixels, size)]
         return torch.cat(features).numpy(), np.array([datum.label for datum in items])
 
     def about_checkpoint(self) -> dict[str, Any]:

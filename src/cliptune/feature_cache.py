@@ -58,7 +58,7 @@ class FeatureCache:
         try:
             if self._room < len(content):
                 self._make_room(max(len(content), SLACK * self._limit))
-            write_atomically(self._path(key), content)
+            write_atomically(self._path(key), content, durable=False)
             self._room -= len(content)
         except (OSError, CliptuneError) as error:
             self._writable = False

@@ -33,8 +33,11 @@ def read_text(path: Path) -> str:
         raise CliptuneError(f"Cannot read {path}: {error.strerror}.") from error
 
 
-def write_atomically(path: Path, content: str | bytes) -> None:
-    """Write a file so that it is, at every moment, either as it was or whole."""
+def write_atomically(path: Path, content: str | bytes, durable: bool = True) -> None:
+    """Write a file so that it is, at every moment, either as it was or whole.
+
+    Without `durable` that holds if the program dies, but not if the machine does.
+    """
     partial = path.with_name(f".{uuid.uuid4().hex}.partial")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -43,8 +46,9 @@ def write_atomically(path: Path, content: str | bytes) -> None:
             file.write(
                 content.encode(errors="surrogateescape") if isinstance(content, str) else content
             )
-            file.flush()
-            os.fsync(file.fileno())
+            if durable:
+                file.flush()
+                os.fsync(file.fileno())
         partial.replace(path)
     except OSError as error:
         raise write_failure(path, error) from error

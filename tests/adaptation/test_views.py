@@ -1,12 +1,15 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
 from PIL import Image, ImageOps
 from scipy.stats import ks_2samp
-from torchvision.transforms import RandomResizedCrop
+from torchvision.transforms import CenterCrop, RandomResizedCrop
 
-from cliptune.adaptation.augmix import OPERATIONS, apply_operation, augmix
-from cliptune.adaptation.crops import as_pixels, centre_pixels, random_box
+from cliptune.adaptation.augmix import OPERATIONS, Mix, Operation
+from cliptune.adaptation.crops import centre_pixels, random_box
+from cliptune.adaptation.device_views import ViewPlan
 from cliptune.adaptation.views import ViewMaker
 
 
@@ -47,25 +50,22 @@ def by_pillow(picture, operation, u):
 @pytest.mark.parametrize("strength", [0.09, -0.04])
 @pytest.mark.parametrize("operation", OPERATIONS)
 def test_augmix_operations_are_the_defined_ones(picture, operation, strength):
-    defined = as_pixels(by_pillow(picture, operation, strength)).float()
-    on_cpu = as_pixels(apply_operation(picture, operation, strength))
-    on_tensors = apply_operation(as_pixels(picture), operation, strength)
-    assert (on_cpu - defined).abs().max() <= 1
-    assert (on_tensors - defined).abs().mean() < 1  # They differ along the filled edge.
+    ours = Operation(operation, strength)(picture)
+    assert np.array_equal(ours, by_pillow(picture, operation, strength))
 
 
 def test_augmix_weights_add_up_to_one():
     grey = Image.new("RGB", (224, 224), (128, 128, 128))
     for seed in range(5):
-        assert augmix(grey, np.random.default_rng(seed))[:, 112, 112].tolist() == pytest.approx(
+        assert Mix.draw(np.random.default_rng(seed))(grey)[:, 112, 112].tolist() == pytest.approx(
             [128] * 3
         )
 
 
 @pytest.mark.parametrize("with_augmix", [False, True])
 def test_views_depend_on_the_seed_and_the_image_alone(toy, picture, with_augmix):
-    def views(image=picture, count=10, seed=1, device=None):
-        return ViewMaker(toy.preprocess, count, with_augmix, seed).pixels(image, device).float()
+    def views(image=picture, count=10, seed=1):
+        return ViewMaker(toy.preprocess, count, with_augmix, seed).pixels(image).float()
 
     first = views()
     assert torch.equal(first[0], centre_pixels(picture, toy.preprocess).float())
@@ -73,7 +73,21 @@ def test_views_depend_on_the_seed_and_the_image_alone(toy, picture, with_augmix)
     assert torch.equal(views(picture.copy()), first)
     assert torch.equal(views(count=4), first[:4])
     assert not torch.equal(views(seed=2)[1], first[1])
-    assert (views(device=torch.device("cpu")) - first).abs().mean() < 2
+
+
+@pytest.mark.parametrize(("count", "with_augmix"), [(1, True), (70, False), (70, True)])
+def test_the_views_made_for_a_gpu_are_pillows(toy, picture, count, with_augmix):
+    wide = replace(toy.preprocess, size=(64, 80), centre_view=CenterCrop((64, 80)))
+    maker, image = ViewMaker(wide, count, with_augmix, 1), picture.crop((0, 0, 224, 150))
+    ours = torch.cat(list(ViewPlan(maker, image, torch.device("cpu")).render()))
+    by_view = (ours - maker.pixels(image)).abs().flatten(1).mean(1)
+    assert by_view.max() < 1.5 and by_view.mean() < 0.5
+
+
+def test_making_views_for_a_gpu_never_reads_a_value_back(toy, picture):
+    # Tensors on the meta device have no values, so any wait for one would raise.
+    plan = ViewPlan(ViewMaker(toy.preprocess, 8, True, 1), picture, torch.device("meta"))
+    assert [part.shape for part in plan.render()] == [(8, 3, 32, 32)]
 
 
 @pytest.mark.parametrize("size", [(1, 1), (1, 200_000), (3000, 2)])

@@ -117,3 +117,15 @@ def test_a_model_that_the_user_holds(sketches):
 def test_bad_input(call, message):
     with pytest.raises(CliptuneError, match=message):
         call(Classifier(NAMES, "toy"))
+
+
+def test_under_a_callers_inference_mode(sketches):
+    with torch.inference_mode():
+        classifier = Classifier(NAMES, "toy", options=FEW_VIEWS)
+        inside = probabilities(classifier, sketches[:1])
+    assert (probabilities(classifier, sketches[:1]) == inside).all()
+
+
+def test_a_linear_probes_run_folder(tmp_path, sketches):
+    run_toy("LinearProbe", tmp_path, "TRAINER.LINEARPROBE.C", 1)
+    assert Classifier(NAMES, "toy", "LinearProbe", tmp_path).predict(sketches[40]).name == "cross"

@@ -112,10 +112,12 @@ def test_a_folder_without_weights_is_never_a_random_model(tmp_path):
         load_clip(str(tmp_path))
 
 
-def test_a_file_that_is_no_clip(tmp_path):
-    torch.save({"weight": torch.zeros(1)}, tmp_path / "other.pt")
+def test_other_weights_are_not_taken_for_openais(tmp_path):
+    torch.save(small_model("vit", quick_gelu=False).state_dict(), tmp_path / "other.bin")
+    with pytest.raises(CliptuneError, match="do not say what model"):
+        load_clip(tmp_path / "other.bin")
     with pytest.raises(CliptuneError, match="does not hold the weights"):
-        load_clip(str(tmp_path / "other.pt"))
+        load_clip(torch.nn.Linear(1, 1))
 
 
 @pytest.mark.parametrize(

@@ -58,7 +58,7 @@ assert not {{"torch", "numpy", "matplotlib"}} & set(sys.modules)
             "Did you mean 'TRAINER.TPT.N_VIEWS'?",
         ),
         (("--trainer", "TPT", *TOY, "TRAINER.TPT.N_VIEWS"), "KEY VALUE pairs"),
-        (("--trainer", "TPT", *TOY, "TRAINER.TPT.N_VIEWS", 10**9), "at most 4096"),
+        (("--trainer", "TPT", *TOY, "TRAINER.TPT.N_VIEWS", 10**9), "at most 1024"),
         (("--trainer", "TPT", *TOY, "TRAINER.TPT.SELECTION_P", 10), "above 0 and at most 1"),
         (("--trainer", "TPT", *TOY, "TRAINER.TPT.AUGMIX", "maybe"), "True or False"),
         (("--trainer", "TPT", *TOY, "TRAINER.TPT.LR", 1e30), "not finite. Lower"),

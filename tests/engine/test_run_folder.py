@@ -1,12 +1,10 @@
 import json
 import shutil
-import sys
 
 import pytest
 import torch
 from filelock import FileLock
 
-from cliptune.engine import TRAINER_REGISTRY
 from cliptune.engine.journal import Journal
 from cliptune.errors import CliptuneError
 from cliptune.report.runs import read_predictions
@@ -63,8 +61,28 @@ def test_overwrite_never_deletes_the_checkpoint_that_the_run_reads(tmp_path, coo
 
 def test_another_programs_run_is_refused(tmp_path, coop_run):
     shutil.copytree(coop_run / "prompt_learner", tmp_path / "prompt_learner")
-    with pytest.raises(CliptuneError, match="another program's run"):
+    (tmp_path / "mine").mkdir()
+    (tmp_path / "mine/config.yaml").write_text("SEED: 1 # my notes")
+    for folder in (tmp_path, tmp_path / "mine"):
+        with pytest.raises(CliptuneError, match="another program's run, or a file of yours"):
+            run_toy("CoOp", folder, overwrite=True)
+
+
+def test_training_is_kept_when_only_the_test_changes(tmp_path):
+    run_toy("CoOp", tmp_path, "TEST.NO_TEST", True)
+    checkpoint = tmp_path / "prompt_learner/model.pth.tar-2"
+    written = checkpoint.stat().st_mtime_ns
+    assert run_toy("CoOp", tmp_path, "TEST.MAX_SAMPLES", 5)["total"] == 5
+    assert checkpoint.stat().st_mtime_ns == written
+    with pytest.raises(CliptuneError, match=r"MAX_SAMPLES was 5.*--eval-only --model-dir"):
         run_toy("CoOp", tmp_path)
+
+
+def test_predictions_that_never_reach_the_folder_are_noticed(tmp_path, monkeypatch):
+    append = Journal.append
+    monkeypatch.setattr(Journal, "append", lambda s, at, logits: append(s, at[1:], logits[1:]))
+    with pytest.raises(CliptuneError, match="Only 19 of 20 predictions"):
+        run_toy("ZeroshotCLIP", tmp_path)
 
 
 def test_a_folder_in_use_is_refused(tmp_path):
@@ -72,18 +90,14 @@ def test_a_folder_in_use_is_refused(tmp_path):
         run_toy("ZeroshotCLIP", tmp_path, overwrite=True)
 
 
-def test_an_edited_trainer_is_refused(tmp_path, monkeypatch):
-    TRAINER_REGISTRY.registered_names()
-    monkeypatch.setattr(TRAINER_REGISTRY, "_classes", dict(TRAINER_REGISTRY._classes))
-    source = tmp_path / "my_method.py"
+def test_an_edited_trainer_is_refused(tmp_path, plugin_folders):
+    source = plugin_folders / "trainers/mine.py"
     source.write_text(
         "from cliptune.engine import TRAINER_REGISTRY\n"
         "from cliptune.trainers.zeroshot_clip import ZeroshotCLIP\n"
         "@TRAINER_REGISTRY.register()\n"
         "class Mine(ZeroshotCLIP): pass\n"
     )
-    monkeypatch.syspath_prepend(tmp_path)
-    monkeypatch.setitem(sys.modules, "my_method", __import__("my_method"))
     run_toy("Mine", tmp_path / "run")
     source.write_text(source.read_text() + "EDITED = True\n")
     with pytest.raises(CliptuneError, match=r"the trainer's source.*--overwrite"):
@@ -122,10 +136,13 @@ def test_a_prompt_is_never_tested_on_the_folder_images_it_was_trained_on(
     tmp_path, own_folder, coop_run
 ):
     run_toy("CoOp", tmp_path / "coop", **own_folder)
-    run_toy("TPT", tmp_path / "tpt", model_dir=str(tmp_path / "coop"), **own_folder)
-    held_out = [path for path, _ in answers(tmp_path / "coop")]
-    assert len(held_out) == 2 and [path for path, _ in answers(tmp_path / "tpt")] == held_out
-    assert run_toy("TPT", tmp_path / "other", model_dir=str(coop_run), **own_folder)["total"] == 10
+    shots = json.loads((tmp_path / "coop/shots.json").read_text())["train"]
+    (tmp_path / "mine" / answers(tmp_path / "coop")[0][0]).unlink()
+    results = run_toy("TPT", tmp_path / "tpt", model_dir=str(tmp_path / "coop"), **own_folder)
+    tested = {path for path, _ in answers(tmp_path / "tpt")}
+    left = {str(path.relative_to(tmp_path / "mine")) for path in (tmp_path / "mine").glob("*/*")}
+    assert tested == left - set(shots) and results["max_samples"] is None
+    assert run_toy("TPT", tmp_path / "other", model_dir=str(coop_run), **own_folder)["total"] == 9
 
 
 @pytest.mark.parametrize("trainer", ["ZeroshotCLIP", "CoOp"])

@@ -9,7 +9,7 @@ from cliptune.backbone import load_clip
 from cliptune.errors import CliptuneError
 from cliptune.prompts.checkpoints import find_checkpoint, read_checkpoint
 from cliptune.prompts.stored import stored_prompt
-from runs import run_toy
+from runs import run_toy, toy_trainer
 
 
 class MakesAFolder:
@@ -106,7 +106,7 @@ def test_an_original_class_specific_context_knows_its_classes(toy, tmp_path):
         ("KgCoOp", ("TRAINER.KGCOOP.CLASS_TOKEN_POSITION", "front"), "position is end"),
         ("CoCoOp", (), "holds a prompt of CoOp"),
         ("TPT", ("TRAINER.TPT.N_CTX", 8), "context length is 4"),
-        ("LinearProbe", (), "no checkpoint in"),
+        ("LinearProbe", (), "does not fit"),
         ("ZeroshotCLIP", (), "learns nothing"),
     ],
 )
@@ -130,3 +130,21 @@ def test_nothing_is_evaluated_untrained(tmp_path, coop_run):
     shutil.copytree(coop_run, tmp_path / "run", ignore=shutil.ignore_patterns("model.*"))
     with pytest.raises(CliptuneError, match="no checkpoint"):
         run_toy("TPT", tmp_path / "tpt", model_dir=str(tmp_path / "run"))
+
+
+def test_an_unfinished_run_has_to_be_asked_for_by_epoch(tmp_path):
+    run_toy("CoOp", tmp_path / "run", "TRAIN.CHECKPOINT_FREQ", 1)
+    (tmp_path / "run/prompt_learner/model.pth.tar-2").unlink()
+    with pytest.raises(CliptuneError, match="has done 1 of its 2 epochs"):
+        run_toy("TPT", tmp_path / "tpt", model_dir=str(tmp_path / "run"))
+    results = run_toy("TPT", tmp_path / "tpt", model_dir=str(tmp_path / "run"), load_epoch=1)
+    assert results["started_from"][0]["epoch"] == 1
+
+
+def test_the_name_position_of_an_original_checkpoint_can_be_given(toy, tmp_path):
+    torch.save({"state_dict": {"ctx": torch.ones(4, toy.text.width)}}, tmp_path / "file")
+    front = ("TRAINER.TPT.CLASS_TOKEN_POSITION", "front")
+    assert (
+        toy_trainer("TPT", *front, model_dir=str(tmp_path / "file")).start.learner.position
+        == "front"
+    )

@@ -1,14 +1,19 @@
 """One battery over the registry. A new trainer is tested by being there."""
 
 import json
+from contextlib import nullcontext
+from types import SimpleNamespace
 
 import pytest
 import torch
 import yaml
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from PIL import Image
 from torch.testing import assert_close
 
+from cliptune.api.method import build_method
+from cliptune.backbone import Precision
 from cliptune.engine import TRAINER_REGISTRY
 from cliptune.engine.options import default_options
 from runs import answers, confidences, logits_of, toy_trainer, write_bongard_tasks
@@ -108,3 +113,20 @@ def test_bf16_says_so_and_keeps_the_prompt_in_fp32(name, make, tmp_path):
     learner = trainer.prompt_learner if trainer.trains else trainer.start.learner
     assert learner.ctx.dtype == learner().dtype == torch.float32
     assert trainer.results["approximate"] and "bf16" in trainer.results["notes"][-1]
+
+
+@pytest.mark.parametrize("name", [name for name in WITH_VIEWS if name != "MEMO"])
+def test_on_another_device_no_value_is_read_back(name, toy, sketches, monkeypatch):
+    """The meta device stands in for a GPU: it refuses to mix with the CPU, and has no values."""
+    clip = toy.scratch_copy()
+    clip.precision, clip.device = Precision("meta"), torch.device("meta")
+    clip.model.to("meta")
+    clip._mean, clip._std = clip._mean.to("meta"), clip._std.to("meta")
+    monkeypatch.setattr(Precision, "autocast", lambda _: nullcontext())
+    monkeypatch.setattr(
+        torch.cuda, "get_device_properties", lambda _: SimpleNamespace(total_memory=1e10)
+    )
+    trainer = build_method(name, ["cat", "dog"], {"N_VIEWS": 8}, {}, lambda *_: clip)
+    with torch.no_grad():
+        logits = trainer.infer([trainer.prepare(Image.open(path)) for path in sketches[:2]])
+    assert logits.is_meta and logits.shape == (2, 2)

@@ -1,64 +1,98 @@
 """AugMix (Hendrycks et al.) at the strength that TPT uses. torchvision's has other magnitudes."""
 
 import math
+from dataclasses import dataclass
 
 import numpy as np
+from PIL import Image, ImageOps
 from torch import Tensor
-from torchvision.transforms import InterpolationMode
-from torchvision.transforms.v2 import functional as F
 
-from .crops import Picture, as_pixels
+from .crops import as_pixels
 
 CHAINS = 3
 DEEPEST_CHAIN = 3
 STRENGTH = (0.01, 0.1)
 OPERATIONS = (
-    "autocontrast",
-    "equalize",
-    "posterize",
-    "rotate",
-    "solarize",
-    "shear_x",
-    "shear_y",
-    "translate_x",
-    "translate_y",
+    *("autocontrast", "equalize", "posterize", "rotate", "solarize"),
+    *("shear_x", "shear_y", "translate_x", "translate_y"),
 )
+LEVELS = np.arange(256)
 
 
-def augmix(picture: Picture, rng: np.random.Generator) -> Tensor:
-    """-> float [3, H, W] from 0 to 255."""
-    chain_weights = rng.dirichlet([1.0] * CHAINS)
-    unchanged_share = rng.beta(1.0, 1.0)
-    mixed = unchanged_share * as_pixels(picture)
-    for weight in chain_weights:
-        changed = picture
-        for _ in range(rng.integers(1, DEEPEST_CHAIN + 1)):
-            operation = OPERATIONS[rng.integers(len(OPERATIONS))]
-            sign = -1 if rng.random() < 0.5 else 1
-            changed = apply_operation(changed, operation, sign * rng.uniform(*STRENGTH))
-        mixed.add_(as_pixels(changed), alpha=(1 - unchanged_share) * weight)
-    return mixed
+@dataclass(frozen=True)
+class Operation:
+    name: str
+    strength: float  # Its sign is the direction of a geometric operation.
+
+    def table(self) -> np.ndarray:
+        """[256]: what each level becomes, if that does not depend on the picture."""
+        if self.name == "posterize":
+            return LEVELS & 0xF0
+        if self.name == "solarize":
+            return np.where(LEVELS < 256 - int(256 * abs(self.strength)), LEVELS, 255 - LEVELS)
+        return LEVELS
+
+    def matrix(self, width: int, height: int) -> tuple[float, ...]:
+        """Pillow's affine coefficients, from a place in the output to one in the input."""
+        match self.name:
+            case "rotate":
+                angle, x, y = math.radians(int(30 * self.strength)), width / 2, height / 2
+                cos, sin = math.cos(angle), math.sin(angle)
+                return cos, -sin, x - cos * x + sin * y, sin, cos, y - sin * x - cos * y
+            case "shear_x":
+                return 1, 0.3 * self.strength, 0, 0, 1, 0
+            case "shear_y":
+                return 1, 0, 0, 0.3 * self.strength, 1, 0
+            case "translate_x":
+                return 1, 0, int(self.strength * width / 3), 0, 1, 0
+            case "translate_y":
+                return 1, 0, 0, 0, 1, int(self.strength * height / 3)
+        return 1, 0, 0, 0, 1, 0
+
+    def __call__(self, image: Image.Image) -> Image.Image:
+        if self.name == "autocontrast":
+            return ImageOps.autocontrast(image)
+        if self.name == "equalize":
+            return ImageOps.equalize(image)
+        if self.name in ("posterize", "solarize"):
+            return image.point(self.table().tolist() * 3)
+        # A shift by whole pixels has nothing to interpolate.
+        whole = self.name.startswith("translate")
+        sampling = Image.Resampling.NEAREST if whole else Image.Resampling.BILINEAR
+        return image.transform(
+            image.size, Image.Transform.AFFINE, self.matrix(*image.size), sampling
+        )
 
 
-def apply_operation(picture: Picture, operation: str, strength: float) -> Picture:
-    """The sign of `strength` is the direction of a geometric operation."""
-    height, width = F.get_size(picture)
-    match operation:
-        case "autocontrast":
-            return F.autocontrast(picture)
-        case "equalize":
-            return F.equalize(picture)
-        case "posterize":
-            return F.posterize(picture, 4)
-        case "solarize":
-            return F.solarize(picture, 256 - int(256 * abs(strength)))
-        case "rotate":
-            return F.rotate(picture, int(30 * strength), InterpolationMode.BILINEAR)
-        # A shift by whole pixels is a crop, which fills with black and interpolates nothing.
-        case "translate_x":
-            return F.crop(picture, 0, int(strength * width / 3), height, width)
-        case "translate_y":
-            return F.crop(picture, int(strength * height / 3), 0, height, width)
-    degrees = math.degrees(math.atan(0.3 * strength))
-    shear = [degrees, 0.0] if operation == "shear_x" else [0.0, degrees]
-    return F.affine(picture, 0, [0, 0], 1, shear, InterpolationMode.BILINEAR, center=[0, 0])
+@dataclass(frozen=True)
+class Mix:
+    """A weighted sum of the picture after each of some chains of operations."""
+
+    unchanged_share: float
+    chains: list[tuple[float, list[Operation]]]
+
+    @classmethod
+    def draw(cls, rng: np.random.Generator) -> "Mix":
+        def operation() -> Operation:
+            name = OPERATIONS[rng.integers(len(OPERATIONS))]
+            return Operation(name, (-1 if rng.random() < 0.5 else 1) * rng.uniform(*STRENGTH))
+
+        weights, unchanged = rng.dirichlet([1.0] * CHAINS), rng.beta(1.0, 1.0)
+        chains = [
+            (
+                (1 - unchanged) * weight,
+                [operation() for _ in range(rng.integers(DEEPEST_CHAIN) + 1)],
+            )
+            for weight in weights
+        ]
+        return cls(unchanged, chains)
+
+    def __call__(self, image: Image.Image) -> Tensor:
+        """-> float [3, H, W] from 0 to 255."""
+        mixed = self.unchanged_share * as_pixels(image)
+        for weight, operations in self.chains:
+            changed = image
+            for operation in operations:
+                changed = operation(changed)
+            mixed.add_(as_pixels(changed), alpha=weight)
+        return mixed

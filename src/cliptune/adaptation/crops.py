@@ -1,19 +1,15 @@
 """The crops that training and test-time tuning draw. Each takes its own random generator."""
 
 import math
-from typing import TypeVar
 
 import numpy as np
 import torch
-from PIL import Image
+from PIL import Image, ImageOps
 from torch import Tensor
-from torchvision.transforms import InterpolationMode
 from torchvision.transforms.v2 import functional as F
 
 from cliptune.backbone import Preprocess
 
-# The same code makes views with Pillow on a CPU and with tensors [3, H, W] on a GPU.
-Picture = TypeVar("Picture", Image.Image, Tensor)
 Box = tuple[int, int, int, int]  # top, left, height, width
 
 AREA = (0.08, 1.0)
@@ -22,11 +18,9 @@ ATTEMPTS = 10
 LONGEST_ASPECT = 100
 
 
-def as_pixels(picture: Image.Image | Tensor) -> Tensor:
+def as_pixels(image: Image.Image) -> Tensor:
     """-> uint8 [3, H, W]."""
-    if isinstance(picture, Tensor):
-        return picture
-    return torch.from_numpy(np.array(picture)).permute(2, 0, 1)
+    return torch.from_numpy(np.array(image)).permute(2, 0, 1)
 
 
 def centre_pixels(image: Image.Image, preprocess: Preprocess) -> Tensor:
@@ -53,9 +47,10 @@ def random_box(
     return (height - box_height) // 2, (width - box_width) // 2, box_height, box_width
 
 
-def resized_crop(picture: Picture, box: Box, size: tuple[int, int], interpolation: str) -> Picture:
-    return F.resized_crop(picture, *box, list(size), InterpolationMode(interpolation))
-
-
-def random_flip(picture: Picture, rng: np.random.Generator) -> Picture:
-    return F.horizontal_flip(picture) if rng.random() < 0.5 else picture
+def resized_crop(
+    image: Image.Image, box: Box, size: tuple[int, int], interpolation: str, flip: bool = False
+) -> Image.Image:
+    top, left, height, width = box
+    crop = image.crop((left, top, left + width, top + height))
+    resized = crop.resize(size[::-1], Image.Resampling[interpolation.upper()])
+    return ImageOps.mirror(resized) if flip else resized

@@ -25,7 +25,8 @@ def descend(optimizer: torch.optim.Optimizer, losses: Tensor, precision: Precisi
     if precision.loss_scale != 1:
         for parameter in optimizer.param_groups[0]["params"]:
             if parameter.grad is not None:
-                parameter.grad /= precision.loss_scale
+                # An overflow moves nothing, as when the original's gradient scaler skips a step.
+                parameter.grad.div_(precision.loss_scale).nan_to_num_(0, 0, 0)
     optimizer.step()
 
 

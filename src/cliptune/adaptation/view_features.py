@@ -3,6 +3,7 @@
 import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import cast
 
 import torch
 from PIL import Image
@@ -12,10 +13,12 @@ from cliptune.backbone import Clip
 from cliptune.feature_cache import FeatureCache
 from cliptune.prompts.encoder import unit
 
+from .device_views import VIEWS_AT_ONCE, ViewPlan
 from .views import ViewMaker, image_digest
 
 VIEWS_VERSION = 1  # Raise it when the same seed and image give other views.
-VIEWS_AT_ONCE = 256
+# Past this a crop on the device, which multiplies by the whole picture, takes too much memory.
+LARGEST_ON_DEVICE = 4_000_000
 
 
 @dataclass(frozen=True)
@@ -35,8 +38,8 @@ class Views:
 class PreparedImage:
     image: Image.Image
     key: str = ""
-    features: Tensor | None = None
-    pixels: Tensor | None = None
+    work: Tensor | ViewPlan | None = None  # The views' pixels, or how to make them.
+    features: Tensor | None = None  # From the cache, in place of the work.
 
 
 class ViewEncoder:
@@ -64,28 +67,28 @@ class ViewEncoder:
             stored = self._cache.get(prepared.key)
             if stored is not None and len(stored) >= self._maker.count:
                 prepared.features = torch.from_numpy(stored[: self._maker.count])
-        if prepared.features is None and self._clip.precision.on_cpu:
-            prepared.pixels = self._maker.pixels(image)
+                return prepared
+        if self._clip.precision.on_cpu or image.width * image.height > LARGEST_ON_DEVICE:
+            prepared.work = self._maker.pixels(image)
+        else:
+            prepared.work = ViewPlan(self._maker, image, self._clip.device)
         return prepared
 
     @torch.no_grad()
     def encode(self, batch: Sequence[PreparedImage]) -> Views:
-        features = [
-            self._compute(prepared)
-            if prepared.features is None
-            else prepared.features.to(self._clip.device, non_blocking=True)
-            for prepared in batch
-        ]
-        views = Views(torch.stack(features), [prepared.image for prepared in batch])
+        features = torch.stack([self._features(prepared) for prepared in batch])
+        return Views(features, [prepared.image for prepared in batch])
+
+    def store(self, batch: Sequence[PreparedImage], views: Views) -> None:
+        """Add what was computed to the cache. It waits for a GPU, so call it last."""
         if self._cache and any(prepared.features is None for prepared in batch):
             for prepared, computed in zip(batch, views.raw_features.cpu().numpy(), strict=True):
                 if prepared.features is None:
                     self._cache.put(prepared.key, computed)
-        return views
 
-    def _compute(self, prepared: PreparedImage) -> Tensor:
-        clip, pixels = self._clip, prepared.pixels
-        if pixels is None:
-            pixels = self._maker.pixels(prepared.image, clip.device)
-        chunks = pixels.split(VIEWS_AT_ONCE)
-        return torch.cat([clip.encode_images(clip.normalize(chunk)) for chunk in chunks])
+    def _features(self, prepared: PreparedImage) -> Tensor:
+        clip, work = self._clip, prepared.work
+        if work is None:
+            return cast(Tensor, prepared.features).to(clip.device, non_blocking=True)
+        parts = work.render() if isinstance(work, ViewPlan) else work.split(VIEWS_AT_ONCE)
+        return torch.cat([clip.encode_images(clip.normalize(part)) for part in parts])

@@ -10,14 +10,23 @@ from torch import Tensor
 
 from cliptune.backbone import Preprocess
 
-from .augmix import augmix
-from .crops import Box, Picture, as_pixels, centre_pixels, random_box, random_flip, resized_crop
+from .augmix import Mix
+from .crops import Box, as_pixels, centre_pixels, random_box, resized_crop
 
 
 def image_digest(image: Image.Image) -> str:
     digest = hashlib.sha256(repr(image.size).encode())
     digest.update(image.tobytes())
     return digest.hexdigest()
+
+
+@dataclass(frozen=True)
+class Draw:
+    """The random choices behind one view."""
+
+    box: Box
+    flip: bool
+    mix: Mix | None
 
 
 @dataclass(frozen=True)
@@ -29,27 +38,30 @@ class ViewMaker:
     augmix: bool
     seed: int
 
-    def pixels(self, image: Image.Image, device: torch.device | None = None) -> Tensor:
-        """[count, 3, H, W] from 0 to 255. With a device, the random views are made there."""
-        views = [centre_pixels(image, self.preprocess).to(device, non_blocking=True)]
-        if device is None:
-            views += [self._view(image, *draw) for draw in self._draws(image)]
-        else:
-            source = as_pixels(image).to(device, non_blocking=True)
-            views += [self._view(source, *draw) for draw in self._draws(image)]
+    def draws(self, image: Image.Image) -> list[Draw]:
+        """Those of view 1 onwards."""
+        content = int(image_digest(image), 16)
+        return [
+            Draw(
+                box=random_box(rng, image.height, image.width),
+                flip=rng.random() < 0.5,
+                mix=Mix.draw(rng) if self.augmix else None,
+            )
+            for rng in (
+                np.random.default_rng([self.seed, content, i]) for i in range(1, self.count)
+            )
+        ]
+
+    def pixels(self, image: Image.Image) -> Tensor:
+        """[count, 3, H, W] from 0 to 255, made with Pillow as in the original."""
+        views = [centre_pixels(image, self.preprocess)]
+        for draw in self.draws(image):
+            crop = resized_crop(image, draw.box, self.preprocess.size, "bilinear", draw.flip)
+            views.append(draw.mix(crop) if draw.mix else as_pixels(crop))
         return torch.stack(views)
 
     def boxes(self, image: Image.Image) -> list[Box]:
         """Where each view lies in the image."""
         side = min(image.size)
         centre = ((image.height - side) // 2, (image.width - side) // 2, side, side)
-        return [centre, *(box for box, _ in self._draws(image))]
-
-    def _draws(self, image: Image.Image) -> list[tuple[Box, np.random.Generator]]:
-        content = int(image_digest(image), 16)
-        generators = [np.random.default_rng([self.seed, content, i]) for i in range(1, self.count)]
-        return [(random_box(rng, image.height, image.width), rng) for rng in generators]
-
-    def _view(self, picture: Picture, box: Box, rng: np.random.Generator) -> Tensor:
-        crop = random_flip(resized_crop(picture, box, self.preprocess.size, "bilinear"), rng)
-        return augmix(crop, rng) if self.augmix else as_pixels(crop)
+        return [centre, *(draw.box for draw in self.draws(image))]

@@ -1,14 +1,14 @@
 """One Bongard-style task: which queries belong with the positive examples?"""
 
-import os
 from collections.abc import Iterable
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from cliptune.adaptation.crops import centre_pixels
 from cliptune.adaptation.label_tokens import LabelTokenTuner
 from cliptune.backbone import Precision, load_clip
+from cliptune.backbone.loading import BackboneSource
 from cliptune.engine.evaluation import checked
 from cliptune.engine.ranks import own_device
 from cliptune.errors import CliptuneError
@@ -18,11 +18,12 @@ from .pictures import Picture, listed, open_picture
 from .prediction import Prediction
 
 
+@torch.inference_mode(False)
 def solve_bongard(
     positives: Iterable[Picture],
     negatives: Iterable[Picture],
     queries: Iterable[Picture],
-    backbone: str | os.PathLike[str] | nn.Module = "RN50",
+    backbone: BackboneSource = "RN50",
     *,
     seed: int = 1,
     use_cuda: bool = True,
@@ -31,12 +32,11 @@ def solve_bongard(
     groups = [listed(pictures) for pictures in (positives, negatives, queries)]
     if not all(groups):
         raise CliptuneError("A task needs at least one positive, one negative and one query.")
-    source = backbone if isinstance(backbone, nn.Module) else os.fspath(backbone)
-    clip = load_clip(source, Precision(str(own_device(use_cuda))))
+    clip = load_clip(backbone, Precision(str(own_device(use_cuda))))
 
     def features(pictures: list[Picture]) -> Tensor:
         pixels = [centre_pixels(open_picture(picture), clip.preprocess) for picture in pictures]
-        return unit(clip.encode_images(clip.normalize(torch.stack(pixels))))
+        return unit(clip.encode_pixels(pixels))
 
     positive, negative, query = map(features, groups)
     classes = LabelTokenTuner(clip, seed).class_features(positive[None], negative[None])[0]

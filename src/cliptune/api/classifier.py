@@ -9,16 +9,18 @@ from pathlib import Path
 from typing import Any, Self, overload
 
 import numpy as np
+import torch
 from PIL import Image
-from torch import Tensor, nn
+from torch import Tensor
 
 from cliptune.backbone import DEFAULT_BACKBONE, load_clip
+from cliptune.backbone.loading import BackboneSource, backbone_name
 from cliptune.data import UnreadableImage
 from cliptune.engine import AdaptiveTrainer
 from cliptune.engine.evaluation import Skipped
 from cliptune.errors import CliptuneError, unknown_name
 from cliptune.progress import show_messages
-from cliptune.prompts.checkpoints import Checkpoint, write_checkpoint
+from cliptune.prompts.checkpoints import open_checkpoint, write_checkpoint
 
 from .method import build_method, check_classnames, classify, trainer_class
 from .pictures import Picture, is_one_picture, listed, open_picture
@@ -33,10 +35,12 @@ class Classifier:
     `options` are its own, such as {"N_VIEWS": 32}. `prompt` is a run folder or a checkpoint.
     """
 
+    # Tuning needs gradients, which a caller's inference mode would forbid for good.
+    @torch.inference_mode(False)
     def __init__(
         self,
         classnames: Iterable[str],
-        backbone: str | os.PathLike[str] | nn.Module = DEFAULT_BACKBONE,
+        backbone: BackboneSource = DEFAULT_BACKBONE,
         method: str = "TPT",
         prompt: str | os.PathLike[str] | None = None,
         *,
@@ -50,12 +54,11 @@ class Classifier:
         self.classnames = check_classnames(classnames)
         self.method = method
         self._options = dict(options or {})
-        source = backbone if isinstance(backbone, nn.Module) else os.fspath(backbone)
-        name = source if isinstance(source, str) else type(source).__name__
+        name = backbone_name(backbone)
         self._settings = {"MODEL.BACKBONE.NAME": name, "SEED": seed, "USE_CUDA": use_cuda}
-        self._load = cache(lambda precision, fast: load_clip(source, precision, fast))
-        self._trainer = self._build(method, self._options, prompt=prompt)
-        self._learned: Checkpoint | None = self._trainer.started_from[0] if prompt else None
+        self._load = cache(lambda precision, fast: load_clip(backbone, precision, fast))
+        self._learned = open_checkpoint(Path(prompt)) if prompt else None
+        self._trainer = self._build(method, self._options, prompt=self._learned)
 
     @overload
     def predict(self, images: str | os.PathLike[str] | Image.Image) -> Prediction: ...  # type: ignore[overload-overlap]
@@ -63,6 +66,7 @@ class Classifier:
     def predict(self, images: np.ndarray | Tensor) -> Any: ...
     @overload
     def predict(self, images: Iterable[Picture]) -> list[Prediction]: ...
+    @torch.inference_mode(False)
     def predict(self, images: Any) -> Any:
         """One picture gives one prediction; a list of them, or an array [N, ...], gives a list."""
         if self._trainer.trains and self._learned is None:
@@ -74,6 +78,7 @@ class Classifier:
             predictions.append(outcome[1])
         return predictions[0] if is_one_picture(images) else predictions
 
+    @torch.inference_mode(False)
     def fit(self, images: Iterable[Picture], labels: Iterable[str | int], epochs: int = 50) -> Self:
         """Learn afresh from a few pictures, labelled by class name or index.
 
@@ -92,6 +97,7 @@ class Classifier:
             method = "CoOp"
             options = {key: value for key, value in options.items() if "." in key}
             options |= {"N_CTX": own.N_CTX, "CTX_INIT": own.CTX_INIT, "PREC": own.PREC}
+            options["CLASS_TOKEN_POSITION"] = own.CLASS_TOKEN_POSITION
         elif not trainer_class(method).trains:
             raise CliptuneError(f"{method} learns nothing from labels. Choose CoOp or TPT.")
         learner = self._build(method, {"OPTIM.MAX_EPOCH": epochs, **options}, examples=examples)

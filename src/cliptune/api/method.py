@@ -1,7 +1,6 @@
 """Builds any registered trainer around a list of class names, and runs it on pictures."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from pathlib import Path
 from typing import Any
 
 from cliptune.engine import TRAINER_REGISTRY, Trainer
@@ -11,7 +10,7 @@ from cliptune.engine.evaluation import Skipped, checked
 from cliptune.engine.job import Job, build_config
 from cliptune.engine.options import section_name
 from cliptune.errors import CliptuneError
-from cliptune.prompts.checkpoints import find_checkpoint, read_checkpoint
+from cliptune.prompts.checkpoints import Checkpoint
 
 from .pictures import Picture, PictureDataset, PictureDatum
 from .prediction import Prediction
@@ -45,13 +44,12 @@ def build_method(
     settings: Settings,
     load_backbone: BackboneLoader = shared_clip,
     examples: Iterable[tuple[Picture, int]] = (),
-    prompt: str | Path | None = None,
+    prompt: Checkpoint | None = None,
 ) -> Any:
     """`options` are the trainer's own, such as N_VIEWS, or whole config keys, such as OPTIM.LR."""
     kind = trainer_class(method)
     if prompt:
-        prompt = find_checkpoint(prompt)
-        options = {**kind.options_of(read_checkpoint(prompt)), **options}
+        options = {**kind.options_of(prompt), **options}
     section = f"TRAINER.{section_name(kind)}"
     settings = {
         "DATASET.NUM_SHOTS": -1,
@@ -62,7 +60,7 @@ def build_method(
     }
     cfg = build_config(Job(method, overrides=[part for item in settings.items() for part in item]))
     trainer = kind(cfg, PictureDataset(cfg, classnames, examples), load_backbone)
-    trainer.load_model(prompt or "")
+    trainer.load_model(prompt.path if prompt else "")
     return trainer
 
 

@@ -2,7 +2,7 @@
 
 import copy
 import hashlib
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Self
@@ -58,6 +58,10 @@ class ImageModel:
             size = CPU_CHUNK if self.precision.on_cpu else GPU_CHUNK
             outputs = [self.encode_together(chunk) for chunk in _chunks(images, size)]
         return torch.cat(outputs)
+
+    def encode_pixels(self, pixels: Sequence[Tensor]) -> Tensor:
+        """`encode_images` of N pictures [3, H, W] from 0 to 255."""
+        return self.encode_images(self.normalize(torch.stack(list(pixels))))
 
     def encode_together(self, images: Tensor) -> Tensor:
         """`encode_images` as a single batch."""

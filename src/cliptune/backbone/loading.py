@@ -2,6 +2,7 @@
 
 import copy
 import logging
+import os
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +12,7 @@ from torch import nn
 
 from cliptune.errors import CliptuneError, unknown_name
 
-from .archive import read_archive
+from .archive import Inert, read_archive
 from .clip import Clip
 from .openai_weights import from_openai_weights
 from .precision import Precision
@@ -34,15 +35,21 @@ OTHER_BACKBONES = (
 )
 TOY_FOLDER = Path(__file__).with_name("toy")
 
+BackboneSource = str | os.PathLike[str] | nn.Module
+
+
+def backbone_name(source: BackboneSource) -> str:
+    return type(source).__name__ if isinstance(source, nn.Module) else os.fspath(source)
+
 
 def load_clip(
-    source: str | nn.Module, precision: Precision | None = None, fast: bool = True
+    source: BackboneSource, precision: Precision | None = None, fast: bool = True
 ) -> Clip:
     """Load a backbone by name, or copy a model that came from open_clip or from `clip.load`."""
-    name = source if isinstance(source, str) else type(source).__name__
+    name = backbone_name(source)
     # Building a model draws random weights. That must not move anyone's seeded stream.
     with torch.random.fork_rng(devices=[]):
-        model, tokenizer = _load(source) if isinstance(source, str) else _adopt(source)
+        model, tokenizer = _adopt(source) if isinstance(source, nn.Module) else _load(name)
     return Clip(name, model, tokenizer, precision or Precision(), fast)
 
 
@@ -91,7 +98,14 @@ def _from_open_clip(
 
 
 def _from_archive(path: Path) -> tuple[nn.Module, Any]:
-    return _with_clip_tokenizer(from_openai_weights(read_archive(path), str(path)))
+    stored = read_archive(path)
+    # Other CLIPs have weights of the same names, for another activation or other heads.
+    if not isinstance(stored, Inert):
+        raise CliptuneError(
+            f"{path} is not one of OpenAI's .pt archives, and bare weights do not say what model "
+            "they are for. Give the folder that holds them with an open_clip_config.json."
+        )
+    return _with_clip_tokenizer(from_openai_weights(stored, str(path)))
 
 
 def _adopt(model: nn.Module) -> tuple[nn.Module, Any]:

@@ -7,6 +7,7 @@ from typing import Any
 import open_clip
 from torch import Tensor, nn
 
+from cliptune.dotted import flatten
 from cliptune.errors import CliptuneError
 
 HEAD_WIDTH = 64  # The same in every model that OpenAI released.
@@ -15,26 +16,16 @@ HEAD_WIDTH = 64  # The same in every model that OpenAI released.
 def from_openai_weights(source: Mapping[str, Any], name: str) -> nn.Module:
     """`source` is a state dict, or the tree of modules read from a TorchScript archive."""
     try:
-        weights = _flatten(source)
+        weights = flatten(source)
         model = open_clip.CLIP(**_architecture(weights), quick_gelu=True)
         # An archive also holds input_resolution, context_length and vocab_size.
         model.load_state_dict({key: weights[key] for key in model.state_dict()})
-    except (AttributeError, KeyError, RuntimeError) as error:
+    except (AttributeError, KeyError, RuntimeError, TypeError) as error:
         raise CliptuneError(
             f"{name} does not hold the weights of one of OpenAI's CLIP models ({error}). "
             "For other models, give a folder with open_clip_config.json and the weights."
         ) from error
     return model
-
-
-def _flatten(tree: Mapping[str, Any], prefix: str = "") -> dict[str, Tensor]:
-    weights = {}
-    for key, value in tree.items():
-        if isinstance(value, Tensor):
-            weights[prefix + key] = value
-        elif isinstance(value, Mapping):
-            weights |= _flatten(value, f"{prefix}{key}.")
-    return weights
 
 
 def _architecture(weights: dict[str, Tensor]) -> dict[str, Any]:

@@ -27,13 +27,20 @@ Works = dict[str, Callable[[], object]]
 class Measurement:
     seconds: dict[str, float]
     peak_gigabytes: float
+    what: str
 
 
 def tpt(
-    load: Workload, repeats: int, backbone: str, classes: int, beside: Sequence[str] = ALL_PATHS
+    load: Workload,
+    repeats: int,
+    backbone: str,
+    classes: int,
+    beside: Sequence[str] = ALL_PATHS,
+    augmix: bool = False,
 ) -> Measurement:
     """From a JPEG file to the prediction. On a GPU, a batch of them, and the time is for one."""
-    trainer = load.method("TPT", backbone, classes, AUGMIX=False)
+    trainer = load.method("TPT", backbone, classes, AUGMIX=augmix)
+    what = f"TPT on {backbone}, {classes:,} classes, AugMix {'on' if augmix else 'off'}, one JPEG"
     clip, learner = trainer.clip, trainer.start.learner
     photos = load.photos(trainer.test_batch_size)
 
@@ -50,7 +57,7 @@ def tpt(
     trainer.reset(Views(torch.ones(len(photos), 1, clip.feature_width, device=clip.device)))
     works: Works = {"fast": partial(predict, trainer.view_encoder)}
     if not beside:
-        return Measurement(medians(works, repeats), peak_gigabytes())
+        return Measurement(medians(works, repeats), peak_gigabytes(), what)
     cache = FeatureCache(1e9, load.folder / "cache")
     through_cache = partial(predict, ViewEncoder(clip, trainer.view_maker, cache))
     through_cache()  # It misses, so this is the uncached work too.
@@ -68,7 +75,7 @@ def tpt(
     times = medians(works, repeats)
     for name in {"fast", "cached"} & set(times):
         times[name] /= len(photos)
-    return Measurement(times, peak)
+    return Measurement(times, peak, what)
 
 
 def training_step(
@@ -95,7 +102,8 @@ def training_step(
             text.forward_backward()
 
         works["plain"] = original
-    return Measurement(medians(works, repeats), peak)
+    what = f"{method} step on ViT-B/16, {classes:,} classes, batch {batch}"
+    return Measurement(medians(works, repeats), peak, what)
 
 
 def cocoop_text(load: Workload, repeats: int, classes: int) -> Measurement:
@@ -107,18 +115,26 @@ def cocoop_text(load: Workload, repeats: int, classes: int) -> Measurement:
     works["fast"]()
     peak = peak_gigabytes()
     works["plain"] = PlainText(clip, learner.prompts, learner.vectors(features)).forward_backward
-    return Measurement(medians(works, repeats), peak)
+    return Measurement(medians(works, repeats), peak, f"CoCoOp's text side, {classes} classes")
 
 
 def whole_run(load: Workload, _repeats: int, images: int) -> Measurement:
     """A TPT evaluation on RN50 with its run folder. Few views and classes, so many images fit."""
     trainer = load.method("TPT", "RN50", 10, N_VIEWS=4, AUGMIX=False)
-    trainer.dataset.test = [PictureDatum.of(path) for path in load.photos(images)]
-    return Measurement({"fast": seconds(trainer.test)}, peak_gigabytes())
+    photos = load.photos(images)
+    trainer.dataset.test = [PictureDatum.of(path) for path in photos]
+    # The work that is done once would flatter the longer run.
+    trainer.identity()
+    list(classify(trainer, photos[:1]))
+    what = f"a TPT run on RN50 with its folder: {images} images, 4 views, 10 classes, timed once"
+    return Measurement({"fast": seconds(trainer.test)}, peak_gigabytes(), what)
 
 
 CASES: dict[str, Callable[[Workload, int], Measurement]] = {
     "tpt-rn50-200": partial(tpt, backbone="RN50", classes=200),
+    "tpt-rn50-200-augmix": partial(
+        tpt, backbone="RN50", classes=200, beside=["floor"], augmix=True
+    ),
     "tpt-vit-200": partial(tpt, backbone="ViT-B/16", classes=200),
     "tpt-rn50-1000": partial(tpt, backbone="RN50", classes=1000),
     "tpt-vit-1000": partial(tpt, backbone="ViT-B/16", classes=1000, beside=["cached", "floor"]),

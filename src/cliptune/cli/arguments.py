@@ -16,16 +16,14 @@ def positive(text: str) -> int:
     return int(text)
 
 
-def add_classes(parser: ArgumentParser) -> None:
+def _add_what_a_prompt_knows(parser: ArgumentParser) -> None:
+    parser.add_argument("--load-epoch", type=int, metavar="N", help="default: best, else last")
     parser.add_argument(
         "--classes",
         nargs="+",
         metavar="NAME",
         help="the class names, or a file with one a line (default: those of the learned prompt)",
     )
-
-
-def add_backbone(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--backbone",
         help="a name, folder or file (default: that of the learned prompt, else ViT-B/16)",
@@ -33,8 +31,7 @@ def add_backbone(parser: ArgumentParser) -> None:
 
 
 def add_method_arguments(parser: ArgumentParser) -> None:
-    add_classes(parser)
-    add_backbone(parser)
+    _add_what_a_prompt_knows(parser)
     parser.add_argument("--prompt", metavar="PATH", help="a run folder or checkpoint to start from")
     parser.add_argument("--seed", type=int, default=1, help="decides the views (default: 1)")
     parser.add_argument(
@@ -49,15 +46,13 @@ def add_method_arguments(parser: ArgumentParser) -> None:
 
 def add_stored_prompt(parser: ArgumentParser) -> None:
     parser.add_argument("prompt", metavar="PROMPT", help="a run folder or a checkpoint")
-    add_backbone(parser)
-    add_classes(parser)
-    parser.add_argument("--load-epoch", type=int, metavar="N", help="default: best, else last")
+    _add_what_a_prompt_knows(parser)
 
 
 def open_prompt(args: Namespace) -> "Checkpoint":
-    from cliptune.prompts.checkpoints import find_checkpoint, read_checkpoint
+    from cliptune.prompts.checkpoints import open_checkpoint
 
-    return read_checkpoint(find_checkpoint(args.prompt, getattr(args, "load_epoch", None)))
+    return open_checkpoint(args.prompt, args.load_epoch)
 
 
 def backbone_name(args: Namespace, checkpoint: "Checkpoint | None") -> str:
@@ -91,9 +86,9 @@ def method_from(args: Namespace, method: str) -> Any:
 
     checkpoint = open_prompt(args) if args.prompt else None
     settings = {"MODEL.BACKBONE.NAME": backbone_name(args, checkpoint), "SEED": args.seed}
-    names, prompt = classnames(args, checkpoint), checkpoint.path if checkpoint else None
-    trainer = build_method(method, names, dict(args.set), settings, prompt=prompt)
-    if trainer.trains and not prompt:
+    names = classnames(args, checkpoint)
+    trainer = build_method(method, names, dict(args.set), settings, prompt=checkpoint)
+    if trainer.trains and not checkpoint:
         raise CliptuneError(f"{method} needs what it learned. Give --prompt a finished run.")
     return trainer
 

@@ -8,7 +8,7 @@ import logging
 from argparse import ArgumentParser, Namespace
 from typing import TYPE_CHECKING
 
-from cliptune.errors import unknown_name
+from cliptune.errors import CliptuneError, unknown_name
 
 from .arguments import positive
 
@@ -16,6 +16,11 @@ if TYPE_CHECKING:
     from cliptune.benchmark.cases import Measurement
 
 logger = logging.getLogger(__name__)
+
+LEGEND = """\
+Fast is cliptune with the feature cache off. Floor is open_clip's image encoder on 64 views.
+Plain is the original's work through open_clip, in chunks of classes so that it fits in memory.
+"""
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -29,13 +34,15 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(args: Namespace) -> None:
-    from concurrent.futures import ProcessPoolExecutor
+    from concurrent.futures import BrokenExecutor, ProcessPoolExecutor
     from dataclasses import asdict
     from multiprocessing import get_context
 
     import torch
 
+    from cliptune.backbone import Precision
     from cliptune.benchmark.cases import CASES, measure
+    from cliptune.engine.ranks import own_device
 
     for name in args.cases:
         if name not in CASES:
@@ -45,19 +52,29 @@ def run(args: Namespace) -> None:
         if torch.cuda.is_available()
         else f"{torch.get_num_threads()} CPU threads ({torch.backends.cpu.get_cpu_capability()})"
     )
-    logger.info("torch %s, %s, %s.", torch.__version__, args.prec, hardware)
+    precision = Precision.choose(args.prec, own_device(use_cuda=True)).name
+    weights = "the toy's size, so the times mean nothing" if args.toy else "full size"
+    setting = f"torch {torch.__version__}, {precision}, {hardware}; random weights of {weights}"
+    if not args.json:
+        print(f"{setting}.\nMedians of {args.repeats}; what takes over a minute is timed once.")
+        print(LEGEND, flush=True)
     for name in args.cases or CASES:
         logger.info("Measuring %s...", name)
         # A process for each case, so that its peak memory is its own.
-        with ProcessPoolExecutor(1, get_context("spawn")) as pool:
-            result = pool.submit(measure, name, args.repeats, args.prec, args.toy).result()
-        record = json.dumps({"case": name, "hardware": hardware, **asdict(result)})
+        try:
+            with ProcessPoolExecutor(1, get_context("spawn")) as pool:
+                result = pool.submit(measure, name, args.repeats, args.prec, args.toy).result()
+        except BrokenExecutor as error:
+            raise CliptuneError(
+                f"The case {name} was killed, probably for want of memory. Name the others."
+            ) from error
+        record = json.dumps({"case": name, "setting": setting, **asdict(result)})
         print(record if args.json else _describe(name, result), flush=True)
 
 
 def _describe(name: str, result: "Measurement") -> str:
     fast = result.seconds["fast"]
-    lines = [f"{name}: {fast:.3f} s, peak {result.peak_gigabytes:.2f} GB"]
+    lines = [f"{name}: {result.what}", f"  fast: {fast:.3f} s, peak {result.peak_gigabytes:.2f} GB"]
     for path, time in result.seconds.items():
         if path == "floor":
             lines.append(f"  floor: {time:.3f} s; fast takes {fast / time:.2f} times that")

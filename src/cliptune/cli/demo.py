@@ -3,14 +3,13 @@
 import logging
 import sys
 import tempfile
-import time
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
 from .arguments import positive
 
 # The four words that TPT starts from, and a short schedule.
-COOP_SETTINGS = ("TRAINER.COOP.CTX_INIT", "a photo of a", "OPTIM.MAX_EPOCH", 30)
+COOP_SETTINGS = ("TRAINER.COOP.CTX_INIT", "a photo of a", "OPTIM.MAX_EPOCH", 20)
 # Crops and flips alone, as the paper has it for a shift in style.
 TPT_SETTINGS = ("TRAINER.TPT.AUGMIX", False)
 
@@ -40,7 +39,6 @@ def run(args: Namespace) -> None:
             ("TPT + CoOp", "TPT", "tpt_coop", str(folder / "coop"), TPT_SETTINGS),
         ):
             print(f"Running {method}...", file=sys.stderr)
-            started = time.monotonic()
             job = Job(
                 trainer,
                 "toy",
@@ -52,10 +50,9 @@ def run(args: Namespace) -> None:
             )
             results = run_job(job) or {}
             interval = "{:.1f} to {:.1f}".format(*results["accuracy_ci95"])
-            seconds = f"{time.monotonic() - started:.1f}"
-            rows.append((method, f"{results['accuracy']:.1f}", interval, seconds))
+            rows.append((method, f"{results['accuracy']:.1f}", interval))
 
-    print(table(["Method", "Accuracy (%)", "95% interval", "Seconds"], rows))
+    print(table(["Method", "Accuracy (%)", "95% interval"], rows))
     print(
         f"\nThese are toy figures: {results['total']} generated sketches of "
         f"{results['num_classes']} shapes, with the backbone {args.backbone}.\n"

@@ -28,6 +28,8 @@ def run(args: Namespace) -> None:
     from cliptune.progress import progress_bar
 
     paths = [path for given in args.images for path in _pictures_at(Path(given).expanduser())]
+    if not paths:
+        raise CliptuneError("There is nothing to classify. Name a picture, or a folder with some.")
     trainer = method_from(args, args.method)
     results: Results = []
     try:
@@ -48,9 +50,9 @@ def _pictures_at(path: Path) -> list[Path]:
 
     if not path.is_dir():
         return [path]
-    if found := find_images(path):
-        return found
-    raise CliptuneError(f"There are no pictures in {path}.")
+    if not (found := find_images(path)):
+        logger.warning("There are no pictures in %s.", path)
+    return found
 
 
 def _render(results: Results, style: str) -> str:

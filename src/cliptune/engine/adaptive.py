@@ -13,14 +13,15 @@ from cliptune.adaptation.start import StartingPrompt
 from cliptune.adaptation.view_features import ViewEncoder
 from cliptune.adaptation.views import ViewMaker
 from cliptune.feature_cache import FeatureCache
-from cliptune.prompts.checkpoints import Checkpoint, find_checkpoint, read_checkpoint
+from cliptune.prompts.checkpoints import Checkpoint, open_checkpoint
+from cliptune.prompts.layout import NAME_POSITIONS
 from cliptune.prompts.learner import PromptLearner
 from cliptune.prompts.stored import stored_prompt
 
 from .options import ContextOptions, Options, option
 from .trainer import Trainer
 
-MOST_VIEWS = 4096
+MOST_VIEWS = 1024
 GPU_TUNING_BATCH = 8
 
 
@@ -32,6 +33,7 @@ class ViewOptions(Options):
 @dataclass(frozen=True)
 class AdaptiveOptions(ContextOptions, ViewOptions):
     AUGMIX: bool = option(None)
+    CLASS_TOKEN_POSITION: str = option("end", choices=NAME_POSITIONS)
     RAW_META_INPUT: bool = False
 
 
@@ -52,7 +54,8 @@ class AdaptiveTrainer(Trainer):
 
     def build_model(self) -> None:
         context = self.options.initial_context(self.clip)
-        self._start_at(PromptLearner(self.clip, self.dataset.classnames, context))
+        position = self.options.CLASS_TOKEN_POSITION
+        self._start_at(PromptLearner(self.clip, self.dataset.classnames, context, position))
         self.view_maker = ViewMaker(
             self.clip.preprocess, self.options.N_VIEWS, self.options.AUGMIX, self.cfg.SEED
         )
@@ -61,18 +64,21 @@ class AdaptiveTrainer(Trainer):
 
     def load_model(self, directory: str | Path, epoch: int | None = None) -> None:
         if directory:
-            self.start_from(read_checkpoint(find_checkpoint(directory, epoch)))
+            self.start_from(open_checkpoint(directory, epoch))
 
     def start_from(self, checkpoint: Checkpoint) -> None:
         """Begin every image from a CoOp or CoCoOp prompt in place of the words."""
-        learner = stored_prompt(checkpoint, self.clip, self.dataset.classnames)
+        position = self.options.CLASS_TOKEN_POSITION
+        learner = stored_prompt(checkpoint, self.clip, self.dataset.classnames, position)
         asked = self.options.N_CTX
         if not self.started_from and asked not in (learner.length, type(self.options).N_CTX):
             raise checkpoint.misfit(
                 f"its context length is {learner.length} and N_CTX is {asked}. Leave N_CTX out."
             )
-        self.options = replace(self.options, N_CTX=learner.length)
-        self.build_on([checkpoint])
+        self.options = replace(
+            self.options, N_CTX=learner.length, CLASS_TOKEN_POSITION=learner.position
+        )
+        self.started_from = [checkpoint]
         self._start_at(learner)
 
     def _start_at(self, learner: PromptLearner) -> None:
@@ -91,4 +97,7 @@ class AdaptiveTrainer(Trainer):
         return self.view_encoder.prepare(image)
 
     def infer(self, prepared: Sequence[Any]) -> Tensor:
-        return self.adapt(self.view_encoder.encode(prepared))
+        views = self.view_encoder.encode(prepared)
+        logits = self.adapt(views)
+        self.view_encoder.store(prepared, views)
+        return logits

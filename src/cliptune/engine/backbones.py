@@ -1,4 +1,4 @@
-"""The backbone that a config names."""
+"""The backbone that a config names, and what the config may not say about it."""
 
 import logging
 import math

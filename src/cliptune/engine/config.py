@@ -1,10 +1,11 @@
 """yacs configs, handled as flat settings: {"OPTIM.LR": 0.002, ...}."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable
 from typing import Any
 
 from yacs.config import CfgNode
 
+from cliptune.dotted import flatten
 from cliptune.errors import CliptuneError, unknown_name
 
 from .defaults import DASSL_ONLY, DEFAULTS, RULES
@@ -17,7 +18,7 @@ Settings = dict[str, Any]
 
 def extend_cfg(cfg: CfgNode) -> None:
     """Add cliptune's keys, with every trainer's options, to a Dassl config. Its own values stay."""
-    present = dict(flatten(cfg))
+    present = flatten(cfg)
     put(cfg, {key: value for key, value in default_settings().items() if key not in present})
 
 
@@ -28,14 +29,6 @@ def default_settings(*more_trainers: type) -> Settings:
         for trainer in (*registered, *more_trainers)
         for name, default in default_options(trainer).items()
     }
-
-
-def flatten(node: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
-    for name, value in node.items():
-        if isinstance(value, Mapping):
-            yield from flatten(value, f"{prefix}{name}.")
-        else:
-            yield prefix + name, value
 
 
 def put(cfg: CfgNode, settings: Settings) -> CfgNode:
@@ -62,7 +55,7 @@ def changed(defaults: Settings, changes: Iterable[tuple[str, Any]]) -> Settings:
 
 def complete(cfg: CfgNode, trainer: Any, dataset_is_ours: bool) -> CfgNode:
     """A checked, frozen copy of a config from anywhere, with all that `trainer` reads."""
-    given = dict(flatten(cfg))
+    given = flatten(cfg)
     defaults = default_settings(trainer) | DASSL_ONLY
     # Keys that we have never heard of are the host program's own.
     settings = given | changed(defaults, (item for item in given.items() if item[0] in defaults))
@@ -76,6 +69,7 @@ def complete(cfg: CfgNode, trainer: Any, dataset_is_ours: bool) -> CfgNode:
             )
     if settings["SEED"] < 0:  # Dassl's "no seed". A run that can resume needs one.
         settings["SEED"] = DEFAULTS["SEED"]
+    settings |= trainer.fixed_settings
     settings["TRAINER.NAME"] = trainer.__name__
     settings["MODEL.BACKBONE.NAME"] = settings["MODEL.BACKBONE.NAME"] or trainer.default_backbone
     completed = put(CfgNode(), settings)
@@ -88,7 +82,7 @@ def own_settings(cfg: CfgNode) -> Settings:
     own = ("TRAINER.NAME", f"TRAINER.{cfg.TRAINER.NAME.upper()}.")
     return {
         key: value
-        for key, value in flatten(cfg)
+        for key, value in flatten(cfg).items()
         if (key.startswith(own) or not key.startswith("TRAINER."))
         and (key not in DASSL_ONLY or value != DASSL_ONLY[key])
     }

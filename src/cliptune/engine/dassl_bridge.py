@@ -6,11 +6,12 @@ import sys
 
 from yacs.config import CfgNode
 
+from cliptune.dotted import flatten
 from cliptune.errors import CliptuneError
 from cliptune.files import data_root
 from cliptune.progress import show_messages
 
-from .config import Settings, extend_cfg, flatten
+from .config import Settings, extend_cfg
 from .defaults import DEFAULTS
 from .registry import DATASET_REGISTRY, EVALUATOR_REGISTRY, TRAINER_REGISTRY
 
@@ -43,7 +44,7 @@ def dassl_settings(trainer: type) -> Settings:
     if add_own_keys := getattr(sys.modules[trainer.__module__], "extend_cfg", None):
         add_own_keys(cfg)
     extend_cfg(cfg)
-    return dict(flatten(cfg)) | {"SEED": DEFAULTS["SEED"], "DATASET.ROOT": str(data_root())}
+    return flatten(cfg) | {"SEED": DEFAULTS["SEED"], "DATASET.ROOT": str(data_root())}
 
 
 def prepare_dassl_run(cfg: CfgNode, overwrite: bool) -> None:

@@ -50,7 +50,7 @@ def with_skipping_advice(error: UnreadableImage) -> CliptuneError:
 
 
 def checked(logits: Tensor, names: Sequence[str]) -> Tensor:
-    """Brings logits [B, C] to the CPU. It is the one wait for a GPU in each batch."""
+    """Brings logits [B, C] to the CPU. For a GPU, this is where each batch is waited for."""
     logits = logits.detach().float().cpu()
     for name, row in zip(names, logits, strict=True):
         if not row.softmax(0).isfinite().all():
@@ -69,7 +69,7 @@ def score_remaining(
     if done:
         logger.info("Resuming: %d of %d images are done.", len(done), len(items))
     mine = ranks.share([index for index in range(len(items)) if index not in done])
-    skipped = []
+    skipped, stored = [], 0
     with progress_bar(total=len(mine), desc="testing", unit="image") as bar:
         for outcome in score([items[index] for index in mine]):
             if isinstance(outcome, Skipped):
@@ -79,7 +79,14 @@ def score_remaining(
             indices = [mine[position] for position in outcome.positions]
             logits = checked(outcome.logits, [items[index].impath for index in indices])
             journal.append(indices, logits.numpy())
+            stored += len(indices)
             bar.update(len(indices))
+    expected = len(done) + sum(ranks.gather(stored))
+    if (found := ranks.on_first(lambda: len(journal.places()))) < expected:
+        raise CliptuneError(
+            f"Only {found} of {expected} predictions are in the run folder. Give the command "
+            "again; on several machines, with --output-dir on a file system that they share."
+        )
     names = (name for of_rank in ranks.gather(skipped) for name in of_rank)
     return len(done), list(dict.fromkeys(names))
 

@@ -1,8 +1,7 @@
 """The base of the methods that train on labelled images."""
 
-import json
 import logging
-from collections.abc import Callable
+from collections.abc import Iterator
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -13,25 +12,23 @@ from yacs.config import CfgNode
 
 from cliptune.data import Datum, UnreadableImage
 from cliptune.errors import CliptuneError
-from cliptune.files import write_atomically
 from cliptune.progress import progress_bar
-from cliptune.prompts.checkpoints import Checkpoint, find_checkpoint, first_token, read_checkpoint
+from cliptune.prompts.checkpoints import Checkpoint, first_token, open_checkpoint
 
 from . import provenance, ranks
 from .config import Settings
-from .epoch_store import EpochStore
-from .evaluation import relative_path, with_skipping_advice
+from .evaluation import with_skipping_advice
 from .optimization import build_optimizer, learning_rate
 from .prefetch import prefetch
-from .run_folder import SHOTS_FILE, TENSORBOARD_FOLDER
-from .scalars import Figures, scalar_writer
+from .scalars import Figures
+from .selection import signatures
 from .trainer import Trainer
+from .training import final_checkpoint, train_and_test
 from .training_batches import TrainingBatches, check_transforms
 
 logger = logging.getLogger(__name__)
 
 PUBLISHED_SHOTS = 16
-SHOTS_FORMAT = 1
 
 
 class FewShotTrainer(Trainer):
@@ -83,10 +80,6 @@ class FewShotTrainer(Trainer):
         self._scaler.update()
         return float(whole_loss)
 
-    @property
-    def max_epoch(self) -> int:
-        return self.cfg.OPTIM.MAX_EPOCH
-
     @cached_property
     def train_loader_x(self) -> TrainingBatches:
         items = self.readable(self.dataset.train_x)
@@ -114,43 +107,32 @@ class FewShotTrainer(Trainer):
 
     def train(self) -> None:
         self._trained_here = True
-        resume = [self._store(self.cfg.RESUME).best] if self.cfg.RESUME else []
-        with self.run_folder(reads=resume) as folder:
-            ranks.on_first(lambda: self._save_shots(folder))
-            with scalar_writer(folder / TENSORBOARD_FOLDER) as write_scalars:
+        train_and_test(self)
 
-                def after_epoch(figures: Figures) -> None:
-                    write_scalars(figures, self.epoch + 1)
-                    self._save_epoch(folder)
-
-                self.fit(self._resume(), after_epoch)
-            self.load_model(self._final_checkpoint)
-            if not self.cfg.TEST.NO_TEST:
-                self.finish(folder)
-
-    def fit(
-        self, first_epoch: int = 0, after_epoch: Callable[[Figures], None] | None = None
-    ) -> None:
+    def fit(self) -> None:
         """The epochs alone, with no run folder."""
-        steps = len(self.train_loader_x)
-        with progress_bar(
-            desc="training", unit="batch", initial=first_epoch * steps, total=self.max_epoch * steps
-        ) as self._bar:
-            for epoch in range(first_epoch, self.max_epoch):
+        for _ in self.epochs():
+            pass
+
+    def epochs(self, first: int = 0) -> Iterator[Figures]:
+        """Trains, and pauses after each epoch with its figures."""
+        steps, count = len(self.train_loader_x), self.cfg.OPTIM.MAX_EPOCH
+        self._bar = progress_bar(desc="training", initial=first * steps, total=count * steps)
+        with self._bar:
+            for epoch in range(first, count):
                 self.epoch = self.train_loader_x.epoch = epoch
-                with self.seeded(offset=epoch + 1), torch.enable_grad():
-                    self.model.train()
-                    try:
+                self.model.train()
+                try:
+                    with self.seeded(offset=epoch + 1), torch.enable_grad():
                         figures = self.run_epoch()
-                    except UnreadableImage as error:
-                        raise with_skipping_advice(error) from error
-                    self.model.eval()
+                except UnreadableImage as error:
+                    raise with_skipping_advice(error) from error
+                self.model.eval()
                 if not all(parameter.isfinite().all() for parameter in self.model.parameters()):
                     raise self._diverged()
                 summary = " ".join(f"{name} {value:.4g}" for name, value in figures.items())
-                logger.info("epoch [%d/%d] %s", epoch + 1, self.max_epoch, summary)
-                if after_epoch:
-                    after_epoch(figures)
+                logger.info("epoch [%d/%d] %s", epoch + 1, count, summary)
+                yield figures
 
     def run_epoch(self) -> Figures:
         """Returns the epoch's mean figures."""
@@ -165,20 +147,14 @@ class FewShotTrainer(Trainer):
             if step % self.cfg.TRAIN.PRINT_FREQ == 0:
                 self._bar.set_postfix(figures, refresh=False)
             self._bar.update()
-        return {name: total / len(self.train_loader_x) for name, total in totals.items()} | {
-            "lr": lr
-        }
+        means = {name: total / len(self.train_loader_x) for name, total in totals.items()}
+        return means | {"lr": lr}
 
     def _diverged(self) -> CliptuneError:
         return CliptuneError(
             f"The loss is not finite in epoch {self.epoch + 1}. Lower OPTIM.LR, or set the "
             "trainer's PREC to fp32, and start again with --overwrite."
         )
-
-    def _save_shots(self, folder: Path) -> None:
-        paths = [relative_path(self.dataset, item) for item in self.train_loader_x.items]
-        shots = {"format": SHOTS_FORMAT, "train": paths}
-        write_atomically(folder / SHOTS_FILE, json.dumps(shots, indent=1) + "\n")
 
     # Checkpoints
 
@@ -200,7 +176,8 @@ class FewShotTrainer(Trainer):
             "official_data": self.dataset.official,
             "classnames": self.dataset.classnames,
             "shots": self.cfg.DATASET.NUM_SHOTS,
-            "held_out": provenance.held_out_digest(self.dataset),
+            "max_epoch": self.cfg.OPTIM.MAX_EPOCH,
+            "trained_on": self._signatures,
         }
 
     def checkpoint(self, path: Path, val_result: float | None = None) -> Checkpoint:
@@ -214,45 +191,16 @@ class FewShotTrainer(Trainer):
     def load_model(self, directory: str | Path, epoch: int | None = None) -> None:
         if not directory:
             return
-        checkpoint = read_checkpoint(find_checkpoint(directory, epoch, self.model_name))
+        checkpoint = open_checkpoint(directory, epoch)
         self.load_weights(checkpoint)
-        if checkpoint.path.resolve() == self._final_checkpoint.resolve():
+        if checkpoint.path.resolve() == final_checkpoint(self).resolve():
             self._trained_here = True
         else:
             self.started_from = [checkpoint]
 
-    def _store(self, folder: str) -> EpochStore:
-        place = Path(folder).expanduser() / self.model_name
-        return EpochStore(place, self.cfg.TRAIN.CHECKPOINT_FREQ)
-
-    @property
-    def _final_checkpoint(self) -> Path:
-        store = self._store(self.cfg.OUTPUT_DIR)
-        return store.best if self.cfg.TEST.FINAL_MODEL == "best_val" else store.path(self.max_epoch)
-
-    def _save_epoch(self, folder: Path) -> None:
-        accuracy = self.measure(folder, "val") if self.cfg.TEST.FINAL_MODEL == "best_val" else None
-        store = self._store(self.cfg.OUTPUT_DIR)
-        ranks.on_first(lambda: store.save(self.checkpoint(store.path(self.epoch + 1), accuracy)))
-
-    def _resume(self) -> int:
-        """Load the last epoch of the run folder, else of RESUME. Returns how many are done."""
-        checkpoint = self._store(self.cfg.OUTPUT_DIR).last()
-        if checkpoint is None and self.cfg.RESUME:
-            checkpoint = self._store(self.cfg.RESUME).last()
-            if checkpoint is None or (checkpoint.epoch or 0) >= self.max_epoch:
-                raise CliptuneError(
-                    f"{self.cfg.RESUME} has no {self.model_name} checkpoint from before epoch "
-                    f"{self.max_epoch} to resume. Check --resume, or raise OPTIM.MAX_EPOCH."
-                )
-        if checkpoint is None:
-            return 0
-        self.load_weights(checkpoint)
-        if checkpoint.optimizer:
-            state = {"state": checkpoint.optimizer["state"]}
-            self.optim.load_state_dict(self.optim.state_dict() | state)
-        logger.info("Going on from %s.", checkpoint.path)
-        return checkpoint.epoch or 0
+    @cached_property
+    def _signatures(self) -> list[str]:
+        return signatures(self.dataset, self.train_loader_x.items)
 
     # Testing
 
@@ -265,7 +213,7 @@ class FewShotTrainer(Trainer):
         return super().test(split)
 
     def own_checkpoints(self) -> list[Path]:
-        return [self._final_checkpoint] if self._trained_here else []
+        return [final_checkpoint(self)] if self._trained_here else []
 
     def identity(self) -> dict[str, Any]:
         trained_on = None
@@ -274,7 +222,7 @@ class FewShotTrainer(Trainer):
         return super().identity() | {"the digest of the training images": trained_on}
 
     def describe(self, skipped: list[str]) -> dict[str, Any]:
-        training = {"shots": self.cfg.DATASET.NUM_SHOTS, "epochs": self.max_epoch}
+        training = {"shots": self.cfg.DATASET.NUM_SHOTS, "epochs": self.cfg.OPTIM.MAX_EPOCH}
         if not self._trained_here:
             (loaded,) = self.started_from
             training = {"shots": loaded.about.get("shots"), "epochs": loaded.epoch}

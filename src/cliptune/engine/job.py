@@ -3,6 +3,7 @@
 import logging
 import re
 from collections.abc import Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -53,7 +54,8 @@ def run_job(job: Job) -> dict[str, Any] | None:
     trainer = trainer_class(cfg)
     trainer.overwrite = job.overwrite
     if job.model_dir:
-        trainer.load_model(job.model_dir, epoch=job.load_epoch)
+        with trainer.log.recording() if isinstance(trainer, Trainer) else nullcontext():
+            trainer.load_model(job.model_dir, epoch=job.load_epoch)
     if job.eval_only:
         trainer.test()
     elif not job.no_train:
@@ -79,7 +81,7 @@ def build_config(job: Job) -> CfgNode:
             defaults |= trainer.recipe(changed(defaults, changes))
     else:
         defaults = dassl_bridge.dassl_settings(trainer)
-    settings = changed(defaults, changes)
+    settings = changed(defaults, changes) | getattr(trainer, "fixed_settings", {})
     _warn_of_other_trainers_options(trainer, [key.upper() for key, _ in typed])
     if "OUTPUT_DIR" not in given:
         settings["OUTPUT_DIR"] = _default_folder(job, settings)

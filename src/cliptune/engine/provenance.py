@@ -16,6 +16,8 @@ from .config import own_settings
 from .defaults import INCIDENTAL
 from .evaluation import relative_path
 from .options import section_name
+from .run_folder import TEST_IMAGES
+from .selection import unseen_images
 
 if TYPE_CHECKING:
     from .trainer import Trainer
@@ -32,7 +34,7 @@ def identity(trainer: "Trainer") -> dict[str, Any]:
         "the digest of the backbone's weights": trainer.image_model.fingerprint[:16],
         "the digest of the trainer's source": _digest(_sources(type(trainer))),
         "the digest of the class names": _digest(trainer.dataset.classnames),
-        "the digest of the test images": images_digest(trainer.dataset, trainer.test_items()),
+        TEST_IMAGES: images_digest(trainer.dataset, trainer.test_items()),
     }
 
 
@@ -47,17 +49,11 @@ def images_digest(dataset: DatasetBase, items: Sequence[Datum]) -> str:
     return _digest(map(line, items))
 
 
-def held_out_digest(dataset: DatasetBase) -> str | None:
-    """Recognises a user's dataset by the images that were kept out of training."""
-    if dataset.is_benchmark or not dataset.reads_test_early:
-        return None
-    return images_digest(dataset, dataset.test)
-
-
 def description(trainer: "Trainer", skipped: list[str]) -> dict[str, Any]:
     """The entries of results.json that are not metrics."""
     cfg, dataset = trainer.cfg, trainer.dataset
-    tested, whole = len(trainer.test_items()), len(getattr(dataset, cfg.TEST.SPLIT))
+    tested = len(trainer.test_items())
+    whole = len(unseen_images(dataset, cfg.TEST.SPLIT, trainer.started_from))
     notes = list(dataset.notes)
     if tested < whole:
         notes.append(f"A random {tested:,} of the {whole:,} images were tested.")

@@ -24,7 +24,13 @@ _joined = False
 def own_device(use_cuda: bool) -> torch.device:
     if not (use_cuda and torch.cuda.is_available()):
         return torch.device("cpu")
-    return torch.device("cuda", int(os.environ.get("LOCAL_RANK", torch.cuda.current_device())))
+    index = int(os.environ.get("LOCAL_RANK", torch.cuda.current_device()))
+    if index >= torch.cuda.device_count():
+        raise CliptuneError(
+            f"There are more processes than the {torch.cuda.device_count()} GPUs. "
+            "Lower --nproc-per-node, or add: USE_CUDA False"
+        )
+    return torch.device("cuda", index)
 
 
 @contextmanager

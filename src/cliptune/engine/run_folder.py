@@ -12,7 +12,7 @@ from yacs.config import CfgNode
 
 from cliptune.errors import CliptuneError
 from cliptune.files import read_text, write_atomically
-from cliptune.report.runs import PREDICTIONS_FILE, RESULTS_FILE
+from cliptune.report.runs import CONFIG_FILE, PREDICTIONS_FILE, RESULTS_FILE
 
 from . import ranks
 from .config import own_settings, put
@@ -20,15 +20,18 @@ from .run_log import LOG_FILE
 
 RUN_FORMAT = 1
 RUN_FILE = "run.json"
-CONFIG_FILE = "config.yaml"
 SHOTS_FILE = "shots.json"
 PROGRESS_FOLDER = "progress"
 TENSORBOARD_FOLDER = "tensorboard"
 MOST_DIFFERENCES_NAMED = 5
 
-_WORK = (RESULTS_FILE, f"{PROGRESS_FOLDER}/*/*", "*/model.pth.tar-*", "*/model-best.pth.tar")
-# What --overwrite removes, results first. Anything else in the folder is the user's.
-_OURS = (*_WORK, PREDICTIONS_FILE, "*/checkpoint", SHOTS_FILE, LOG_FILE, TENSORBOARD_FOLDER)
+TEST_IMAGES = "the digest of the test images"
+
+_CHECKPOINTS = ("*/model.pth.tar-*", "*/model-best.pth.tar")
+_WORK = (RESULTS_FILE, f"{PROGRESS_FOLDER}/*/*", *_CHECKPOINTS)
+# What a run writes, and --overwrite removes, results first. Anything else is the user's.
+_OURS = (*_WORK, PREDICTIONS_FILE, CONFIG_FILE, SHOTS_FILE, TENSORBOARD_FOLDER)
+_ONLY_FOR_TESTING = {TEST_IMAGES, "TEST.MAX_SAMPLES", "TEST.SPLIT", "TEST.EVALUATOR"}
 
 
 class RunFolder:
@@ -47,6 +50,10 @@ class RunFolder:
     def claimed(self, overwrite: bool) -> Iterator[None]:
         try:
             ranks.on_first(lambda: self._claim(overwrite))
+            if not all(ranks.gather((self.path / RUN_FILE).exists())):
+                raise CliptuneError(
+                    f"Not every machine sees {self.path}. Give an --output-dir that they share."
+                )
             yield
         finally:
             self._lock.release()
@@ -65,11 +72,18 @@ class RunFolder:
                 "Give another --output-dir."
             ) from error
 
-        if overwrite:
+        if not (self.path / RUN_FILE).exists():
+            if theirs := self._matching(_OURS):
+                raise CliptuneError(
+                    f"{self.path} holds another program's run, or a file of yours that a run "
+                    f"would replace ({theirs[0].name}). Give another --output-dir."
+                )
+        elif overwrite:
             self._clear()
         elif self._matching(_WORK):
-            self._check_identity()
-            return
+            if not (differences := self._differences()):
+                return
+            self._refuse_unless_only_the_test_changed(differences)
         run = {"format": RUN_FORMAT, "identity": self._identity}
         write_atomically(self.path / RUN_FILE, json.dumps(run, indent=2) + "\n")
         write_atomically(self.path / CONFIG_FILE, put(CfgNode(), own_settings(self._cfg)).dump())
@@ -83,34 +97,42 @@ class RunFolder:
                 f"--overwrite would delete the checkpoint in {self.path} that this run reads. "
                 "Give another --output-dir."
             )
-        for path in self._matching(_OURS):
+        pointers = {file.with_name("checkpoint") for file in self._matching(_CHECKPOINTS)}
+        for path in (*self._matching(_OURS), *pointers, self.path / LOG_FILE):
             if path.is_dir():
                 shutil.rmtree(path)
             else:
-                path.unlink()
+                path.unlink(missing_ok=True)
 
-    def _check_identity(self) -> None:
-        remedy = "Give another --output-dir" + (
-            "." if self._holds_an_input else ", or start afresh with --overwrite."
-        )
+    def _differences(self) -> dict[str, str]:
         try:
             run = json.loads(read_text(self.path / RUN_FILE))
             version, stored = run["format"], run["identity"]
         except (CliptuneError, ValueError, KeyError, TypeError) as error:
-            raise CliptuneError(
-                f"{self.path} holds another program's run, or its {RUN_FILE} is damaged. {remedy}"
-            ) from error
+            raise self._refusal(f"has a damaged {RUN_FILE}") from error
         if version > RUN_FORMAT:
-            raise CliptuneError(f"{self.path} was made by a newer cliptune. {remedy}")
+            raise self._refusal("was made by a newer cliptune")
         # A key that the folder lacks is an option added since, whose default changes nothing.
-        differences = [
-            f"{key} was {_short(stored[key])} and is now {_short(value)}"
+        return {
+            key: f"{key} was {_short(stored[key])} and is now {_short(value)}"
             for key, value in self._identity.items()
             if stored.get(key, value) != value
-        ]
-        if differences:
-            named = "; ".join(differences[:MOST_DIFFERENCES_NAMED])
-            raise CliptuneError(f"{self.path} holds a different run: {named}. {remedy}")
+        }
+
+    def _refuse_unless_only_the_test_changed(self, differences: dict[str, str]) -> None:
+        """Training is kept when, say, a damaged test image was removed after it stopped the run."""
+        advice = ""
+        if differences.keys() <= _ONLY_FOR_TESTING and self._matching(_CHECKPOINTS):
+            if not (self.path / RESULTS_FILE).exists():
+                shutil.rmtree(self.path / PROGRESS_FOLDER, ignore_errors=True)
+                return
+            advice = f" With --eval-only --model-dir {self.path} there is no need to train again."
+        named = "; ".join(list(differences.values())[:MOST_DIFFERENCES_NAMED])
+        raise self._refusal(f"holds a different run: {named}", advice)
+
+    def _refusal(self, reason: str, advice: str = "") -> CliptuneError:
+        afresh = "" if self._holds_an_input else ", or start afresh with --overwrite"
+        return CliptuneError(f"{self.path} {reason}. Give another --output-dir{afresh}.{advice}")
 
 
 def _short(value: Any) -> str:

@@ -75,4 +75,5 @@ class TrainingBatches:
             )
         else:
             pixels = crops.centre_pixels(image, preprocess)
-        return crops.random_flip(pixels, rng) if "random_flip" in settings.TRANSFORMS else pixels
+        flip = "random_flip" in settings.TRANSFORMS and rng.random() < 0.5
+        return pixels.flip(-1) if flip else pixels

@@ -76,12 +76,29 @@ def saved_epochs(folder: Path) -> list[int]:
     return sorted(int(match[1]) for match in matches if match)
 
 
-def find_checkpoint(place: str | Path, epoch: int | None = None, name: str = PROMPT_FOLDER) -> Path:
+def open_checkpoint(place: str | Path, epoch: int | None = None) -> Checkpoint:
+    """Read what `find_checkpoint` finds. A run that stopped early has to be asked for by epoch."""
+    checkpoint = read_checkpoint(find_checkpoint(place, epoch))
+    if epoch is None and Path(place).expanduser().is_dir():
+        planned = checkpoint.about.get("max_epoch", 0)
+        done = max(saved_epochs(checkpoint.path.parent), default=planned)
+        if done < planned:
+            raise CliptuneError(
+                f"The run in {place} has done {done} of its {planned} epochs. Finish it by giving "
+                f"its command again, or take it as it is with --load-epoch {done} or by its file."
+            )
+    return checkpoint
+
+
+def find_checkpoint(place: str | Path, epoch: int | None = None) -> Path:
     """In a run folder: the given epoch, else the best, else the last. A file is itself."""
     place = Path(place).expanduser()
     if place.is_file():
         return place
-    folder = place / name if (place / name).is_dir() else place
+    models = {file.parent for file in place.glob("*/model*.pth.tar*")}
+    folder = place / PROMPT_FOLDER
+    if not folder.is_dir():
+        folder = models.pop() if len(models) == 1 else place
     epochs = saved_epochs(folder)
     if epoch is None and (folder / BEST_FILE).is_file():
         logger.info("Taking the best checkpoint, %s.", folder / BEST_FILE)
@@ -89,7 +106,7 @@ def find_checkpoint(place: str | Path, epoch: int | None = None, name: str = PRO
     if not epochs:
         raise CliptuneError(
             f"There is no checkpoint in {place}. Give a run folder that holds "
-            f"{name}/model.pth.tar-EPOCH, or such a file."
+            f"{PROMPT_FOLDER}/model.pth.tar-EPOCH, or such a file."
         )
     if epoch is None:
         logger.info("Taking the last checkpoint, %s.", folder / epoch_file(epochs[-1]))

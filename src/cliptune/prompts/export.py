@@ -6,6 +6,7 @@ from pathlib import Path
 import safetensors.torch
 import torch
 
+from cliptune.backbone.loading import OPENAI_ARCHITECTURES
 from cliptune.errors import CliptuneError
 from cliptune.files import write_atomically
 
@@ -32,4 +33,7 @@ def export_classifier(prompt: PromptLearner, path: Path) -> None:
         "backbone": prompt.clip.name,
         "classnames": json.dumps(prompt.classnames),
     }
+    if architecture := OPENAI_ARCHITECTURES.get(prompt.clip.name):
+        # The like-named architecture without -quickgelu would load too, and score worse.
+        metadata |= {"open_clip_model": architecture, "open_clip_pretrained": "openai"}
     write_atomically(path, safetensors.torch.save(tensors, metadata))

@@ -29,7 +29,7 @@ def stored_prompt(
     conditional = any(key.startswith("meta_net.") for key in weights)
     if "position" not in checkpoint.about and not conditional:
         logger.info("The file does not say where the class name stood; taking %r.", position)
-    position = checkpoint.about.get("position", position)
+    position = checkpoint.about.get("position", "end" if conditional else position)
     learner = PromptLearner(clip, classnames, context, position, conditional)
     try:
         learner.load_state_dict(weights)

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 import yaml
 
 from cliptune.files import configs_dir, read_text
-from cliptune.report.finished import Run, flatten, recipe_of
+from cliptune.report.finished import Run, recipe_of
 from cliptune.report.sheet import Published, Sheet, grouped
 
 from .planning import CLASSES, Step, plan_cells
@@ -88,7 +88,7 @@ def _configured_as(run: Run, step: Step) -> bool:
 
     from .jobs import as_job
 
-    intended = flatten(own_settings(build_config(as_job(step))))
+    intended = own_settings(build_config(as_job(step)))
     return _identity(run.config, run.trains) == _identity(intended, run.trains)
 
 

@@ -8,9 +8,9 @@ from typing import Any
 
 import yaml
 
+from cliptune.dotted import flatten
 from cliptune.errors import CliptuneError, unknown_name
 from cliptune.files import configs_dir, read_text
-from cliptune.report.finished import flatten
 
 PROTOCOL_FORMAT = 1
 CLASS_SETS = ("all", "base", "new")

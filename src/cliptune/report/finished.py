@@ -9,14 +9,14 @@ from typing import Any
 
 import yaml
 
+from cliptune.dotted import flatten
 from cliptune.errors import CliptuneError
 from cliptune.files import read_text
 
-from .runs import RESULTS_FILE, read_results
+from .runs import CONFIG_FILE, RESULTS_FILE, read_results
 
 logger = logging.getLogger(__name__)
 
-CONFIG_FILE = "config.yaml"
 # A table reads hundreds of configurations, and the compiled loader is ten times as fast.
 _SAFE_LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 _CHECKPOINT = "*/model.pth.tar-"
@@ -80,9 +80,7 @@ class Run:
 
     @property
     def last_epoch(self) -> int | None:
-        # A linear probe is fitted in one go, whatever the schedule says.
-        one_go = self.config.get("TRAINER.NAME") == "LinearProbe"
-        return 1 if one_go else self.config.get("OPTIM.MAX_EPOCH")
+        return self.config.get("OPTIM.MAX_EPOCH")
 
     def ends_at(self, epoch: int | None) -> bool:
         """Whether the checkpoint of this epoch can be the model that the training arrived at."""
@@ -120,24 +118,17 @@ def readable_run(folder: Path) -> Run | None:
     return run
 
 
-def flatten(tree: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
-    """Nested settings by dotted key."""
-    flat: dict[str, Any] = {}
-    for key, value in tree.items():
-        if isinstance(value, Mapping):
-            flat |= flatten(value, f"{prefix}{key}.")
-        else:
-            flat[f"{prefix}{key}"] = list(value) if isinstance(value, tuple) else value
-    return flat
-
-
 def recipe_of(config: Mapping[str, Any], trains: bool) -> dict[str, Any]:
     """What in a flat configuration makes its method this method and no other."""
     own = f"TRAINER.{config.get('TRAINER.NAME', '').upper()}."
     prefixes = (own, "DATASET.BONGARD_PROTOCOL", *(_TRAINING_KEYS if trains else ()))
     # An ensemble's MODELS are folders, which `Run.sources` follows.
     left_out = {f"{own}PREC", f"{own}MODELS"}
-    recipe = {k: v for k, v in config.items() if k.startswith(prefixes) and k not in left_out}
+    recipe = {
+        key: list(value) if isinstance(value, tuple) else value  # As it comes back from YAML.
+        for key, value in config.items()
+        if key.startswith(prefixes) and key not in left_out
+    }
     if words := recipe.get(f"{own}CTX_INIT"):
         # The words decide the length.
         recipe |= {f"{own}CTX_INIT": str(words).replace("_", " "), f"{own}N_CTX": None}

@@ -17,6 +17,7 @@ from .spreadsheet import to_csv, unguarded
 RESULTS_FORMAT = 1
 RESULTS_FILE = "results.json"
 PREDICTIONS_FILE = "predictions.csv"
+CONFIG_FILE = "config.yaml"
 
 _REMEDY = "Run it again with --overwrite."
 

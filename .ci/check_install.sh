@@ -1,0 +1,33 @@
+#!/usr/bin/env bash
+# Installs the last commit outside the checkout, as a wheel and from its git URL, and uses it.
+source "$(dirname "${BASH_SOURCE[0]}")/../scripts/common.sh"
+
+scratch="$(mktemp -d)"
+trap 'rm -rf "$scratch"' EXIT
+cd "$scratch"
+export XDG_CACHE_HOME="$scratch/cache"
+
+use_it() {
+    rm -rf output
+    clean/bin/cliptune demo "$@"
+    clean/bin/cliptune train --trainer CoOp --dataset-config-file toy --config-file rn50_ep50 \
+        --backbone toy OPTIM.MAX_EPOCH 2
+    clean/bin/cliptune predict cache/cliptune/toy-*/test/circle --classes circle cross \
+        --backbone toy --method ZeroshotCLIP --top-k 1 | tail -n 1
+    clean/bin/cliptune reproduce memo --dry-run >/dev/null
+    clean/bin/python -c 'import cliptune.datasets; from datasets import load_dataset'
+}
+
+git clone --quiet "$REPO" source
+"$PYTHON" -P -m build --outdir dist source >build.log 2>&1 || { cat build.log; exit 1; }
+rm -rf source
+python3 -m venv clean
+
+echo "From the wheel:"
+clean/bin/pip install --quiet dist/cliptune-*.whl datasets
+use_it
+
+echo "From the git URL:"
+clean/bin/pip uninstall --quiet --yes cliptune
+clean/bin/pip install --quiet "git+file://$REPO"
+use_it --samples 20
