@@ -2,6 +2,7 @@
 
 import csv
 import json
+import zlib
 from dataclasses import replace
 from pathlib import Path
 
@@ -12,6 +13,7 @@ from safetensors.torch import load_file
 from torch.testing import assert_close
 
 from cliptune.adaptation import Views, most_confident
+from cliptune.backbone import Clip
 from cliptune.engine.job import Job, build_config, run_job
 from cliptune.engine.optimization import learning_rate
 from cliptune.errors import CliptuneError
@@ -130,6 +132,25 @@ def test_shots_and_learning_rates():
     assert rates == pytest.approx(theirs["lr_by_epoch_of_10"], rel=1e-9)
 
 
+@pytest.fixture(scope="module")
+def remembered():
+    return {}
+
+
+@pytest.fixture
+def encode_each_photograph_once(monkeypatch, remembered):
+    """Four runs give the image tower the same 600 inputs, which is nearly all of their time."""
+    encode = Clip.encode_images
+
+    def encode_new(clip, images):
+        keys = [zlib.crc32(image.contiguous().numpy()) for image in images]
+        if not all(key in remembered for key in keys):
+            remembered.update(zip(keys, encode(clip, images), strict=True))
+        return torch.stack([remembered[key] for key in keys])
+
+    monkeypatch.setattr(Clip, "encode_images", encode_new)
+
+
 ONE_VIEW = caltech("TPT", "TRAINER.TPT.N_VIEWS", 1, "TEST.TUNING_BATCH", 8)
 
 
@@ -143,6 +164,7 @@ ONE_VIEW = caltech("TPT", "TRAINER.TPT.N_VIEWS", 1, "TEST.TUNING_BATCH", 8)
     ],
     ids=lambda value: getattr(value, "trainer", ""),
 )
+@pytest.mark.usefixtures("encode_each_photograph_once")
 def test_whole_runs_on_caltech101(tmp_path, expected, job, column, correct):
     results = run_job(replace(job, output_dir=str(tmp_path)))
     assert (results["correct"], results["total"], results["official_data"]) == (correct, 600, False)

@@ -54,12 +54,14 @@ def test_augmix_operations_are_the_defined_ones(picture, operation, strength):
     assert np.array_equal(ours, by_pillow(picture, operation, strength))
 
 
-def test_augmix_weights_add_up_to_one():
-    grey = Image.new("RGB", (224, 224), (128, 128, 128))
-    for seed in range(5):
-        assert Mix.draw(np.random.default_rng(seed))(grey)[:, 112, 112].tolist() == pytest.approx(
-            [128] * 3
-        )
+def test_augmix_is_a_weighted_mean_of_three_chains_and_the_picture():
+    mixes = [Mix.draw(np.random.default_rng(seed)) for seed in range(50)]
+    for mix in mixes:
+        assert mix.unchanged_share + sum(weight for weight, _ in mix.chains) == pytest.approx(1)
+    assert {len(chain) for mix in mixes for _, chain in mix.chains} == {1, 2, 3}
+    posterize, solarize = Operation("posterize", 0.1), Operation("solarize", 0.1)
+    mix = Mix(0.5, [(0.25, [posterize]), (0.25, [posterize, solarize])])
+    assert (mix(Image.new("RGB", (4, 4), (250,) * 3)) == 125 + 240 / 4 + 15 / 4).all()
 
 
 @pytest.mark.parametrize("with_augmix", [False, True])

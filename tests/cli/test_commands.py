@@ -209,7 +209,7 @@ def test_cocoop_has_no_matrix(cli, cocoop_run):
     [
         ("cocoop-1000", {"fast", "plain"}),
         ("cocoop-text-100", {"fast", "plain"}),
-        ("tpt-rn50-21000", {"fast"}),
+        ("tpt-rn50-2000", {"fast"}),
         ("run-20-images", {"fast"}),
     ],
 )

@@ -31,7 +31,8 @@ class ViewPlan:
         self._device, self._size = device, maker.preprocess.size
         self._source = staged(as_pixels(image))
         self._centre = staged(centre_pixels(image, maker.preprocess))
-        self._crops = staged(np.float32([(*draw.box, draw.flip) for draw in draws]).reshape(-1, 5))
+        crops = np.array([(*draw.box, draw.flip) for draw in draws], np.float32)
+        self._crops = staged(crops.reshape(-1, 5))
         mixes = [draw.mix for draw in draws if draw.mix]
         self._mixes = [staged(part) for part in _tabulate(mixes, self._size)] if mixes else []
 

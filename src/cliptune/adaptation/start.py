@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from cliptune.prompts.learner import PromptLearner
+from cliptune.prompts.memory import release_freed_memory
 
 from .view_features import Views
 
@@ -42,6 +43,7 @@ class StartingPrompt:
             self._graph = None  # Frees the smaller graph before the larger one is built.
             inputs = untouched_vectors.detach().clone().requires_grad_()
             self._graph = inputs, self.learner.encode(inputs)
+            release_freed_memory()
         return _Replay.apply(untouched_vectors, self._graph)
 
 

@@ -16,7 +16,7 @@ HEAD_WIDTH = 64  # The same in every model that OpenAI released.
 def from_openai_weights(source: Mapping[str, Any], name: str) -> nn.Module:
     """`source` is a state dict, or the tree of modules read from a TorchScript archive."""
     try:
-        weights = flatten(source)
+        weights = {k: value for k, value in flatten(source).items() if isinstance(value, Tensor)}
         model = open_clip.CLIP(**_architecture(weights), quick_gelu=True)
         # An archive also holds input_resolution, context_length and vocab_size.
         model.load_state_dict({key: weights[key] for key in model.state_dict()})

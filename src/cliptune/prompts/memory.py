@@ -1,5 +1,7 @@
 """Bounds the text encoders' memory, however many classes and contexts there are."""
 
+import ctypes
+import platform
 from collections.abc import Callable
 from typing import Any
 
@@ -33,3 +35,9 @@ class MemoryBudget:
         if self._tokens_left < 0 and torch.is_grad_enabled():
             return checkpoint(encode, *arguments, use_reentrant=False)
         return encode(*arguments)
+
+
+def release_freed_memory() -> None:
+    """Building a graph leaves holes between its tensors, half as large again, which glibc keeps."""
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)
