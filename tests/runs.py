@@ -4,6 +4,7 @@ import json
 import multiprocessing
 import os
 import resource
+import signal
 import sys
 from dataclasses import replace
 
@@ -80,6 +81,7 @@ def start_command(arguments, log, environment=(), largest_file=None):
 def _command(arguments, log, environment, largest_file):
     os.environ.update(environment)
     torch.set_num_threads(1)
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job ignores it.
     if largest_file:
         resource.setrlimit(resource.RLIMIT_FSIZE, (largest_file, largest_file))
     with log.open("w") as sys.stderr:

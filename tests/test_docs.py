@@ -82,7 +82,7 @@ def test_examples(page, workplace, tmp_path, cli, script):
     for language, code in BLOCK.findall(text):
         if language == "bash":
             for line in code.replace("\\\n", " ").splitlines():
-                if not line.startswith(NOT_RUN):
+                if line and not line.startswith(NOT_RUN):
                     run_line(line, cli, script)
         elif plugin := PLUGIN_FILE.match(code):
             (tmp_path / "plugins" / plugin[1]).write_text(code)

@@ -13,7 +13,8 @@ logger = logging.getLogger("cliptune")
 class _Console(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         prefix = "warning: " if record.levelno >= logging.WARNING else ""
-        tqdm.write(prefix + self.format(record), file=sys.stderr)
+        write = tqdm.write if sys.stderr.isatty() else print
+        write(prefix + self.format(record), file=sys.stderr)
 
 
 _console = _Console()
@@ -29,16 +30,11 @@ def show_messages(level: int = logging.INFO) -> None:
 
 
 def progress_bar(iterable: Iterable[Any] | None = None, **settings: Any) -> tqdm:
-    """A tqdm bar with the time left. In a log file it is redrawn only twice a minute."""
+    """A tqdm bar with the time left. In a log file it is a new line twice a minute."""
     wanted = _console in logger.handlers and _console.level <= logging.INFO
-    interval = 0.2 if sys.stderr.isatty() else 30
-    return tqdm(
-        iterable,
-        disable=not wanted,
-        mininterval=interval,
-        maxinterval=30,
-        delay=0.5,
-        leave=False,
-        dynamic_ncols=True,
-        **settings,
-    )
+    if sys.stderr.isatty():
+        style: dict[str, Any] = {"dynamic_ncols": True}
+    else:
+        style = {"mininterval": 30, "maxinterval": 30, "delay": 30}
+        style["bar_format"] = "{l_bar}{bar}{r_bar}\n"
+    return tqdm(iterable, disable=not wanted, leave=False, **style, **settings)
