@@ -54,8 +54,8 @@ class ViewEncoder:
             clip.device.type,
             clip.precision.name,
             clip.fast,
-            maker.augmix,
-            maker.seed,
+            # View 0 is not random, so every method and every seed shares a single view.
+            *((maker.augmix, maker.seed) if maker.count > 1 else ()),
         )
 
     def prepare(self, image: Image.Image) -> PreparedImage:

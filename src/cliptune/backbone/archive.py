@@ -28,7 +28,7 @@ _STORAGE_DTYPES = {
 
 
 class Inert(dict):
-    """Stands for any object that is not a tensor or a plain container. Holds its attributes."""
+    """Stands for an object that is no tensor or plain container, with its name and attributes."""
 
     def __init__(self, *_arguments: Any, **_keywords: Any) -> None:
         super().__init__()
@@ -77,7 +77,7 @@ class _Unpickler(pickle.Unpickler):
                 return lambda tensor, *_flags: tensor
             case "torch", storage if storage in _STORAGE_DTYPES:
                 return _STORAGE_DTYPES[storage]
-        return type("Inert", (Inert,), {})
+        return type(name, (Inert,), {})
 
     def persistent_load(self, reference: Any) -> Tensor:
         _, dtype, key, *_ = reference

@@ -2,8 +2,9 @@
 
 from typing import Any
 
+import torch
 from open_clip.transformer import QuickGELU, ResidualAttentionBlock
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn import functional as F
 
 QUICK_GELU_SLOPE = 1.702
@@ -22,6 +23,39 @@ def attention_inputs(block: Any, x: Tensor) -> tuple[Tensor, ...]:
     return projected.unflatten(-1, (3, attention.num_heads, -1)).unbind(-3)
 
 
+def last_block_at(block: Any, x: Tensor, token: int) -> Tensor:
+    """An unmasked block's output for the one token that is read: [N, L, W] -> [N, W]."""
+    attention, width = block.attn, x.shape[-1]
+    normed = block.ln_1(x)
+    query = F.linear(normed[:, token], attention.in_proj_weight[:width], attention.in_proj_bias[:width])
+    return finish_block(block, x[:, token], attend_once(attention, query, normed))
+
+
+def attend_once(attention: Any, query: Tensor, x: Tensor) -> Tensor:
+    """`pool` with the key and value weights of a layer that keeps all three in one matrix."""
+    _, key_weight, value_weight = attention.in_proj_weight.chunk(3)
+    pooled = pool(query, x, key_weight, value_weight, attention.num_heads)
+    return pooled + attention.in_proj_bias.chunk(3)[2]
+
+
+def pool(query: Tensor, x: Tensor, key_weight: Tensor, value_weight: Tensor, heads: int) -> Tensor:
+    """The attention of one projected query [N, W] on tokens [N, L, W] -> [N, W], less the bias.
+
+    The query goes back through the key weights, and the tokens' weighted mean through the value
+    weights, in place of projecting every token. A key bias would move all scores alike.
+    """
+    query = query.unflatten(1, (heads, -1))
+    query = query * query.shape[-1] ** -0.5
+    probe = torch.einsum("nhd,hdw->nhw", query, key_weight.unflatten(0, (heads, -1)))
+    mixed = (probe @ x.mT).softmax(-1) @ x
+    return torch.einsum("nhw,hdw->nhd", mixed, value_weight.unflatten(0, (heads, -1))).flatten(1)
+
+
+def run_block(block: Any, x: Tensor) -> Tensor:
+    """An unmasked block: [N, L, W] -> [N, L, W]."""
+    return finish_block(block, x, attend(*attention_inputs(block, x)))
+
+
 def attend(queries: Tensor, keys: Tensor, values: Tensor, **masking: Any) -> Tensor:
     """[N, Q, heads, d] on keys and values [N, K, heads, d] -> [N, Q, W]."""
     queries, keys, values = (part.transpose(1, 2) for part in (queries, keys, values))
@@ -37,7 +71,10 @@ def finish_block(block: Any, x: Tensor, attended: Tensor) -> Tensor:
 
 def _mlp(mlp: Any, x: Tensor) -> Tensor:
     if not isinstance(mlp.gelu, QuickGELU):
-        return mlp(x)
+        hidden = mlp.c_fc(x)
+        if isinstance(mlp.gelu, nn.GELU) and not hidden.requires_grad:
+            return mlp.c_proj(torch.ops.aten.gelu_(hidden, approximate=mlp.gelu.approximate))
+        return mlp.c_proj(mlp.gelu(hidden))
     # QuickGELU(h) = SiLU(s h) / s, and the scaling can be done on the narrow tensors. That is one
     # pass over the wide tensor in place of three, and half as much to keep for the backward pass.
     slope = QUICK_GELU_SLOPE

@@ -1,31 +1,38 @@
 """A CLIP model behind the few operations that prompt tuning needs."""
 
 from collections.abc import Callable
-from functools import cached_property
-from typing import Any
+from functools import cached_property, partial
+from typing import Any, NamedTuple
 
-import open_clip
 from torch import Tensor, nn
-from torchvision.transforms import Compose
 
 from .fast_image import fast_image_tower
 from .image_model import ImageModel, Preprocess
 from .precision import Precision
 from .text_tower import TextTower
 
-_TENSOR_STEPS = 3  # An open_clip transform ends with: to RGB, to tensor, normalise.
+CLIP_EMBEDDING_STD = 0.02  # What CLIP's token embeddings, and CoOp's contexts, are drawn with.
+
+
+class Parts(NamedTuple):
+    """What every format is converted to. The model and the tokenizer have open_clip's calls."""
+
+    model: nn.Module
+    tokenizer: Any
+    preprocess: Preprocess
 
 
 class Clip(ImageModel):
     """With `fast` off, both towers run through open_clip's own code."""
 
-    def __init__(
-        self, name: str, model: nn.Module, tokenizer: Any, precision: Precision, fast: bool = True
-    ) -> None:
-        super().__init__(name, model, _preprocess_of(model), precision)
+    def __init__(self, name: str, parts: Parts, precision: Precision, fast: bool = True) -> None:
+        super().__init__(name, parts.model, parts.preprocess, precision)
         self.fast = fast
-        self.text = TextTower(self.model, tokenizer)
+        self.text = TextTower(self.model, parts.tokenizer)
         self.logit_scale = float(self.model.logit_scale.exp())
+        # SigLIP's. It changes no softmax, but gives each logit's sigmoid a meaning of its own.
+        bias = getattr(self.model, "logit_bias", None)
+        self.logit_bias = 0.0 if bias is None else float(bias)
         self._weights_change = False
 
     @cached_property
@@ -34,7 +41,14 @@ class Clip(ImageModel):
 
     def logits(self, image_features: Tensor, class_features: Tensor) -> Tensor:
         """Unit features [..., N, D] and [..., C, D] -> [..., N, C]."""
-        return self.logit_scale * image_features @ class_features.mT
+        return self.logit_scale * image_features @ class_features.mT + self.logit_bias
+
+    @cached_property
+    def prompt_scale(self) -> float:
+        """How many times larger than CLIP's a SigLIP's token embeddings are; 1 for any CLIP."""
+        if not self.text.is_bidirectional:
+            return 1.0
+        return round(float(self.text.embedding.weight.std()) / CLIP_EMBEDDING_STD, 1)
 
     def image_parameters(self) -> list[nn.Parameter]:
         return list(self.model.visual.parameters())
@@ -56,22 +70,5 @@ class Clip(ImageModel):
     def _image_tower(self) -> Callable[[Tensor], Tensor]:
         # The fast tower may hold folded copies of the weights, which tuning would not reach.
         usable = self.fast and not self._weights_change
-        return (usable and fast_image_tower(self.model.visual)) or self.model.encode_image
-
-
-def _preprocess_of(model: nn.Module) -> Preprocess:
-    settings = open_clip.get_model_preprocess_cfg(model)
-    size = settings["size"]
-    mean = tuple(settings.get("mean", open_clip.OPENAI_DATASET_MEAN))
-    std = tuple(settings.get("std", open_clip.OPENAI_DATASET_STD))
-    interpolation = settings.get("interpolation", "bicubic")
-    transform = open_clip.image_transform(
-        size,
-        is_train=False,
-        resize_mode=settings.get("resize_mode"),
-        interpolation=interpolation,
-        fill_color=settings.get("fill_color", 0),
-    )
-    height, width = (size, size) if isinstance(size, int) else size
-    centre_view = Compose(transform.transforms[:-_TENSOR_STEPS])
-    return Preprocess((height, width), mean, std, interpolation, centre_view)
+        plain = partial(self.model.encode_image, normalize=False)  # CoCa's default is True.
+        return (usable and fast_image_tower(self.model.visual)) or plain

@@ -10,15 +10,19 @@ import torch
 from open_clip.modified_resnet import ModifiedResNet
 from open_clip.transformer import VisionTransformer
 from torch import Tensor, nn
+from torch.nn import functional as F
 from torch.nn.utils import fuse_conv_bn_eval
 
-from .blocks import attend, attention_inputs, finish_block, is_standard
+from .blocks import attend_once, is_standard, last_block_at, pool, run_block
+from .towers import SiglipImageTower
 
 
 def fast_image_tower(visual: Any) -> Callable[[Tensor], Tensor] | None:
     """Images [N, 3, H, W] -> features [N, D], or None for a tower that has no fast form."""
     if type(visual) is ModifiedResNet:
         return partial(_resnet, _fold_batch_norms(visual))
+    if type(visual) is SiglipImageTower:
+        return partial(_siglip, visual)
     if (
         type(visual) is VisionTransformer
         and is_standard(visual.transformer)
@@ -31,13 +35,20 @@ def fast_image_tower(visual: Any) -> Callable[[Tensor], Tensor] | None:
 
 def _vision_transformer(visual: Any, images: Tensor) -> Tensor:
     x = visual._embeds(images)
-    blocks = visual.transformer.resblocks
+    *blocks, last = visual.transformer.resblocks
     for block in blocks:
-        queries, keys, values = attention_inputs(block, x)
-        if block is blocks[-1]:  # Only the class token is read from here on.
-            x, queries = x[:, :1], queries[:, :1]
-        x = finish_block(block, x, attend(queries, keys, values))
-    return visual.ln_post(x[:, 0]) @ visual.proj
+        x = run_block(block, x)
+    return visual.ln_post(last_block_at(last, x, token=0)) @ visual.proj
+
+
+def _siglip(visual: Any, images: Tensor) -> Tensor:
+    x = visual._embeds(images)
+    for block in visual.transformer.resblocks:
+        x = run_block(block, x)
+    attention, probe = visual.pool.attn, visual.pool.probe[0]
+    query = F.linear(probe, attention.in_proj_weight.chunk(3)[0], attention.in_proj_bias.chunk(3)[0])
+    attended = attend_once(attention, query.expand(len(x), -1), visual.ln_post(x))
+    return visual.pool.refine(attention.out_proj(attended))
 
 
 def _fold_batch_norms(visual: nn.Module) -> nn.Module:
@@ -59,18 +70,9 @@ def _resnet(visual: Any, images: Tensor) -> Tensor:
     return _attention_pool(visual.attnpool, x.flatten(2).mT)
 
 
-def _attention_pool(pool: Any, cells: Tensor) -> Tensor:
-    """[N, cells, W] -> [N, D].
-
-    Only one query is read. So project that query back through the key weights, and the weighted
-    mean of the cells through the value weights, in place of projecting every cell. The key bias
-    moves all scores alike, which softmax ignores.
-    """
-    x = torch.cat([cells.mean(1, keepdim=True), cells], 1) + pool.positional_embedding
-    heads = (pool.num_heads, -1)
-    query = pool.q_proj(x[:, 0]).unflatten(1, heads)
-    query = query * query.shape[-1] ** -0.5
-    probe = torch.einsum("nhd,hdw->nhw", query, pool.k_proj.weight.unflatten(0, heads))
-    mixed = (probe @ x.mT).softmax(-1) @ x
-    values = torch.einsum("nhw,hdw->nhd", mixed, pool.v_proj.weight.unflatten(0, heads))
-    return pool.c_proj(values.flatten(1) + pool.v_proj.bias)
+def _attention_pool(layer: Any, cells: Tensor) -> Tensor:
+    """[N, cells, W] -> [N, D]. Of all its queries, only the mean cell's is read."""
+    x = torch.cat([cells.mean(1, keepdim=True), cells], 1) + layer.positional_embedding
+    keys, values = layer.k_proj, layer.v_proj
+    pooled = pool(layer.q_proj(x[:, 0]), x, keys.weight, values.weight, layer.num_heads)
+    return layer.c_proj(pooled + values.bias)

@@ -1,10 +1,10 @@
 """From a backbone's name to a model with its trained weights. Missing weights are an error."""
 
 import copy
-import logging
 import os
+import re
+import sys
 from pathlib import Path
-from typing import Any
 
 import open_clip
 import torch
@@ -12,10 +12,12 @@ from torch import nn
 
 from cliptune.errors import CliptuneError, unknown_name
 
-from .archive import Inert, read_archive
-from .clip import Clip
-from .openai_weights import from_openai_weights
+from . import open_clip_format, transformers_format
+from .clip import Clip, Parts
+from .open_clip_format import load_open_clip, load_pretrained, untrained, with_clip_tokenizer
+from .openai_weights import from_openai_archive, from_openai_model, is_openai_archive
 from .precision import Precision
+from .weights import Weights, find_weights, read_stored, unwrapped
 
 DEFAULT_BACKBONE = "ViT-B/16"
 # OpenAI trained with QuickGELU. The architectures without the suffix load the same weights
@@ -30,10 +32,15 @@ OPENAI_ARCHITECTURES = {
 }
 BACKBONE_NAMES = (*OPENAI_ARCHITECTURES, "toy")
 OTHER_BACKBONES = (
-    "an open_clip MODEL/TAG, hf-hub:ORG/REPO, a folder with open_clip_config.json, "
-    "or one of OpenAI's .pt files"
+    "a CLIP or SigLIP on the Hub such as google/siglip-base-patch16-224, an open_clip MODEL/TAG, "
+    "hf-hub:ORG/REPO, a model's folder or weights file, or MODEL:FILE"
 )
 TOY_FOLDER = Path(__file__).with_name("toy")
+_CONFIG_FILES = (open_clip_format.CONFIG_FILE, transformers_format.CONFIG_FILE)
+# ORG/REPO, but not a mistyped "ViT-B/16", a file's path or one of MEMO's classifiers.
+_HUB_NAME = re.compile(
+    r"(?!vit-\w/|torchvision/)\w[\w.-]*/(?!.*\.(pt|pth|bin|safetensors)$)[\w.-]+", re.IGNORECASE
+)
 
 BackboneSource = str | os.PathLike[str] | nn.Module
 
@@ -45,95 +52,119 @@ def backbone_name(source: BackboneSource) -> str:
 def load_clip(
     source: BackboneSource, precision: Precision | None = None, fast: bool = True
 ) -> Clip:
-    """Load a backbone by name, or copy a model that came from open_clip or from `clip.load`."""
+    """Load a backbone by name, or copy a model from open_clip, transformers or `clip.load`."""
     name = backbone_name(source)
     # Building a model draws random weights. That must not move anyone's seeded stream.
     with torch.random.fork_rng(devices=[]):
-        model, tokenizer = _adopt(source) if isinstance(source, nn.Module) else _load(name)
-    return Clip(name, model, tokenizer, precision or Precision(), fast)
+        parts = _adopt(source) if isinstance(source, nn.Module) else _load(name)
+    return Clip(name, parts, precision or Precision(), fast)
 
 
-def _load(name: str) -> tuple[nn.Module, Any]:
+def _load(name: str) -> Parts:
     if name == "toy":
-        return _from_open_clip(name, f"local-dir:{TOY_FOLDER}")
+        return _from_folder(TOY_FOLDER, name)
     if name in OPENAI_ARCHITECTURES:
         archive = Path.home() / ".cache/clip" / f"{name.replace('/', '-').replace('@', '-')}.pt"
         if archive.is_file():
-            return _from_archive(archive)
-        return _from_open_clip(name, OPENAI_ARCHITECTURES[name], "openai")
+            return _from_file(archive)
+        return load_pretrained(name, OPENAI_ARCHITECTURES[name], "openai")
     if name.startswith("hf-hub:"):
-        return _from_open_clip(name, name)
+        return load_pretrained(name, name)
 
     path = Path(name).expanduser()
     if path.is_dir():
-        return _from_open_clip(name, f"local-dir:{path}")
+        return _from_folder(path, name)
     if path.is_file():
-        return _from_archive(path)
+        return _from_file(path)
+
+    architecture, _, file = name.partition(":")
+    architecture = OPENAI_ARCHITECTURES.get(architecture, architecture)
+    if file and architecture in open_clip.list_models():
+        weights = unwrapped(read_stored(Path(file).expanduser()), file)
+        return load_open_clip(architecture, weights, name)
 
     architecture, _, tag = name.rpartition("/")
     if settings := open_clip.get_pretrained_cfg(architecture, tag):
-        return _from_open_clip(
-            name, architecture, tag, force_quick_gelu=settings.get("quick_gelu", False)
-        )
+        quick_gelu = settings.get("quick_gelu", False)
+        return load_pretrained(name, architecture, tag, force_quick_gelu=quick_gelu)
     if architecture in open_clip.list_models():
         tags = open_clip.list_pretrained_tags_by_model(architecture)
         raise unknown_name("backbone", name, [f"{architecture}/{tag}" for tag in tags])
+    if _HUB_NAME.fullmatch(name):
+        return _from_folder(transformers_format.fetch_model(name), name)
     raise unknown_name("backbone", name, BACKBONE_NAMES, f"Or give {OTHER_BACKBONES}.")
 
 
-def _from_open_clip(
-    name: str, architecture: str, tag: str | None = None, **settings: Any
-) -> tuple[nn.Module, Any]:
-    try:
-        model = open_clip.create_model(architecture, tag, require_pretrained=True, **settings)
-        return model, open_clip.get_tokenizer(architecture)
-    except Exception as error:  # From the hub's client, open_clip, timm or safetensors.
-        reason = str(error).strip().partition("\n")[0]
-        raise CliptuneError(
-            f"Cannot load the weights of {name}: {reason}\n"
-            "Named models come from huggingface.co. Without access to it, give --backbone a "
-            "folder with open_clip_config.json and open_clip_model.safetensors, or one of "
-            "OpenAI's .pt files (those in ~/.cache/clip are found by name)."
-        ) from error
+def _from_folder(folder: Path, name: str) -> Parts:
+    file = find_weights(folder)
+    if not any((folder / config).is_file() for config in _CONFIG_FILES):
+        return _from_file(file)
+    return _by_config(file, unwrapped(read_stored(file), file), name)
 
 
-def _from_archive(path: Path) -> tuple[nn.Module, Any]:
-    stored = read_archive(path)
-    # Other CLIPs have weights of the same names, for another activation or other heads.
-    if not isinstance(stored, Inert):
-        raise CliptuneError(
-            f"{path} is not one of OpenAI's .pt archives, and bare weights do not say what model "
-            "they are for. Give the folder that holds them with an open_clip_config.json."
+def _from_file(file: Path) -> Parts:
+    stored = read_stored(file)
+    has_config = any(file.with_name(config).is_file() for config in _CONFIG_FILES)
+    if is_openai_archive(stored, for_certain=has_config):
+        return with_clip_tokenizer(from_openai_archive(stored, str(file)))
+    return _by_config(file, unwrapped(stored, file), str(file))
+
+
+def _by_config(file: Path, weights: Weights, name: str) -> Parts:
+    """The weights' own names tell the format, as a folder may have the configs of both."""
+    in_transformers_format = any(key.startswith("vision_model.") for key in weights)
+    has_open_clip_config, has_config = (file.with_name(c).is_file() for c in _CONFIG_FILES)
+    if has_open_clip_config and not in_transformers_format:
+        return load_open_clip(f"local-dir:{file.parent}", weights, name)
+    in_open_clip_format = any(key.startswith("visual.") for key in weights)
+    if has_config and not in_open_clip_format:
+        return transformers_format.load_transformers(file.parent, weights, name)
+
+    if in_transformers_format:
+        remedy = (
+            "Save the config and the processor beside it: model.config.save_pretrained(FOLDER) "
+            "and processor.save_pretrained(FOLDER)."
         )
-    return _with_clip_tokenizer(from_openai_weights(stored, str(path)))
+    elif in_open_clip_format:
+        remedy = (
+            f"Put its {open_clip_format.CONFIG_FILE} beside it, or name the model that it began "
+            f"as: --backbone ViT-B/16:{file} for one of OpenAI's, or with open_clip's name, "
+            f"ViT-B-32:{file}."
+        )
+    else:
+        raise not_a_backbone(file, weights)
+    raise CliptuneError(
+        f"The weights in {file} do not say what model they are for: its activation, such as GELU "
+        f"or QuickGELU, or its heads. {remedy}"
+    )
 
 
-def _adopt(model: nn.Module) -> tuple[nn.Module, Any]:
+def not_a_backbone(file: Path, weights: Weights) -> CliptuneError:
+    held = f"its keys begin with {next(iter(weights))!r}" if weights else "it has no tensors"
+    return CliptuneError(f"{file} does not hold a CLIP or SigLIP model: {held}.")
+
+
+def _adopt(given: nn.Module) -> Parts:
     """Always a copy: the caller's model keeps its device, precision and mode."""
-    if isinstance(model, open_clip.CLIP | open_clip.CustomTextCLIP | open_clip.CoCa):
-        return _with_clip_tokenizer(copy.deepcopy(model))
-    return _with_clip_tokenizer(from_openai_weights(model.state_dict(), "The given model"))
+    transformers = sys.modules.get("transformers")
+    # The outermost comes first, which looks through DataParallel, torch.compile and their like.
+    for model in given.modules():
+        if isinstance(model, open_clip.CLIP | open_clip.CustomTextCLIP | open_clip.CoCa):
+            _refuse_a_second(given, model)
+            return with_clip_tokenizer(copy.deepcopy(model))
+        if transformers and isinstance(model, transformers.PreTrainedModel):
+            _refuse_a_second(given, model)
+            return transformers_format.adopt_transformers(model)
+    return with_clip_tokenizer(from_openai_model(given))
 
 
-def _with_clip_tokenizer(model: Any) -> tuple[nn.Module, Any]:
-    tower = getattr(model, "text", model)
-    tokenizer = open_clip.SimpleTokenizer(context_length=tower.context_length)
-    if tower.vocab_size != tokenizer.vocab_size:
-        raise CliptuneError(
-            "This model does not use CLIP's tokenizer, and does not say which it uses. "
-            "Give its open_clip name or its folder as the backbone."
-        )
-    return model, tokenizer
+def _refuse_a_second(wrapper: nn.Module, model: nn.Module) -> None:
+    if sum(type(module) is type(model) for module in wrapper.modules()) > 1:
+        raise CliptuneError("The given module holds several models. Give the one that you mean.")
 
 
 def random_clip(name: str, precision: Precision, context_length: int) -> Clip:
     """One of `BACKBONE_NAMES` without its weights. For timing only; no backbone name leads here."""
     architecture = f"local-dir:{TOY_FOLDER}" if name == "toy" else OPENAI_ARCHITECTURES[name]
-    open_clip_logger = logging.getLogger("open_clip")
-    level = open_clip_logger.level
-    open_clip_logger.setLevel(logging.ERROR)  # It would warn of just what was asked for.
-    model = open_clip.create_model(
-        architecture, load_weights=False, force_context_length=context_length
-    )
-    open_clip_logger.setLevel(level)
-    return Clip(f"{name} with random weights", *_with_clip_tokenizer(model), precision)
+    model = untrained(architecture, force_context_length=context_length)
+    return Clip(f"{name} with random weights", with_clip_tokenizer(model), precision)

@@ -41,6 +41,10 @@ class TextTower:
             raise CliptuneError(f"The text {text[:40]!r}... is too long for a prompt. Shorten it.")
         return list(self._tokenizer.encode(text))
 
+    def tokenize_continuation(self, text: str) -> list[int]:
+        """The tokens of `text` after another word. Byte-level tokenizers put the space in them."""
+        return self.tokenize(f"x {text}")[len(self.tokenize("x")) :]
+
     def word(self, token: int) -> str:
         return self._tokenizer.decode(torch.tensor([token]), stop_at_eos=False).strip()
 
@@ -65,18 +69,29 @@ class TextTower:
     @property
     def is_causal(self) -> bool:
         """Whether it has standard blocks that look only backwards, and is read at the end token."""
+        return self._is_standard(masked=True, pooling=("argmax", "eos")) and bool(self.start)
+
+    @property
+    def is_bidirectional(self) -> bool:
+        """Whether it is like SigLIP's: standard blocks with no mask, read at the last position."""
+        return self._is_standard(masked=False, pooling=("last",))
+
+    def _is_standard(self, masked: bool, pooling: tuple[str, ...]) -> bool:
         tower = self._tower
-        pooling = getattr(tower, "text_pool_type", None) or getattr(tower, "pool_type", None)
         return (
-            getattr(tower, "attn_mask", None) is not None
+            (getattr(tower, "attn_mask", None) is not None) == masked
             and getattr(tower, "cls_emb", None) is None
             and not getattr(tower, "use_pad_mask", False)
-            and pooling in ("argmax", "eos")
-            and bool(self.start)
-            and is_standard(tower.transformer)
+            and getattr(tower, "text_pool_type", getattr(tower, "pool_type", None)) in pooling
+            and is_standard(getattr(tower, "transformer", None))
         )
 
-    # The rest exists only on a causal tower.
+    @property
+    def depth(self) -> int:
+        """The number of blocks; CLIP's 12 for a tower that does not show its own."""
+        return len(getattr(getattr(self._tower, "transformer", None), "resblocks", range(12)))
+
+    # The rest exists only on a causal or a bidirectional tower.
 
     @property
     def blocks(self) -> nn.ModuleList:

@@ -7,6 +7,7 @@ from torch.nn import functional as F
 
 from cliptune.backbone import Clip
 
+from .bidirectional import BidirectionalEncoder
 from .layout import Prompt
 from .packed import PackedEncoder
 from .plain import PlainEncoder
@@ -20,6 +21,11 @@ def unit(features: Tensor) -> Tensor:
 
 def text_encoder(clip: Clip, prompts: Sequence[Prompt]) -> TextEncoder:
     """A function from learned vectors [B, K, W] to unit class features [B, C, D]."""
-    kind = PackedEncoder if clip.fast and clip.text.is_causal else PlainEncoder
-    encode = kind(clip, prompts)
+    encode: TextEncoder
+    if clip.fast and clip.text.is_causal:
+        encode = PackedEncoder(clip, prompts)
+    elif clip.fast and clip.text.is_bidirectional:
+        encode = BidirectionalEncoder(clip, prompts)
+    else:
+        encode = PlainEncoder(clip, prompts)
     return lambda vectors: unit(encode(vectors))

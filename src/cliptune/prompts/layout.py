@@ -27,13 +27,14 @@ def context_prompts(
 ) -> list[Prompt]:
     """CoOp's prompts: `length` learned vectors, with the name at `position`, then a full stop."""
     before_name = {"end": length, "middle": length // 2, "front": 0}[position]
+    tokenize = clip.text.tokenize_continuation if before_name else clip.text.tokenize
     prompts = []
     for label, name in enumerate(map(spoken, classnames)):
         first = label * length if class_specific else 0
         context = [~slot for slot in range(first, first + length)]
         # Tokenized together, as the original does: a final bracket merges with the stop.
-        words = clip.text.tokenize(f"{name}.")
-        name_length = len(clip.text.tokenize(name))
+        words = tokenize(f"{name}.")
+        name_length = len(tokenize(name))
         tokens = [
             *context[:before_name],
             *words[:name_length],

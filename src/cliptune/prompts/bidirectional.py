@@ -1,0 +1,25 @@
+"""The text encoder for SigLIP: the plain one's values and gradients, without its last block's waste.
+
+Every token sees every other, padding too, so prompts share nothing and none can be cut short.
+"""
+
+from torch import Tensor
+
+from cliptune.backbone.blocks import last_block_at, run_block
+
+from .layout import fill_slots
+from .plain import PlainEncoder
+
+
+class BidirectionalEncoder(PlainEncoder):
+    def _encode(self, vectors: Tensor, tokens: Tensor) -> Tensor:
+        """[B, K, W] and padded prompts [c, L] -> [B, c, D]."""
+        text, flat = self._clip.text, tokens.flatten()
+        x = fill_slots(text.embedding(flat.clamp(min=0)), flat, vectors)
+        x = x.reshape(-1, tokens.shape[1], text.width) + text.positional_embedding
+        *blocks, last = text.blocks
+        with self._clip.precision.autocast():
+            for block in blocks:
+                x = run_block(block, x)
+            features = text.project(last_block_at(last, x, token=-1))
+        return features.float().unflatten(0, (len(vectors), -1))
