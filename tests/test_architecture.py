@@ -17,7 +17,15 @@ LAYERS = [
     "backbone",
 ]
 BESIDE = ["data", "report"]
-SHARED_MODULES = {"dotted", "errors", "feature_cache", "files", "progress", "version"}
+SHARED_MODULES = {
+    "config_files",
+    "dotted",
+    "errors",
+    "feature_cache",
+    "files",
+    "progress",
+    "version",
+}
 PLUGINS = ("trainers", "datasets")
 
 

@@ -25,8 +25,8 @@ def _trainers() -> str:
 
 
 def _datasets() -> str:
+    from cliptune.config_files import read_config
     from cliptune.engine import DATASET_REGISTRY
-    from cliptune.engine.config_files import read_config
     from cliptune.files import configs_dir
 
     from .table import table

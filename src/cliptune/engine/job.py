@@ -10,11 +10,11 @@ from typing import Any
 
 from yacs.config import CfgNode
 
+from cliptune.config_files import find_config, read_config
 from cliptune.errors import CliptuneError
 
 from . import dassl_bridge
 from .config import Settings, changed, default_settings, put
-from .config_files import find_config, read_config
 from .defaults import DASSL_ONLY
 from .options import section_name
 from .registry import TRAINER_REGISTRY

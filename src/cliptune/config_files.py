@@ -6,8 +6,8 @@ from typing import Any
 
 import yaml
 
-from cliptune.errors import CliptuneError, unknown_name
-from cliptune.files import configs_dir, read_text
+from .errors import CliptuneError, unknown_name
+from .files import configs_dir, read_text
 
 
 def find_config(given: str, folder: str) -> Path:
