@@ -2,15 +2,20 @@ import importlib
 import json
 import logging
 import os
+import shutil
 import subprocess
 from types import SimpleNamespace
 
+import open_clip
 import pytest
 import yaml
 from data.helpers import put, small_split
 from hypothesis import settings
+from manual import Reader
+from PIL import Image
 
 from cliptune.backbone import load_clip
+from cliptune.backbone.loading import TOY_FOLDER
 from cliptune.cli.main import main
 from cliptune.data.imagenet import read_wnids
 from cliptune.data.toy_pictures import toy_folder
@@ -144,3 +149,37 @@ def plugin_folders(tmp_path, monkeypatch):
     discover.cache_clear()
     yield tmp_path / "plugins"
     discover.cache_clear()
+
+
+@pytest.fixture
+def reader(tmp_path, monkeypatch, sketches, small_root, plugin_folders, cli, script):
+    """Follows a manual's examples in a folder of its own.
+
+    The toy stands in for the named backbones, and a few pictures for the public datasets.
+    """
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("DATA", str(small_root))
+    Image.open(sketches[0]).save("photo.jpg")
+    for name, pictures in (("cat", sketches[:5]), ("dog", sketches[40:45])):
+        (tmp_path / "photos" / name).mkdir(parents=True)
+        for picture in pictures:
+            shutil.copy(picture, tmp_path / "photos" / name)
+    (tmp_path / "classes.txt").write_text("cat\ndog\n")
+
+    create = open_clip.factory.create_model
+
+    def create_toy(*_names, **settings):
+        settings.pop("pretrained", None)
+        return create(f"local-dir:{TOY_FOLDER}", **settings)
+
+    monkeypatch.setenv("HOME", str(tmp_path))
+    monkeypatch.setattr(open_clip, "create_model", create_toy)
+    monkeypatch.setattr(open_clip.factory, "create_model", create_toy)
+    monkeypatch.setattr("cliptune.engine.backbones._last_loaded", {})
+
+    def add_plugin(path, code):
+        (plugin_folders / path).write_text(code)
+        importlib.invalidate_caches()
+        discover.cache_clear()
+
+    return Reader(cli, script, add_plugin)
