@@ -1,0 +1,159 @@
+"""The files that a release wrote still open, and give the answers that they gave then."""
+
+import csv
+import json
+import shlex
+import shutil
+from pathlib import Path
+from unittest import mock
+
+import pytest
+import torch
+from release.frozen import RELEASES, stored
+from safetensors import safe_open
+from torch.testing import assert_close
+
+import cliptune
+from cliptune.engine import TRAINER_REGISTRY
+
+ROUNDING = 1e-4  # Of a probability, from one machine to another.
+
+
+def each(section):
+    """Runs a test for every entry, as `name`, in a section of each release's commands.json."""
+    cases = [
+        pytest.param(release, name, id=f"{release.name}-{name.split('--prompt ')[-1]}")
+        for release in RELEASES
+        for name in stored(release, "commands.json")[section]
+    ]
+    return pytest.mark.parametrize(("release", "name"), cases)
+
+
+each_release = pytest.mark.parametrize("release", RELEASES, ids=lambda release: release.name)
+
+
+@pytest.fixture(autouse=True)
+def commands(release, tmp_path, monkeypatch):
+    """Moves into a copy of the release's folder, and gives its commands.json."""
+    monkeypatch.chdir(shutil.copytree(release, tmp_path / "copy"))
+    return stored(release, "commands.json")
+
+
+@pytest.fixture
+def run(cli):
+    def run(command):
+        done = cli(*shlex.split(command))
+        assert done.code == 0, done.err
+        return done.out
+
+    return run
+
+
+def results_of(folder):
+    return json.loads(Path(folder, "results.json").read_text())
+
+
+def predictions_of(folder):
+    """Each test picture's predicted class and its probability."""
+    with Path(folder, "predictions.csv").open(encoding="utf-8-sig", newline="") as file:
+        rows = list(csv.DictReader(file))
+    return {(row["path"], row["prediction_name"]): float(row["confidence"]) for row in rows}
+
+
+def assert_same_answers(folder, expected):
+    assert predictions_of(folder) == pytest.approx(predictions_of(expected), abs=ROUNDING)
+    assert results_of(folder)["accuracy"] == results_of(expected)["accuracy"]
+
+
+def probabilities(printed):
+    return {
+        (one["path"], top["class"]): top["probability"] for one in printed for top in one["top"]
+    }
+
+
+def read_export(path):
+    with safe_open(path, "pt") as file:
+        return {name: file.get_tensor(name) for name in file.keys()}, file.metadata()  # noqa: SIM118
+
+
+@each("runs")
+def test_a_finished_run_is_accepted_and_left_as_it_is(name, commands, run):
+    folder = Path("finished", name)
+    work = [folder / "results.json", folder / "predictions.csv", *folder.glob("*/model*")]
+    before = [(file.read_bytes(), file.stat().st_mtime_ns) for file in work]
+    printed = run(f"{commands['runs'][name]} --output-dir {folder}")
+    assert f"* accuracy: {results_of(folder)['accuracy']:.1f}%" in printed
+    assert [(file.read_bytes(), file.stat().st_mtime_ns) for file in work] == before
+
+
+@each("runs")
+def test_a_finished_run_is_refused_for_another_seed(name, commands, cli):
+    done = cli(
+        *shlex.split(commands["runs"][name]), "--output-dir", f"finished/{name}", "--seed", 2
+    )
+    assert done.code == 1 and "SEED" in done.err
+
+
+@each("stopped")
+def test_a_stopped_run_does_only_what_was_left(name, commands, run):
+    stop, resumed, whole = commands["stopped"][name], Path("stopped", name), Path("finished", name)
+    trainer = TRAINER_REGISTRY.get(stop["trainer"])
+    original = getattr(trainer, stop["hook"])
+    with mock.patch.object(trainer, stop["hook"], autospec=True, side_effect=original) as hook:
+        run(f"{commands['runs'][name]} --output-dir {resumed}")
+    assert hook.call_count == stop["left"]
+    assert_same_answers(resumed, whole)
+    for checkpoint in whole.glob("*/model*"):
+        ours = torch.load(resumed / checkpoint.relative_to(whole))
+        assert_close(ours["state_dict"], torch.load(checkpoint)["state_dict"])
+
+
+@each("runs")
+def test_evaluating_again_gives_the_same_answers(name, commands, run):
+    folder = Path("finished", name)
+    learned = f"--model-dir {folder}" if any(folder.glob("*/model*")) else ""
+    run(f"{commands['runs'][name]} --eval-only {learned} --output-dir again")
+    assert_same_answers("again", folder)
+
+
+@each("runs")
+def test_a_finished_run_is_reported(name, run):
+    results = results_of(f"finished/{name}")
+    (row,) = csv.DictReader(run(f"report finished/{name} --format csv").splitlines())
+    assert results["trainer"] in row["method"]
+    assert float(row["mean"]) == pytest.approx(results["accuracy"], abs=0.01)
+
+
+@each_release
+def test_two_runs_are_compared(run):
+    first, second = (results_of(f"finished/{name}") for name in ("zero_shot", "linear_probe"))
+    compared = json.loads(run("compare finished/zero_shot finished/linear_probe --json"))
+    assert compared["fixed"] - compared["broken"] == second["correct"] - first["correct"] != 0
+
+
+@each("predictions")
+def test_predict_gives_the_same_answers(name, commands, run):
+    expected = probabilities(commands["predictions"][name])
+    assert probabilities(json.loads(run(name))) == pytest.approx(expected, abs=ROUNDING)
+
+
+@each_release
+def test_a_saved_classifier_gives_the_same_answers_in_python(commands):
+    (printed,) = (out for name, out in commands["predictions"].items() if "saved.pt" in name)
+    names = sorted(top["class"] for top in printed[0]["top"])
+    classifier = cliptune.Classifier(names, "toy", "CoOp", prompt="saved.pt")
+    ours = {
+        (one["path"], name): probability
+        for one in printed
+        for name, probability in classifier.predict(one["path"]).top(len(names))
+    }
+    assert ours == pytest.approx(probabilities(printed), abs=ROUNDING)
+
+
+@each_release
+def test_an_export_is_as_it_was(run):
+    run("export finished/coop --output again.safetensors")
+    tensors, metadata = read_export("again.safetensors")
+    stored_tensors, stored_metadata = read_export("exported.safetensors")
+    assert_close({name: tensors[name] for name in stored_tensors}, stored_tensors)
+    assert stored_metadata.items() <= metadata.items()
