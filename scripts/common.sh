@@ -2,7 +2,10 @@
 set -euo pipefail
 
 REPO="$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)"
-ENVIRONMENT="${VIRTUAL_ENV:-${CONDA_PREFIX:-$REPO/.venv}}"
+# Conda's base is active in every shell, without anybody having chosen it.
+conda="${CONDA_PREFIX:-}"
+[ "${CONDA_DEFAULT_ENV:-}" != base ] || conda=""
+ENVIRONMENT="${VIRTUAL_ENV:-${conda:-$REPO/.venv}}"
 PYTHON="$ENVIRONMENT/bin/python"
 
 # install [EXTRA]: makes .venv if need be, and installs this checkout unless that has been done.
@@ -17,6 +20,11 @@ install() {
     wanted="$REPO $(cat "$REPO/pyproject.toml" "$REPO/setup.py" | cksum)"
     if [ "$(cat "$stamp" 2>/dev/null)" != "$wanted" ] || [ ! -x "$ENVIRONMENT/bin/cliptune" ]; then
         echo "Installing cliptune into $ENVIRONMENT. PyTorch is a large download." >&2
+        if [ "$(uname)" = Linux ] && ! command -v nvidia-smi >/dev/null &&
+            ! "$PYTHON" -m pip show --quiet torch 2>/dev/null; then
+            echo "There is no NVIDIA GPU here. To spare the gigabytes of CUDA, stop now and first run:" >&2
+            echo "  $PYTHON -m pip install torch torchvision --index-url https://download.pytorch.org/whl/cpu" >&2
+        fi
         "$PYTHON" -m pip install --quiet --editable "$REPO${1:+[$1]}" >&2
         echo "$wanted" >"$stamp"
     fi

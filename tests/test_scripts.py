@@ -1,8 +1,12 @@
 """The shell scripts, from another folder. A stand-in for Python records the commands they give."""
 
+import os
+import subprocess
+
 import pytest
 
 from runs import write_bongard_tasks
+from support import REPO
 
 SMALL = ("--backbone", "toy", "DATASET.NAME", "Toy", "TEST.MAX_SAMPLES", "5")
 SHORT = (*SMALL, "OPTIM.MAX_EPOCH", "1", "DATASET.NUM_SHOTS", "1")
@@ -50,3 +54,14 @@ def test_tpt_and_bongard(script, tmp_path, sketches):
 def test_missing_arguments_give_the_usage(script, arguments):
     done = script("tpt/eval.sh", *arguments)
     assert done.returncode == 2 and done.stderr.startswith("Usage: eval.sh DATASET")
+
+
+@pytest.mark.parametrize(("active", "expected"), [("base", REPO / ".venv"), ("mine", "/conda")])
+def test_condas_base_is_not_installed_into(active, expected):
+    environment = {
+        "PATH": os.environ["PATH"],
+        "CONDA_PREFIX": "/conda",
+        "CONDA_DEFAULT_ENV": active,
+    }
+    command = ["bash", "-c", 'source "$0"; echo "$ENVIRONMENT"', REPO / "scripts/common.sh"]
+    assert subprocess.check_output(command, env=environment, text=True).strip() == str(expected)

@@ -60,7 +60,9 @@ def test_a_small_memory_budget_changes_nothing_but_what_is_kept(toy, monkeypatch
             return values_and_gradient(encode, vectors), sum(kept)
 
     roomy, kept_when_roomy = run()
-    monkeypatch.setattr(memory, "CPU_GRAPH_BYTES", 200 * 32 * memory.BYTES_PER_TOKEN_AND_CHANNEL)
+    monkeypatch.setattr(
+        memory, "CPU_GRAPH_BYTES", 200 * 32 * toy.text.depth * memory.BYTES_PER_TOKEN_AND_CHANNEL
+    )
     tight, kept_when_tight = run()
     assert_same(tight, roomy)
     assert kept_when_tight < kept_when_roomy / 4

@@ -27,7 +27,9 @@ def last_block_at(block: Any, x: Tensor, token: int) -> Tensor:
     """An unmasked block's output for the one token that is read: [N, L, W] -> [N, W]."""
     attention, width = block.attn, x.shape[-1]
     normed = block.ln_1(x)
-    query = F.linear(normed[:, token], attention.in_proj_weight[:width], attention.in_proj_bias[:width])
+    query = F.linear(
+        normed[:, token], attention.in_proj_weight[:width], attention.in_proj_bias[:width]
+    )
     return finish_block(block, x[:, token], attend_once(attention, query, normed))
 
 

@@ -48,7 +48,12 @@ class Clip(ImageModel):
         """How many times larger than CLIP's a SigLIP's token embeddings are; 1 for any CLIP."""
         if not self.text.is_bidirectional:
             return 1.0
-        return round(float(self.text.embedding.weight.std()) / CLIP_EMBEDDING_STD, 1)
+        return float(f"{self.text.embedding.weight.std() / CLIP_EMBEDDING_STD:.2g}")
+
+    @property
+    def embedding_std(self) -> float:
+        """The spread that a random context starts with."""
+        return CLIP_EMBEDDING_STD * self.prompt_scale
 
     def image_parameters(self) -> list[nn.Parameter]:
         return list(self.model.visual.parameters())

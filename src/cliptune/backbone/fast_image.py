@@ -46,7 +46,9 @@ def _siglip(visual: Any, images: Tensor) -> Tensor:
     for block in visual.transformer.resblocks:
         x = run_block(block, x)
     attention, probe = visual.pool.attn, visual.pool.probe[0]
-    query = F.linear(probe, attention.in_proj_weight.chunk(3)[0], attention.in_proj_bias.chunk(3)[0])
+    query = F.linear(
+        probe, attention.in_proj_weight.chunk(3)[0], attention.in_proj_bias.chunk(3)[0]
+    )
     attended = attend_once(attention, query.expand(len(x), -1), visual.ln_post(x))
     return visual.pool.refine(attention.out_proj(attended))
 

@@ -1,9 +1,6 @@
 """Models in open_clip's format: by name, or a config with weights of the user's."""
 
-import logging
 import tempfile
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +13,7 @@ from cliptune.errors import CliptuneError
 
 from .clip import Parts
 from .image_model import Preprocess
+from .quiet import only_errors_from
 from .weights import Weights, check_keys, mismatch
 
 CONFIG_FILE = "open_clip_config.json"
@@ -67,21 +65,10 @@ def _load_converting(model: nn.Module, weights: Weights, source: object) -> None
 
 
 def untrained(architecture: str, **settings: Any) -> nn.Module:
-    with _only_errors_from("open_clip"):  # It would warn of just what was asked for.
+    with only_errors_from("open_clip"):  # It would warn of just what was asked for.
         return open_clip.create_model(
             architecture, load_weights=False, pretrained_text=False, **settings
         )
-
-
-@contextmanager
-def _only_errors_from(library: str) -> Iterator[None]:
-    logger = logging.getLogger(library)
-    level = logger.level
-    logger.setLevel(logging.ERROR)
-    try:
-        yield
-    finally:
-        logger.setLevel(level)
 
 
 def with_clip_tokenizer(model: Any) -> Parts:

@@ -20,7 +20,7 @@ class Precision:
     def choose(cls, asked: str, device: torch.device) -> "Precision":
         """Read a PREC option. CoOp's files say fp16 or amp for "whatever is fast on a GPU"."""
         on_cpu = device.type == "cpu"
-        name = asked if asked in ("fp32", "bf16") else "fp32" if on_cpu else "fp16"
+        name = asked if asked in ("fp32", "bf16") else "fp16" if device.type == "cuda" else "fp32"
         if name == "bf16" and on_cpu and not torch.cpu._is_avx512_bf16_supported():
             logger.warning("Without AVX-512 bf16 instructions, bf16 may be slower than fp32.")
         logger.info("PREC %s: the encoders run in %s on %s.", asked, name, device)

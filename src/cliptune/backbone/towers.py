@@ -63,7 +63,12 @@ class SiglipImageTower(nn.Module):
 
 class AttentionPool(nn.Module):
     def __init__(
-        self, width: int, heads: int, mlp_ratio: float, act_layer: LayerMaker, norm_layer: LayerMaker
+        self,
+        width: int,
+        heads: int,
+        mlp_ratio: float,
+        act_layer: LayerMaker,
+        norm_layer: LayerMaker,
     ) -> None:
         super().__init__()
         hidden = int(width * mlp_ratio)

@@ -5,11 +5,13 @@ from pathlib import Path
 from typing import Any
 
 from huggingface_hub import snapshot_download
+from huggingface_hub.utils import tqdm
 
 from cliptune.errors import CliptuneError
 from cliptune.files import read_text
 
 from .clip import Parts
+from .quiet import only_errors_from
 from .transformers_model import check_model_type, from_transformers
 from .transformers_processor import read_preprocess, read_tokenizer
 from .weights import Weights, unwrapped
@@ -18,6 +20,13 @@ CONFIG_FILE = "config.json"
 _PROCESSOR_FILES = ["*.json", "*.txt", "*.model"]
 # A repository often has its weights in several formats. The first that it has is fetched.
 _WEIGHT_FILES = ("model*.safetensors", "pytorch_model*.bin")
+
+
+class _SlowBar(tqdm):
+    """Shows only for a real download, and not each time that the cache is checked."""
+
+    def __init__(self, *arguments: Any, **settings: Any) -> None:
+        super().__init__(*arguments, **settings | {"delay": 2})
 
 
 def fetch_model(name: str) -> Path:
@@ -37,7 +46,7 @@ def fetch_model(name: str) -> Path:
 
 def _fetch(name: str, patterns: list[str]) -> Path:
     try:
-        return Path(snapshot_download(name, allow_patterns=patterns))
+        return Path(snapshot_download(name, allow_patterns=patterns, tqdm_class=_SlowBar))
     except Exception as error:  # From the Hub's client, or from the HTTP library under it.
         reason = str(error).strip().partition("\n")[0]
         raise CliptuneError(
@@ -53,7 +62,8 @@ def load_transformers(folder: Path, weights: Weights, source: object) -> Parts:
 
     kind: Any = CLIPConfig if settings["model_type"] == "clip" else SiglipConfig
     try:
-        return _parts(kind.from_dict(settings), weights, folder, source)
+        with only_errors_from("transformers"):  # It warns of token ids that no model here reads.
+            return _parts(kind.from_dict(settings), weights, folder, source)
     except CliptuneError:
         raise
     except Exception as error:  # transformers and tokenizers have no error of their own.

@@ -86,7 +86,8 @@ def read_preprocess(folder: Path | None, config: Any, source: object) -> Preproc
 
     side = config.vision_config.image_size
     kind: Any = getattr(
-        transformers, "CLIPImageProcessor" if config.model_type == "clip" else "SiglipImageProcessor"
+        transformers,
+        "CLIPImageProcessor" if config.model_type == "clip" else "SiglipImageProcessor",
     )
     if folder and any((folder / name).is_file() for name in PREPROCESSOR_FILES):
         processor = kind.from_pretrained(folder)

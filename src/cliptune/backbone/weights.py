@@ -88,7 +88,7 @@ def unwrapped(stored: Any, source: object) -> Weights:
     weights = {
         ".".join(part for part in key.split(".") if part not in _NOT_A_NAME): value
         for key, value in flat.items()
-        if isinstance(value, Tensor)
+        if isinstance(value, Tensor) and not key.endswith("attn_mask")  # It is no weight.
     }
     prefixes = _model_prefixes(weights)
     if len(prefixes) > 1:

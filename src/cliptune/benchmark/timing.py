@@ -1,6 +1,6 @@
 """Medians of interleaved timings, and peak memory."""
 
-import resource
+import math
 import sys
 import time
 from collections.abc import Callable, Mapping
@@ -17,6 +17,8 @@ def seconds(work: Callable[[], object]) -> float:
     work()
     if torch.cuda.is_initialized():
         torch.cuda.synchronize()
+    elif torch.backends.mps.is_available():
+        torch.mps.synchronize()
     return time.perf_counter() - started
 
 
@@ -34,5 +36,9 @@ def peak_gigabytes() -> float:
     """The most memory that this process has held, on the GPU if it uses one."""
     if torch.cuda.is_initialized():
         return torch.cuda.max_memory_allocated() / 1e9
+    if sys.platform == "win32":
+        return math.nan
+    import resource  # Windows has no such module.
+
     unit = 1 if sys.platform == "darwin" else 1024
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit / 1e9

@@ -34,7 +34,8 @@ class ContextOptions(Options):
 
     def initial_context(self, clip: Clip, sets: int | None = None) -> Tensor:
         """[M, W], or [sets, M, W]. As in the originals, the words decide M where there are any."""
-        context = initial_context(clip, self.N_CTX, self.CTX_INIT, sets)
+        position = getattr(self, "CLASS_TOKEN_POSITION", "end")
+        context = initial_context(clip, self.N_CTX, self.CTX_INIT, sets, position)
         if self.N_CTX not in (context.shape[-2], type(self).N_CTX):
             logger.warning(
                 "The context has the %d tokens of CTX_INIT, not the %d of N_CTX. "

@@ -1,6 +1,7 @@
 """Several processes, as torchrun starts them. With one process everything here is trivial."""
 
 import atexit
+import logging
 import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -13,6 +14,8 @@ from torch import Tensor
 
 from cliptune.errors import CliptuneError
 
+logger = logging.getLogger(__name__)
+
 T = TypeVar("T")
 
 # A fast machine waits at the end of an evaluation for the slowest one.
@@ -22,6 +25,9 @@ _joined = False
 
 
 def own_device(use_cuda: bool) -> torch.device:
+    if use_cuda and torch.backends.mps.is_available() and "WORLD_SIZE" not in os.environ:
+        logger.warning("Using Apple's MPS, which is untested. For the CPU, add: USE_CUDA False")
+        return torch.device("mps")
     if not (use_cuda and torch.cuda.is_available()):
         return torch.device("cpu")
     index = int(os.environ.get("LOCAL_RANK", torch.cuda.current_device()))

@@ -1,4 +1,4 @@
-"""The text encoder for SigLIP: the plain one's values and gradients, without its last block's waste.
+"""SigLIP's text encoder: the plain one's values and gradients, with a last block of one token.
 
 Every token sees every other, padding too, so prompts share nothing and none can be cut short.
 """

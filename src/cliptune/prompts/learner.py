@@ -12,7 +12,6 @@ from cliptune.errors import CliptuneError
 from .encoder import text_encoder
 from .layout import context_prompts, spoken
 
-INITIAL_STD = 0.02
 META_NET_REDUCTION = 16
 
 
@@ -65,18 +64,21 @@ class PromptLearner(nn.Module):
         return self.clip.logits(image_features[:, None], class_features)[:, 0]
 
 
-def initial_context(clip: Clip, length: int, words: str = "", sets: int | None = None) -> Tensor:
+def initial_context(
+    clip: Clip, length: int, words: str = "", sets: int | None = None, position: str = "end"
+) -> Tensor:
     """The embeddings of `words`, else `length` random vectors: [M, W], or [sets, M, W]."""
     leading = () if sets is None else (sets,)
     if words.strip():
-        embeddings = clip.text.embed(clip.text.tokenize(spoken(words)))
+        tokenize = clip.text.tokenize_continuation if position == "front" else clip.text.tokenize
+        embeddings = clip.text.embed(tokenize(spoken(words)))
         return embeddings.expand(*leading, -1, -1)
     if length >= clip.text.context_length:
         raise CliptuneError(
             f"A context of {length} tokens is too long: {clip.name} takes "
             f"{clip.text.context_length} in a whole prompt. Lower N_CTX."
         )
-    return INITIAL_STD * torch.randn(*leading, length, clip.text.width)
+    return clip.embedding_std * torch.randn(*leading, length, clip.text.width)
 
 
 def _meta_net(clip: Clip) -> nn.Module:
