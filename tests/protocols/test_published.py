@@ -14,7 +14,7 @@ from cliptune.engine.job import Job, build_config
 from cliptune.protocols.jobs import as_job
 from cliptune.protocols.planning import plan_cells
 from cliptune.protocols.reading import read_protocol
-from cliptune.report.finished import Run
+from cliptune.report.finished import FinishedRun
 from cliptune.report.runs import write_results
 from cliptune.report.sheet import write_index
 from support import SHARED, needs_shared
@@ -32,7 +32,9 @@ def pretend(job, sources=(), **fields):
     score = {"accuracy": 50.0, "total": 1000}
     if job.trainer == "BongardTPT":
         fields["per_group"] = dict.fromkeys(BONGARD_SPLITS, score)
-    starts = [{"path": f"{s}/model/checkpoint", "epoch": Run(s).last_epoch} for s in sources]
+    starts = [
+        {"path": f"{s}/model/checkpoint", "epoch": FinishedRun(s).last_epoch} for s in sources
+    ]
     results = {
         **{"trainer": job.trainer, "dataset": cfg.DATASET.NAME, "seed": cfg.SEED, **score},
         **{"backbone": cfg.MODEL.BACKBONE.NAME, "classes": cfg.DATASET.SUBSAMPLE_CLASSES},

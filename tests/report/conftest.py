@@ -6,7 +6,7 @@ import pytest
 import yaml
 
 from cliptune.report.metrics import classification_metrics, group_metrics
-from cliptune.report.runs import Prediction, write_predictions, write_results
+from cliptune.report.runs import PredictionRow, write_predictions, write_results
 
 
 @pytest.fixture
@@ -31,7 +31,9 @@ def make_run(tmp_path):
         write_predictions(
             folder,
             (
-                Prediction(f"{i}.jpg", label, guess, confidence, names[label], names[guess], group)
+                PredictionRow(
+                    f"{i}.jpg", label, guess, confidence, names[label], names[guess], group
+                )
                 for i, (label, guess, confidence, group) in enumerate(rows)
             ),
         )

@@ -3,13 +3,15 @@ from math import comb
 
 import pytest
 
-from cliptune.report.runs import Prediction, write_predictions
+from cliptune.report.runs import PredictionRow, write_predictions
 
 
 def write(folder, hits, paths=None, groups=None):
     paths, groups = paths or map(str, range(len(hits))), groups or [""] * len(hits)
     rows = zip(paths, hits, groups, strict=True)
-    write_predictions(folder, (Prediction(p, 0, 1 - hit, 0.9, "cat", "", g) for p, hit, g in rows))
+    write_predictions(
+        folder, (PredictionRow(p, 0, 1 - hit, 0.9, "cat", "", g) for p, hit, g in rows)
+    )
     return folder
 
 

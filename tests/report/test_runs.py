@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from cliptune.errors import CliptuneError
 from cliptune.report.runs import (
-    Prediction,
+    PredictionRow,
     read_predictions,
     read_results,
     write_predictions,
@@ -22,7 +22,7 @@ TEXT = st.text(st.sampled_from("'=+-@\t\n,\" aé"), max_size=6)
 @example(text="=HYPERLINK(1)")
 def test_names_come_back_as_written_and_never_start_a_formula(tmp_path_factory, text):
     folder = tmp_path_factory.mktemp("run")
-    rows = [Prediction(text, 3, 4, 0.25, text, text, text)] * 2
+    rows = [PredictionRow(text, 3, 4, 0.25, text, text, text)] * 2
     write_predictions(folder, iter(rows))
     assert read_predictions(folder) == rows
     with (folder / "predictions.csv").open(newline="", encoding="utf-8") as file:
@@ -30,7 +30,7 @@ def test_names_come_back_as_written_and_never_start_a_formula(tmp_path_factory, 
 
 
 def test_a_file_name_that_is_not_utf8_leaves_the_table_readable(tmp_path):
-    write_predictions(tmp_path, [Prediction(os.fsdecode(b"caf\xe9.jpg"), 0, 0, 1, "a", "a", "")])
+    write_predictions(tmp_path, [PredictionRow(os.fsdecode(b"caf\xe9.jpg"), 0, 0, 1, "a", "a", "")])
     assert read_predictions(tmp_path)[0].path.startswith("caf")
 
 
@@ -50,7 +50,7 @@ def test_unusable_results_are_refused(tmp_path, text, cause):
 
 
 def test_edited_predictions_are_refused_by_line(tmp_path):
-    write_predictions(tmp_path, [Prediction("a.jpg", 0, 0, 1.0, "a", "a", "")])
+    write_predictions(tmp_path, [PredictionRow("a.jpg", 0, 0, 1.0, "a", "a", "")])
     with (tmp_path / "predictions.csv").open("a") as file:
         file.write("b.jpg,cat,0,1.0,a,a,\n")
     with pytest.raises(CliptuneError, match="line 3"):

@@ -17,7 +17,7 @@ from cliptune.data import DatasetBase, Datum, UnreadableImage
 from cliptune.errors import CliptuneError
 from cliptune.progress import progress_bar
 from cliptune.report.metrics import group_metrics
-from cliptune.report.runs import Prediction
+from cliptune.report.runs import PredictionRow as Prediction
 
 from . import ranks
 from .evaluator import Classification

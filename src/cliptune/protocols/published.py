@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 import yaml
 
 from cliptune.files import configs_dir, read_text
-from cliptune.report.finished import Run, recipe_of
+from cliptune.report.finished import FinishedRun, recipe_of
 from cliptune.report.sheet import Published, Sheet, grouped
 
 from .planning import CLASSES, Step, plan_cells
@@ -52,7 +52,7 @@ def experiments() -> dict[tuple[str, str, str, str], list[Experiment]]:
     return grouped(found, lambda experiment: _subject(experiment.step))
 
 
-def _figures_for(run: Run, protocol: str) -> Published | None:
+def _figures_for(run: FinishedRun, protocol: str) -> Published | None:
     if not run.official:
         return None
     results = run.results
@@ -62,7 +62,7 @@ def _figures_for(run: Run, protocol: str) -> Published | None:
     return next((e.published for e in candidates if _is_run_of(run, e.step)), None)
 
 
-def _is_run_of(run: Run, step: Step) -> bool:
+def _is_run_of(run: FinishedRun, step: Step) -> bool:
     if step.eval_only and step.model:
         step = step.model
     if run.training is not run:
@@ -81,7 +81,7 @@ def _is_run_of(run: Run, step: Step) -> bool:
     )
 
 
-def _configured_as(run: Run, step: Step) -> bool:
+def _configured_as(run: FinishedRun, step: Step) -> bool:
     # The engine brings in torch, which a report with nothing to compare need not wait for.
     from cliptune.engine.config import own_settings
     from cliptune.engine.job import build_config

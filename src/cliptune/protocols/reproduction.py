@@ -12,7 +12,7 @@ from filelock import FileLock
 from cliptune.engine.defaults import INCIDENTAL
 from cliptune.engine.job import Job, run_job
 from cliptune.errors import CliptuneError
-from cliptune.report.finished import Run
+from cliptune.report.finished import FinishedRun
 from cliptune.report.formats import printable, render
 from cliptune.report.output import write_report
 from cliptune.report.sheet import INDEX_FILE, protocol_sheet, read_index, write_index
@@ -75,7 +75,9 @@ class Reproduction:
     def preview(self) -> str:
         """A shell script that makes the runs. Those already finished are comments."""
         jobs = self.jobs()
-        finished = [not job.overwrite and Run(Path(job.output_dir)).finished for job in jobs]
+        finished = [
+            not job.overwrite and FinishedRun(Path(job.output_dir)).finished for job in jobs
+        ]
         logger.info("%d runs, of which %d are finished.", len(jobs), sum(finished))
         return "".join(
             f"# finished: {printable(job.output_dir)}\n" if done else f"{as_command(job)}\n"

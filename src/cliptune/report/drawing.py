@@ -9,7 +9,7 @@ from statistics import fmean
 
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.figure import Figure as Picture
+from matplotlib.figure import Figure
 from matplotlib.ticker import NullLocator
 
 from cliptune.files import write_atomically
@@ -19,7 +19,7 @@ from .metrics import calibration
 from .paired import Comparison
 from .runs import read_predictions
 from .sheet import Entry, Row, grouped
-from .tables import AVERAGE, Figure, Place
+from .tables import AVERAGE, Place, Score
 
 MOST_PANELS_ACROSS = 4
 MOST_RELIABILITY_LINES = 4
@@ -28,30 +28,30 @@ LONGEST_CLASS_NAME = 28
 GAIN_COLOUR, LOSS_COLOUR = "#2166ac", "#b2182b"
 
 
-def curves(points: list[Row], levels: list[Row], figures: dict[Place, Figure]) -> Picture:
+def curves(points: list[Row], levels: list[Row], scores: dict[Place, Score]) -> Figure:
     labels = {row.label for row in points}
-    datasets = list(dict.fromkeys(place.dataset for place in figures if place.method in labels))
+    datasets = list(dict.fromkeys(place.dataset for place in scores if place.method in labels))
     datasets.sort(key=lambda dataset: not dataset.startswith(AVERAGE))
-    picture, panels = _panels(len(datasets))
+    figure, panels = _panels(len(datasets))
     ticks = sorted({row.x or 0 for row in points})
     for axes, dataset in zip(panels, datasets, strict=True):
         for colour, (series, rows) in enumerate(grouped(points, lambda row: row.series).items()):
             measured = {
-                row.x or 0: figure
+                row.x or 0: score
                 for row in sorted(rows, key=lambda row: row.x or 0)
-                if (figure := figures.get(Place(row.label, dataset)))
+                if (score := scores.get(Place(row.label, dataset)))
             }
             axes.errorbar(
                 list(measured),
-                [figure.mean for figure in measured.values()],
-                [figure.spread or 0 for figure in measured.values()],
+                [score.mean for score in measured.values()],
+                [score.spread or 0 for score in measured.values()],
                 fmt=f"C{colour}o-",
                 markersize=4,
                 label=printable(series),
             )
         for row in levels:
-            if figure := figures.get(Place(row.label, dataset)):
-                axes.axhline(figure.mean, color="grey", linestyle="--", label=printable(row.label))
+            if score := scores.get(Place(row.label, dataset)):
+                axes.axhline(score.mean, color="grey", linestyle="--", label=printable(row.label))
         if all(0 < 2 * tick <= following for tick, following in pairwise(ticks)):
             axes.set_xscale("log")
             axes.xaxis.set_minor_locator(NullLocator())
@@ -63,17 +63,17 @@ def curves(points: list[Row], levels: list[Row], figures: dict[Place, Figure]) -
         for axes in panels
         for line, label in zip(*axes.get_legend_handles_labels(), strict=True)
     }
-    picture.legend(lines.values(), lines, loc="outside lower center", ncols=min(len(panels), 3))
-    return picture
+    figure.legend(lines.values(), lines, loc="outside lower center", ncols=min(len(panels), 3))
+    return figure
 
 
-def heat_map(rows: list[Row], figures: dict[Place, Figure], baseline: str) -> Picture:
+def heat_map(rows: list[Row], scores: dict[Place, Score], baseline: str) -> Figure:
     """Each row's gain relative to the baseline's accuracy, as in TPT's paper; else accuracy."""
-    datasets = list(dict.fromkeys(p.dataset for p in figures if "average" not in p.dataset.lower()))
+    datasets = list(dict.fromkeys(p.dataset for p in scores if "average" not in p.dataset.lower()))
 
     def accuracies(label: str) -> np.ndarray:
-        cells = (figures.get(Place(label, dataset)) for dataset in datasets)
-        return np.array([figure.mean if figure else np.nan for figure in cells])
+        cells = (scores.get(Place(label, dataset)) for dataset in datasets)
+        return np.array([score.mean if score else np.nan for score in cells])
 
     labels = [row.label for row in rows if row.label != baseline]
     values, base = np.stack([accuracies(label) for label in labels]), accuracies(baseline)
@@ -82,7 +82,7 @@ def heat_map(rows: list[Row], figures: dict[Place, Figure], baseline: str) -> Pi
     values = np.column_stack([values, [fmean(row) for row in values]])
     limit = np.nanmax(np.abs(values)) or 1.0
 
-    picture, (axes,) = _panels(1, size=(4.5 + 0.6 * len(datasets), 2.4 + 0.32 * len(labels)))
+    figure, (axes,) = _panels(1, size=(4.5 + 0.6 * len(datasets), 2.4 + 0.32 * len(labels)))
     image = axes.imshow(
         values,
         cmap="RdBu" if relative else "Blues",
@@ -98,15 +98,15 @@ def heat_map(rows: list[Row], figures: dict[Place, Figure], baseline: str) -> Pi
     axes.set_xticks(range(len(columns)), columns, rotation=40, ha="right", rotation_mode="anchor")
     axes.set_yticks(range(len(labels)), map(printable, labels))
     meaning = f"gain relative to {printable(baseline)} (%)" if relative else "accuracy (%)"
-    picture.colorbar(image, label=meaning)
-    return picture
+    figure.colorbar(image, label=meaning)
+    return figure
 
 
-def class_gains(comparisons: dict[str, Comparison]) -> Picture:
-    picture, panels = _panels(len(comparisons), size=(4.6, 4.2))
+def class_gains(comparisons: dict[str, Comparison]) -> Figure:
+    figure, panels = _panels(len(comparisons), size=(4.6, 4.2))
     for axes, (title, comparison) in zip(panels, comparisons.items(), strict=True):
         _draw_class_gains(axes, comparison, title)
-    return picture
+    return figure
 
 
 def _draw_class_gains(axes: Axes, comparison: Comparison, title: str) -> None:
@@ -123,8 +123,8 @@ def _draw_class_gains(axes: Axes, comparison: Comparison, title: str) -> None:
     axes.set(title=title, xlabel=meaning)
 
 
-def reliability(ranked: dict[str, list[Entry]], baseline: str) -> Picture:
-    picture, panels = _panels(len(ranked), size=(3.8, 4.4))
+def reliability(ranked: dict[str, list[Entry]], baseline: str) -> Figure:
+    figure, panels = _panels(len(ranked), size=(3.8, 4.4))
     colours: dict[str, int] = {}
     for axes, (name, entries) in zip(panels, ranked.items(), strict=True):
         chosen = sorted(entries, key=lambda entry: entry.row.label != baseline)
@@ -143,18 +143,18 @@ def reliability(ranked: dict[str, list[Entry]], baseline: str) -> Picture:
             axes.scatter(x, y, s=200 * bins.share, color=colour)
         axes.set(title=printable(name), xlabel="confidence (%)", ylabel="accuracy (%)")
         axes.legend(loc="upper center", bbox_to_anchor=(0.5, -0.16), frameon=False, fontsize=8)
-    return picture
+    return figure
 
 
-def _panels(count: int, size: tuple[float, float] = (3.6, 3.1)) -> tuple[Picture, Sequence[Axes]]:
+def _panels(count: int, size: tuple[float, float] = (3.6, 3.1)) -> tuple[Figure, Sequence[Axes]]:
     down = math.ceil(count / MOST_PANELS_ACROSS)
     across = math.ceil(count / down)
-    picture = Picture(figsize=(size[0] * across, size[1] * down + 0.8), layout="constrained")
-    return picture, [picture.add_subplot(down, across, index + 1) for index in range(count)]
+    figure = Figure(figsize=(size[0] * across, size[1] * down + 0.8), layout="constrained")
+    return figure, [figure.add_subplot(down, across, index + 1) for index in range(count)]
 
 
-def save(picture: Picture, path: Path) -> Path:
+def save(figure: Figure, path: Path) -> Path:
     buffer = io.BytesIO()
-    picture.savefig(buffer, format="png", dpi=120, bbox_inches="tight")
+    figure.savefig(buffer, format="png", dpi=120, bbox_inches="tight")
     write_atomically(path, buffer.getvalue())
     return path

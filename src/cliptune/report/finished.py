@@ -31,7 +31,7 @@ _TRAINING_KEYS = (
 _REQUIRED_RESULTS = ("accuracy", "total", "trainer", "dataset", "backbone", "seed", "classes")
 
 
-class Run:
+class FinishedRun:
     """A run folder. One that only trained has a configuration but no results."""
 
     def __init__(self, folder: Path) -> None:
@@ -54,18 +54,18 @@ class Run:
             raise CliptuneError(f"{path} is damaged: {error}") from error
 
     @cached_property
-    def sources(self) -> "list[Run | None]":
+    def sources(self) -> "list[FinishedRun | None]":
         """The runs whose checkpoints it loaded; None for one that is not a run folder here."""
         return [self._find(start["path"]) for start in self.results.get("started_from", ())]
 
-    def _find(self, checkpoint: str) -> "Run | None":
+    def _find(self, checkpoint: str) -> "FinishedRun | None":
         # Relative to this run first: the tree may have been moved, or be read from elsewhere.
         made_in = self.config.get("OUTPUT_DIR") or self.folder
         beside = os.path.normpath(self.folder.resolve() / os.path.relpath(checkpoint, made_in))
         return _run_holding(Path(beside)) or _run_holding(Path(checkpoint))
 
     @cached_property
-    def training(self) -> "Run":
+    def training(self) -> "FinishedRun":
         """The run that trained the model, if this one only evaluated it. Otherwise this run."""
         if len(self.sources) != 1 or (source := self.sources[0]) is None:
             return self
@@ -105,11 +105,11 @@ class Run:
         )
 
 
-def readable_run(folder: Path) -> Run | None:
+def readable_run(folder: Path) -> FinishedRun | None:
     """The finished run in a folder. A damaged one is named and left out; it spoils no other."""
     if not (folder / RESULTS_FILE).is_file():
         return None
-    run = Run(folder)
+    run = FinishedRun(folder)
     try:
         _ = run.results
     except CliptuneError as error:
@@ -122,7 +122,7 @@ def recipe_of(config: Mapping[str, Any], trains: bool) -> dict[str, Any]:
     """What in a flat configuration makes its method this method and no other."""
     own = f"TRAINER.{config.get('TRAINER.NAME', '').upper()}."
     prefixes = (own, "DATASET.BONGARD_PROTOCOL", *(_TRAINING_KEYS if trains else ()))
-    # An ensemble's MODELS are folders, which `Run.sources` follows.
+    # An ensemble's MODELS are folders, which `FinishedRun.sources` follows.
     left_out = {f"{own}PREC", f"{own}MODELS"}
     recipe = {
         key: list(value) if isinstance(value, tuple) else value  # As it comes back from YAML.
@@ -135,7 +135,9 @@ def recipe_of(config: Mapping[str, Any], trains: bool) -> dict[str, Any]:
     return recipe
 
 
-def _run_holding(path: Path) -> Run | None:
+def _run_holding(path: Path) -> FinishedRun | None:
     # The path is a run folder, or RUN/prompt_learner/model.pth.tar-N.
     folders = [path] if path.is_dir() else path.parents[:2]
-    return next((Run(folder) for folder in folders if (folder / CONFIG_FILE).is_file()), None)
+    return next(
+        (FinishedRun(folder) for folder in folders if (folder / CONFIG_FILE).is_file()), None
+    )

@@ -10,7 +10,7 @@ from tabulate import tabulate
 from .paired import Comparison
 from .sheet import Sheet, grouped
 from .spreadsheet import to_csv
-from .tables import AVERAGE, Figure, Place, Table, make_tables
+from .tables import AVERAGE, Place, Score, Table, make_tables
 
 MOST_RUN_NOTES = 6
 CSV_HEADER = (
@@ -81,14 +81,14 @@ def printable(text: str) -> str:
 
 def _grid(table: Table, metric: str, intervals: bool) -> _Grid:
     def cell(place: Place) -> str:
-        return _cell(table.figures[place], intervals) if place in table.figures else "-"
+        return _cell(table.scores[place], intervals) if place in table.scores else "-"
 
     caption = ", ".join(filter(None, [table.backbone, table.subject])) + f": {metric} (%)"
-    methods = dict.fromkeys(place.method for place in table.figures)
-    if not any(place.part for place in table.figures):
+    methods = dict.fromkeys(place.method for place in table.scores)
+    if not any(place.part for place in table.scores):
         body = [[m, *(cell(Place(m, column)) for column in table.columns)] for m in methods]
         return _Grid(caption, [["Method", *table.columns], *body], stubs=1)
-    by_dataset = grouped(table.figures, lambda place: place.dataset)
+    by_dataset = grouped(table.scores, lambda place: place.dataset)
     body = [
         [dataset, method, *(cell(Place(method, dataset, column)) for column in table.columns)]
         for dataset in sorted(by_dataset, key=lambda dataset: dataset == AVERAGE)
@@ -97,29 +97,29 @@ def _grid(table: Table, metric: str, intervals: bool) -> _Grid:
     return _Grid(caption, [["Dataset", "Method", *table.columns], *body], stubs=2)
 
 
-def _cell(figure: Figure, intervals: bool) -> str:
-    parts = [f"{figure.mean:.2f}" + ("" if figure.official else "*")]
-    if figure.spread is not None:
-        parts.append(f"± {figure.spread:.2f}")
-    if intervals and figure.interval:
-        parts.append("[{:.1f}, {:.1f}]".format(*figure.interval))
-    if figure.published is not None:
-        parts.append(f"({figure.published:.2f}, {figure.difference:+z.2f})")
+def _cell(score: Score, intervals: bool) -> str:
+    parts = [f"{score.mean:.2f}" + ("" if score.official else "*")]
+    if score.spread is not None:
+        parts.append(f"± {score.spread:.2f}")
+    if intervals and score.interval:
+        parts.append("[{:.1f}, {:.1f}]".format(*score.interval))
+    if score.published is not None:
+        parts.append(f"({score.published:.2f}, {score.difference:+z.2f})")
     return " ".join(parts)
 
 
 def _notes(sheet: Sheet, tables: list[Table], intervals: bool) -> Iterator[str]:
-    figures = [figure for table in tables for figure in table.figures.values()]
-    if counts := sorted({len(figure.by_seed) for figure in figures} - {0, 1}):
+    scores = [score for table in tables for score in table.scores.values()]
+    if counts := sorted({len(score.by_seed) for score in scores} - {0, 1}):
         seeds = " or ".join(map(str, counts))
         yield f"Mean ± sample standard deviation over {seeds} seeds; without ±, one seed."
     if intervals:
         yield "In square brackets: the 95% Wilson interval over the test images."
-    if papers := sorted({figure.source for figure in figures} - {""}):
+    if papers := sorted({score.source for score in scores} - {""}):
         yield f"In parentheses: the published figure ({', '.join(papers)}), and ours minus it."
     else:
         yield "No published figures: they appear only for a paper's backbone, data and settings."
-    if not all(figure.official for figure in figures):
+    if not all(score.official for score in scores):
         yield "A * marks a result that is not on a benchmark's whole official data."
     if any(table.backbone == "toy" for table in tables):
         yield "The toy backbone's figures say nothing about CLIP."
@@ -131,12 +131,12 @@ def _notes(sheet: Sheet, tables: list[Table], intervals: bool) -> Iterator[str]:
 
 def _records(sheet: Sheet, tables: list[Table], metric: str) -> Iterator[list[object]]:
     for table in tables:
-        for place, figure in table.figures.items():
+        for place, score in table.scores.items():
             record = [
                 *(sheet.name, table.backbone, *place, metric),
-                *(figure.mean, figure.spread, len(figure.by_seed) or None),
-                *(figure.interval or (None, None)),
-                *(figure.official, figure.published, figure.difference, figure.source),
+                *(score.mean, score.spread, len(score.by_seed) or None),
+                *(score.interval or (None, None)),
+                *(score.official, score.published, score.difference, score.source),
             ]
             yield [round(value, 4) if isinstance(value, float) else value for value in record]
 

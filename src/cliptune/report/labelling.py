@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from .finished import Run, recipe_of
+from .finished import FinishedRun, recipe_of
 from .sheet import Entry, Row, Sheet, grouped
 
 BASELINE = "ZeroshotCLIP"
@@ -15,7 +15,7 @@ _FOLLOWS_THE_DATASET = "OPTIM.MAX_EPOCH"
 
 @dataclass
 class _Described:
-    run: Run
+    run: FinishedRun
     dataset: str
     settings: dict[str, Any]
     source: str = ""
@@ -40,7 +40,7 @@ class _Described:
         return self.label(), self.run.results["backbone"], self.dataset, self.run.results["classes"]
 
 
-def label_runs(runs: list[Run], top: Path) -> Sheet:
+def label_runs(runs: list[FinishedRun], top: Path) -> Sheet:
     """Each row is named by its trainer and by the settings in which that trainer's runs differ."""
     described = [_describe(run) for run in runs]
     _tell_folders_apart(described)
@@ -53,7 +53,7 @@ def label_runs(runs: list[Run], top: Path) -> Sheet:
     return Sheet("runs", f"Runs in {top}", entries, BASELINE)
 
 
-def _describe(run: Run) -> _Described:
+def _describe(run: FinishedRun) -> _Described:
     results, training = run.results, run.training
     settings = recipe_of(training.config, training.trains) or dict(results.get("options", {}))
     settings |= {"split": results.get("split"), "max_samples": results.get("max_samples")}

@@ -8,13 +8,13 @@ from typing import Any
 
 from cliptune.errors import CliptuneError
 
-from .runs import PREDICTIONS_FILE, Prediction, read_predictions
+from .runs import PREDICTIONS_FILE, PredictionRow, read_predictions
 from .sheet import grouped
 
 
 @dataclass(frozen=True)
 class Comparison:
-    pairs: list[tuple[Prediction, Prediction]]
+    pairs: list[tuple[PredictionRow, PredictionRow]]
     # Images that only one of the runs saw.
     unpaired: int = 0
 
@@ -88,13 +88,13 @@ def compare_runs(first: Path, second: Path) -> Comparison:
     return Comparison(pairs, unpaired=len(before) + len(after) - 2 * len(pairs))
 
 
-def _by_image(folder: Path) -> dict[tuple[object, ...], Prediction]:
+def _by_image(folder: Path) -> dict[tuple[object, ...], PredictionRow]:
     if not (folder / PREDICTIONS_FILE).is_file():
         raise CliptuneError(
             f"{folder} holds no {PREDICTIONS_FILE}. Give the folder of one finished run, "
             "such as output/caltech101/CoOp/ViT-B-16/seed1."
         )
-    rows: dict[tuple[object, ...], Prediction] = {}
+    rows: dict[tuple[object, ...], PredictionRow] = {}
     # A Bongard-HOI image is the query of several tasks, so its path repeats.
     occurrences: Counter[tuple[str, str, str]] = Counter()
     for row in read_predictions(folder):
@@ -104,5 +104,5 @@ def _by_image(folder: Path) -> dict[tuple[object, ...], Prediction]:
     return rows
 
 
-def _is_right(row: Prediction) -> bool:
+def _is_right(row: PredictionRow) -> bool:
     return row.label == row.prediction

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import matplotlib
-from matplotlib.figure import Figure as Picture
+from matplotlib.figure import Figure
 
 from cliptune.errors import CliptuneError
 
@@ -28,10 +28,10 @@ def write_plots(sheet: Sheet, folder: Path, prefix: str) -> list[Path]:
     written = []
     for backbone, entries in grouped(sheet.entries, lambda entry: entry.backbone).items():
         part = Sheet(sheet.name, sheet.title, entries, sheet.baseline)
-        for kind, picture in _pictures(part):
-            picture.suptitle(printable(f"{sheet.title}: {backbone}"))
+        for kind, figure in _pictures(part):
+            figure.suptitle(printable(f"{sheet.title}: {backbone}"))
             name = re.sub(r"[^\w.@-]+", "-", f"{prefix}_{backbone[-60:]}_{kind}")
-            written.append(drawing.save(picture, folder / f"{name}.png"))
+            written.append(drawing.save(figure, folder / f"{name}.png"))
     return written
 
 
@@ -40,22 +40,22 @@ def write_class_gain_plot(comparison: Comparison, path: Path) -> None:
     drawing.save(drawing.class_gains({"Run B over run A": comparison}), path)
 
 
-def _pictures(sheet: Sheet) -> Iterator[tuple[str, Picture]]:
+def _pictures(sheet: Sheet) -> Iterator[tuple[str, Figure]]:
     rows = list(dict.fromkeys(entry.row for entry in sheet.entries))
     # Of base and new classes, the harmonic mean is drawn.
-    figures = {
-        Place(place.method, place.dataset + " (H)" * bool(place.part)): figure
+    scores = {
+        Place(place.method, place.dataset + " (H)" * bool(place.part)): score
         for table in make_tables(sheet)
         if not table.subject.startswith("groups")
-        for place, figure in table.figures.items()
+        for place, score in table.scores.items()
         if place.part in ("", "H")
     }
     for axis, points in grouped(rows, lambda row: row.axis).items():
-        if len({row.x for row in points}) > 1 and figures:
+        if len({row.x for row in points}) > 1 and scores:
             levels = [row for row in rows if not row.axis and row.label == sheet.baseline]
-            yield f"curves_{axis.lower()}", drawing.curves(points, levels, figures)
-    if len({row.source for row in rows} - {""}) > 1 and figures:
-        yield "transfer", drawing.heat_map(rows, figures, sheet.baseline)
+            yield f"curves_{axis.lower()}", drawing.curves(points, levels, scores)
+    if len({row.source for row in rows} - {""}) > 1 and scores:
+        yield "transfer", drawing.heat_map(rows, scores, sheet.baseline)
 
     ranked = _ranked_by_test_set(sheet)
     if gains := dict(_gains_of_the_best(ranked, sheet.baseline)):

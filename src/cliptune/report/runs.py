@@ -22,7 +22,7 @@ CONFIG_FILE = "config.yaml"
 _REMEDY = "Run it again with --overwrite."
 
 
-class Prediction(NamedTuple):
+class PredictionRow(NamedTuple):
     path: str
     label: int
     prediction: int
@@ -32,17 +32,17 @@ class Prediction(NamedTuple):
     group: str
 
 
-def write_predictions(folder: Path, predictions: Iterable[Prediction]) -> None:
+def write_predictions(folder: Path, predictions: Iterable[PredictionRow]) -> None:
     rows = (row._replace(confidence=round(float(row.confidence), 6)) for row in predictions)
-    write_atomically(Path(folder, PREDICTIONS_FILE), to_csv(chain([Prediction._fields], rows)))
+    write_atomically(Path(folder, PREDICTIONS_FILE), to_csv(chain([PredictionRow._fields], rows)))
 
 
-def read_predictions(folder: Path) -> list[Prediction]:
+def read_predictions(folder: Path) -> list[PredictionRow]:
     path = Path(folder, PREDICTIONS_FILE)
     rows = csv.reader(io.StringIO(read_text(path)))
     try:
-        if tuple(next(rows, ())) != Prediction._fields:
-            raise ValueError(f"the header should be {','.join(Prediction._fields)}")
+        if tuple(next(rows, ())) != PredictionRow._fields:
+            raise ValueError(f"the header should be {','.join(PredictionRow._fields)}")
         return [_parse_prediction(row) for row in rows if any(row)]
     except (ValueError, csv.Error) as error:
         raise CliptuneError(
@@ -71,8 +71,8 @@ def read_results(folder: Path) -> dict[str, Any]:
     return results
 
 
-def _parse_prediction(row: list[str]) -> Prediction:
+def _parse_prediction(row: list[str]) -> PredictionRow:
     path, label, prediction, confidence, label_name, prediction_name, group = map(unguarded, row)
-    return Prediction(
+    return PredictionRow(
         path, int(label), int(prediction), float(confidence), label_name, prediction_name, group
     )

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, TypeVar
 from cliptune.errors import CliptuneError
 from cliptune.files import read_text, write_atomically
 
-from .finished import Run, readable_run
+from .finished import FinishedRun, readable_run
 
 INDEX_FILE = "protocol.json"
 INDEX_FORMAT = 1
@@ -41,7 +41,7 @@ class Published(NamedTuple):
 class Entry:
     row: Row
     dataset: str
-    run: Run
+    run: FinishedRun
     published: Published | None = None
 
     @property

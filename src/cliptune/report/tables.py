@@ -14,7 +14,7 @@ AVERAGE = "Average"
 
 
 @dataclass(frozen=True)
-class Figure:
+class Score:
     """One number of a table, in percent."""
 
     mean: float
@@ -47,7 +47,7 @@ class Table:
 
     backbone: str
     subject: str
-    figures: dict[Place, Figure]
+    scores: dict[Place, Score]
     columns: list[str]
 
 
@@ -64,56 +64,53 @@ def make_tables(sheet: Sheet, metric: str = "accuracy") -> list[Table]:
         with_groups = (e for e in whole if metric == "accuracy" and "per_group" in e.run.results)
         for dataset, members in grouped(with_groups, lambda entry: entry.dataset).items():
             tables.append(Table(backbone, f"groups of {dataset}", *_by_group(members, dataset)))
-    return [table for table in tables if table.figures]
+    return [table for table in tables if table.scores]
 
 
-def measure(seeds: Sequence[Entry], metric: str = "accuracy", group: str = "") -> Figure:
-    """The figure for runs that differ only in their seed."""
-    scores = {
-        entry.run.results["seed"]: entry.run.results["per_group"][group]
-        if group
-        else entry.run.results
-        for entry in seeds
-    }
-    by_seed = {seed: score[metric] for seed, score in scores.items()}
+def measure(seeds: Sequence[Entry], metric: str = "accuracy", group: str = "") -> Score:
+    """The score for runs that differ only in their seed."""
+    results = {entry.run.results["seed"]: entry.run.results for entry in seeds}
+    if group:
+        results = {seed: whole["per_group"][group] for seed, whole in results.items()}
+    by_seed = {seed: result[metric] for seed, result in results.items()}
     mean, official = fmean(by_seed.values()), all(entry.run.official for entry in seeds)
     if metric != "accuracy":
-        return Figure(mean, by_seed, official)
+        return Score(mean, by_seed, official)
     # Every seed sees the same images, so more seeds do not narrow the interval.
-    images = fmean(score["total"] for score in scores.values())
+    images = fmean(result["total"] for result in results.values())
     interval = accuracy_interval(mean / 100 * images, images)
     paper = seeds[0].published
     if paper is None or group not in paper.accuracies or any(e.published != paper for e in seeds):
-        return Figure(mean, by_seed, official, interval)
-    return Figure(mean, by_seed, official, interval, paper.accuracies[group], paper.source)
+        return Score(mean, by_seed, official, interval)
+    return Score(mean, by_seed, official, interval, paper.accuracies[group], paper.source)
 
 
-def summarize(figures: Sequence[Figure], how: Callable[[list[float]], float] = fmean) -> Figure:
+def summarize(scores: Sequence[Score], how: Callable[[list[float]], float] = fmean) -> Score:
     """Applies `how` to the means, as the papers do, and to each seed for the spread."""
-    seeds = figures[0].by_seed.keys()
-    same_seeds = all(figure.by_seed.keys() == seeds for figure in figures)
-    published = [figure.published for figure in figures if figure.published is not None]
-    one_paper = len(published) == len(figures) and len({f.source for f in figures}) == 1
-    return Figure(
-        mean=how([figure.mean for figure in figures]),
-        by_seed={s: how([f.by_seed[s] for f in figures]) for s in seeds} if same_seeds else {},
-        official=all(figure.official for figure in figures),
+    seeds = scores[0].by_seed.keys()
+    same_seeds = all(score.by_seed.keys() == seeds for score in scores)
+    published = [score.published for score in scores if score.published is not None]
+    one_paper = len(published) == len(scores) and len({f.source for f in scores}) == 1
+    return Score(
+        mean=how([score.mean for score in scores]),
+        by_seed={s: how([f.by_seed[s] for f in scores]) for s in seeds} if same_seeds else {},
+        official=all(score.official for score in scores),
         published=how(published) if one_paper else None,
-        source=figures[0].source if one_paper else "",
+        source=scores[0].source if one_paper else "",
     )
 
 
-def _by_dataset(entries: list[Entry], metric: str) -> tuple[dict[Place, Figure], list[str]]:
+def _by_dataset(entries: list[Entry], metric: str) -> tuple[dict[Place, Score], list[str]]:
     cells = grouped(entries, lambda entry: Place(entry.row.label, entry.dataset))
-    figures = {place: measure(seeds, metric) for place, seeds in cells.items()}
+    scores = {place: measure(seeds, metric) for place, seeds in cells.items()}
     datasets = list(dict.fromkeys(place.dataset for place in cells))
     datasets.sort(key=lambda dataset: dataset != IMAGENET)
     averages = dict(_averages(datasets, transfers=any(entry.row.source for entry in entries)))
     for method in dict.fromkeys(place.method for place in cells):
         for name, members in averages.items():
             places = [Place(method, dataset) for dataset in members]
-            _add_summary(figures, Place(method, name), places)
-    return figures, [*datasets, *averages]
+            _add_summary(scores, Place(method, name), places)
+    return scores, [*datasets, *averages]
 
 
 def _averages(datasets: list[str], transfers: bool) -> Iterator[tuple[str, list[str]]]:
@@ -127,41 +124,41 @@ def _averages(datasets: list[str], transfers: bool) -> Iterator[tuple[str, list[
         yield "Target average", targets
 
 
-def _base_and_new(entries: list[Entry], metric: str) -> tuple[dict[Place, Figure], list[str]]:
+def _base_and_new(entries: list[Entry], metric: str) -> tuple[dict[Place, Score], list[str]]:
     cells = grouped(
         entries, lambda e: Place(e.row.label, e.dataset, e.run.results["classes"].capitalize())
     )
-    figures = {place: measure(seeds, metric) for place, seeds in cells.items()}
+    scores = {place: measure(seeds, metric) for place, seeds in cells.items()}
     datasets = list(dict.fromkeys(place.dataset for place in cells))
     for method in dict.fromkeys(place.method for place in cells):
         for half in ("Base", "New") if len(datasets) > 1 else ():
             places = [Place(method, dataset, half) for dataset in datasets]
-            _add_summary(figures, Place(method, AVERAGE, half), places)
+            _add_summary(scores, Place(method, AVERAGE, half), places)
         for dataset in (*datasets, AVERAGE):
             places = [Place(method, dataset, half) for half in ("Base", "New")]
-            _add_summary(figures, Place(method, dataset, "H"), places, harmonic_mean)
-    return figures, ["Base", "New", "H"]
+            _add_summary(scores, Place(method, dataset, "H"), places, harmonic_mean)
+    return scores, ["Base", "New", "H"]
 
 
-def _by_group(entries: list[Entry], dataset: str) -> tuple[dict[Place, Figure], list[str]]:
+def _by_group(entries: list[Entry], dataset: str) -> tuple[dict[Place, Score], list[str]]:
     groups = list(dict.fromkeys(g for entry in entries for g in entry.run.results["per_group"]))
-    figures = {}
+    scores = {}
     for method, seeds in grouped(entries, lambda entry: entry.row.label).items():
         for group in groups:
             if having := [entry for entry in seeds if group in entry.run.results["per_group"]]:
-                figures[Place(method, dataset, group)] = measure(having, group=group)
+                scores[Place(method, dataset, group)] = measure(having, group=group)
         places = [Place(method, dataset, group) for group in groups]
-        _add_summary(figures, Place(method, dataset, "Group average"), places)
-        _add_summary(figures, Place(method, dataset, "Worst group"), places, min)
-    return figures, [*groups, "Group average", "Worst group"]
+        _add_summary(scores, Place(method, dataset, "Group average"), places)
+        _add_summary(scores, Place(method, dataset, "Worst group"), places, min)
+    return scores, [*groups, "Group average", "Worst group"]
 
 
 def _add_summary(
-    figures: dict[Place, Figure],
+    scores: dict[Place, Score],
     place: Place,
     members: list[Place],
     how: Callable[[list[float]], float] = fmean,
 ) -> None:
     # An average over fewer cells than its neighbours' would look comparable and not be.
-    if all(member in figures for member in members):
-        figures[place] = summarize([figures[member] for member in members], how)
+    if all(member in scores for member in members):
+        scores[place] = summarize([scores[member] for member in members], how)
