@@ -1,6 +1,8 @@
-"""Finds and reads YAML config files."""
+"""Finds and reads the YAML files that people write: configs and protocols."""
 
 from collections.abc import Iterator
+from contextlib import contextmanager
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
@@ -8,6 +10,13 @@ import yaml
 
 from .errors import CliptuneError, unknown_name
 from .files import configs_dir, read_text
+
+# YAML's aliases let a short file stand for a vast one, so the limit is on what it stands for.
+MOST_VALUES = 100_000
+
+
+def bundled_names(folder: str) -> list[str]:
+    return sorted(path.stem for path in (configs_dir() / folder).glob("*.yaml"))
 
 
 def find_config(given: str, folder: str) -> Path:
@@ -19,25 +28,62 @@ def find_config(given: str, folder: str) -> Path:
     for place in places:
         if (bundled := configs_dir() / f"{place}.yaml").is_file():
             return bundled
-    names = [file.stem for file in (configs_dir() / folder).glob("*.yaml")]
-    raise unknown_name("config file", given, names, "Or give the path of a YAML file.")
+    raise unknown_name(
+        "config file", given, bundled_names(folder), "Or give the path of a YAML file."
+    )
 
 
 def read_config(path: Path) -> dict[str, Any]:
     """Dotted keys with their values as typed, to be read like those on the command line."""
-    settings: dict[str, tuple[str, Any]] = {}
+    with _parsed(path) as root:
+        leaves = list(_leaves(root))
+        _refuse_repeats(leaves)
+        return {key: _as_typed(node) for key, node in leaves}
+
+
+def read_tree(path: Path) -> dict[Any, Any]:
+    """Nested mappings, with the values as YAML understands them."""
+    with _parsed(path) as root:
+        for node in _nodes(root):
+            if isinstance(node, yaml.MappingNode):
+                _refuse_repeats([(str(key.value), key) for key, _ in node.value])
+        return yaml.SafeLoader("").construct_document(root)
+
+
+@contextmanager
+def _parsed(path: Path) -> Iterator[yaml.Node]:
+    """Nodes and not values: loading lets a repeated key silently replace the first."""
+    text = read_text(path)
     try:
-        # Composed and not loaded: loading lets a repeated section silently replace the first.
-        root = yaml.compose(read_text(path), yaml.SafeLoader)
+        root = yaml.compose(text, yaml.SafeLoader)
         if not isinstance(root, yaml.MappingNode):
-            raise CliptuneError(f"{path} holds no settings. Write them as `KEY: value` lines.")
-        for key, node in _leaves(root):
-            if key.upper() in settings:
-                raise CliptuneError(f"{path} sets {key} twice (line {node.start_mark.line + 1}).")
-            settings[key.upper()] = key, _value(node)
-    except (yaml.YAMLError, RecursionError) as error:
-        raise CliptuneError(f"{path} is not valid YAML: {error}") from error
-    return dict(settings.values())
+            raise CliptuneError("holds no settings. Write them as `name: value` lines.")
+        if any(islice(_nodes(root), MOST_VALUES, None)):
+            raise CliptuneError(f"holds more than {MOST_VALUES:,} values. Split it.")
+        yield root
+    except CliptuneError as error:
+        raise CliptuneError(f"{path} {error}") from None
+    except (yaml.YAMLError, RecursionError, ValueError) as error:
+        raise CliptuneError(
+            f"{path} is not valid YAML: {error}\nIndent with spaces, and put quotes around text "
+            "that holds braces or a colon."
+        ) from error
+
+
+def _nodes(node: yaml.Node) -> Iterator[yaml.Node]:
+    yield node
+    if isinstance(node, yaml.CollectionNode):
+        for child in chain(*node.value) if isinstance(node, yaml.MappingNode) else node.value:
+            yield from _nodes(child)
+
+
+def _refuse_repeats(keys: list[tuple[str, yaml.Node]]) -> None:
+    seen = set()
+    for key, node in keys:
+        if key.lower() in seen:
+            line = node.start_mark.line + 1
+            raise CliptuneError(f"sets {key} twice (line {line}). Rename or remove one.")
+        seen.add(key.lower())
 
 
 def _leaves(mapping: yaml.Node, prefix: str = "") -> Iterator[tuple[str, yaml.Node]]:
@@ -48,7 +94,7 @@ def _leaves(mapping: yaml.Node, prefix: str = "") -> Iterator[tuple[str, yaml.No
             yield f"{prefix}{name.value}", node
 
 
-def _value(node: yaml.Node) -> Any:
+def _as_typed(node: yaml.Node) -> Any:
     if isinstance(node, yaml.SequenceNode):
-        return [_value(item) for item in node.value]
+        return [_as_typed(item) for item in node.value]
     return None if node.tag.endswith(":null") else node.value

@@ -11,8 +11,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import yaml
-
+from cliptune.config_files import read_config
 from cliptune.files import configs_dir, read_text
 from cliptune.report.finished import FinishedRun, recipe_of
 from cliptune.report.sheet import Published, Sheet, grouped
@@ -103,5 +102,4 @@ def _subject(step: Step) -> tuple[str, str, str, str]:
 
 @cache
 def _class_of(dataset: str) -> str:
-    config = yaml.safe_load(read_text(configs_dir() / "datasets" / f"{dataset}.yaml"))
-    return config["DATASET"]["NAME"]
+    return read_config(configs_dir() / "datasets" / f"{dataset}.yaml")["DATASET.NAME"]

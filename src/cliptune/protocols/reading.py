@@ -1,29 +1,20 @@
 """Reads a protocol file. docs/reproducing.md describes the format."""
 
+import dataclasses
 import re
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import yaml
-
+from cliptune.config_files import bundled_names, read_tree
 from cliptune.dotted import flatten
 from cliptune.errors import CliptuneError, unknown_name
-from cliptune.files import configs_dir, read_text
+from cliptune.files import configs_dir
 
 PROTOCOL_FORMAT = 1
 CLASS_SETS = ("all", "base", "new")
-# YAML's aliases let a short file stand for a vast one, so the limit is on what it stands for.
-MOST_VALUES = 100_000
 
-_PROTOCOL_KEYS = (
-    *("format", "title", "backbones", "datasets", "seeds", "classes", "baseline", "methods"),
-)
-_METHOD_KEYS = (
-    *("trainer", "options", "sweep", "datasets", "one_seed"),
-    *("train_on", "train_classes", "start_from", "members", "member_seeds"),
-)
 _SET_BY_THE_PROTOCOL = {
     "DATASET.NAME": "datasets",
     "DATASET.ROOT": "--root",
@@ -65,7 +56,7 @@ class Protocol:
 
 
 def protocol_names() -> list[str]:
-    return _bundled("protocols")
+    return bundled_names("protocols")
 
 
 def read_protocol(name_or_path: str) -> Protocol:
@@ -74,14 +65,9 @@ def read_protocol(name_or_path: str) -> Protocol:
         name = name_or_path.removeprefix("configs/protocols/").removesuffix(".yaml")
         name = _choice("protocol", name, protocol_names(), "Or give the path of a YAML file.")
         path = configs_dir() / "protocols" / f"{name}.yaml"
-    text = read_text(path)
+    tree = read_tree(path)
     try:
-        return _protocol(path.stem, _load(text))
-    except (yaml.YAMLError, RecursionError, ValueError) as error:
-        raise CliptuneError(
-            f"{path} is not valid YAML: {error}\nIndent with spaces, and put quotes around text "
-            "that holds braces or a colon."
-        ) from error
+        return _protocol(path.stem, tree)
     except CliptuneError as error:
         raise CliptuneError(f"{path}: {error}") from error
 
@@ -90,7 +76,7 @@ def dataset_config(name: str) -> str:
     """A bundled dataset's name as it is spelled, or the path of a dataset's YAML file."""
     if Path(name).is_file():
         return name
-    return _choice("dataset", name, _bundled("datasets"), "Or give the path of its YAML file.")
+    return _choice("dataset", name, bundled_names("datasets"), "Or give the path of its YAML file.")
 
 
 def seed_numbers(value: object) -> list[int]:
@@ -115,33 +101,8 @@ def checked_key(key: str) -> str:
     return key
 
 
-def _load(text: str) -> object:
-    pending, values = [yaml.compose(text, yaml.SafeLoader)], 0
-    while pending:
-        node, values = pending.pop(), values + 1
-        if values + len(pending) > MOST_VALUES:
-            raise CliptuneError(f"It holds more than {MOST_VALUES:,} values. Split it.")
-        if isinstance(node, yaml.SequenceNode):
-            pending += node.value
-        elif isinstance(node, yaml.MappingNode):
-            _refuse_repeats([key for key, _ in node.value])
-            pending += [value for _, value in node.value]
-    return yaml.safe_load(text)
-
-
-def _refuse_repeats(keys: list[yaml.Node]) -> None:
-    # PyYAML would keep the last one without a word.
-    seen = set()
-    for key in keys:
-        if (spelling := str(key.value).lower()) in seen:
-            raise CliptuneError(
-                f"Line {key.start_mark.line + 1} repeats {key.value!r}. Rename or remove it."
-            )
-        seen.add(spelling)
-
-
 def _protocol(name: str, tree: object) -> Protocol:
-    fields = _fields(tree, _PROTOCOL_KEYS, required=("datasets", "methods"))
+    fields = _fields(tree, ["format", *_keys_of(Protocol)], required=("datasets", "methods"))
     if fields.get("format", PROTOCOL_FORMAT) not in (PROTOCOL_FORMAT, str(PROTOCOL_FORMAT)):
         raise CliptuneError(
             f"It has format {fields['format']!r}, and this cliptune reads {PROTOCOL_FORMAT}."
@@ -171,7 +132,7 @@ def _protocol(name: str, tree: object) -> Protocol:
 
 
 def _method(name: str, tree: object, earlier: Mapping[str, Method]) -> Method:
-    fields = _fields(tree, _METHOD_KEYS, required=("trainer",))
+    fields = _fields(tree, _keys_of(Method), required=("trainer",))
     trainer = str(fields["trainer"])
     sweep = _settings(fields.get("sweep", {}), trainer, "`sweep`")
     if len(sweep) > 1 or not all(isinstance(values, list) and values for values in sweep.values()):
@@ -202,6 +163,10 @@ def _method(name: str, tree: object, earlier: Mapping[str, Method]) -> Method:
         members=[trained(m) for m in (members if isinstance(members, list) else names(members))],
         member_seeds=seed_numbers(fields.get("member_seeds")),
     )
+
+
+def _keys_of(kind: type[Protocol | Method]) -> list[str]:
+    return [field.name for field in dataclasses.fields(kind) if field.name != "name"]
 
 
 def _fields(tree: object, known: Collection[str], required: Collection[str]) -> dict[str, Any]:
@@ -245,7 +210,3 @@ def _choice(kind: str, typed: str, known: Collection[str], advice: str = "") -> 
 
 def plain(name: str) -> str:
     return re.sub(r"[\s_-]", "", name).lower()
-
-
-def _bundled(kind: str) -> list[str]:
-    return sorted(path.stem for path in (configs_dir() / kind).glob("*.yaml"))
