@@ -139,7 +139,7 @@ def test_a_wide_table_is_split_to_fit_the_terminal(make_run, cli, tmp_path, monk
         ("terminal", r"=a|b_$x$ <i>&\n\x1b[2J"),
         ("markdown", r"=a\|b\_\$x\$ \<i\>\&\\n\\x1b\[2J"),
         ("csv", "'=a|b_$x$ <i>&"),
-        ("latex", r"=a\textbar{}b\_\$x\$ \textless{}i\textgreater{}\&\textbackslash{}n"),
+        ("latex", r"=a\textbar{}b\_\$x\$ \ensuremath{<}i\ensuremath{>}\&\textbackslash{}n"),
     ],
 )
 def test_a_users_text_stays_text(make_run, cli, tmp_path, style, expected):

@@ -2,11 +2,8 @@
 
 from collections.abc import Iterable, Sequence
 
-from tabulate import tabulate
-
-from cliptune.report.formats import printable
+from cliptune.report.formats import laid_out
 
 
 def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
-    cells = [[printable(str(cell)) for cell in row] for row in rows]
-    return tabulate(cells, headers=header, disable_numparse=True)
+    return laid_out([header, *rows])

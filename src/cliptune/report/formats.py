@@ -2,10 +2,10 @@
 
 import re
 import shutil
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
-from tabulate import tabulate
+from tabulate import LATEX_ESCAPE_RULES, tabulate
 
 from .paired import Comparison
 from .sheet import Sheet, grouped
@@ -18,14 +18,9 @@ CSV_HEADER = (
     *("ci95_low", "ci95_high", "official_data", "published", "difference", "source"),
 )
 _LATEX = {
-    **{character: f"\\{character}" for character in "&%$#_{}"},
+    **LATEX_ESCAPE_RULES,
     # Braced, or the \\ that ends the line above would take them as its own arguments.
     **{character: f"{{{character}}}" for character in "[]*"},
-    "\\": r"\textbackslash{}",
-    "~": r"\textasciitilde{}",
-    "^": r"\textasciicircum{}",
-    "<": r"\textless{}",
-    ">": r"\textgreater{}",
     "|": r"\textbar{}",
     "±": r"$\pm$",
 }
@@ -69,7 +64,7 @@ def render_comparison(comparison: Comparison, first: str, second: str) -> str:
         )
     return (
         f"A: {printable(first)}\nB: {printable(second)}\n\n"
-        f"{_laid_out(rows, printable, 'simple')}\n\n"
+        f"{laid_out(rows)}\n\n"
         "Fixed: wrong in A, right in B. Broken: the reverse. p: McNemar's exact test, two-sided."
     )
 
@@ -141,9 +136,14 @@ def _records(sheet: Sheet, tables: list[Table], metric: str) -> Iterator[list[ob
             yield [round(value, 4) if isinstance(value, float) else value for value in record]
 
 
-def _laid_out(rows: list[list[str]], escape: Callable[[str], str], tablefmt: str) -> str:
-    escaped = [[escape(cell) for cell in row] for row in rows]
-    return tabulate(escaped, headers="firstrow", tablefmt=tablefmt, disable_numparse=True)
+def laid_out(
+    rows: Iterable[Iterable[object]],
+    escape: Callable[[str], str] = printable,
+    style: str = "simple",
+) -> str:
+    """A table whose first row is its header."""
+    escaped = [[escape(str(cell)) for cell in row] for row in rows]
+    return tabulate(escaped, headers="firstrow", tablefmt=style, disable_numparse=True)
 
 
 def _terminal(title: str, grids: list[_Grid], notes: list[str]) -> Iterator[str]:
@@ -151,7 +151,7 @@ def _terminal(title: str, grids: list[_Grid], notes: list[str]) -> Iterator[str]
     for grid in grids:
         yield printable(grid.caption)
         for columns in _column_blocks(grid, shutil.get_terminal_size((120, 24)).columns):
-            yield _laid_out([[row[c] for c in columns] for row in grid.rows], printable, "simple")
+            yield laid_out([[row[c] for c in columns] for row in grid.rows])
     yield "\n".join(map(printable, notes))
 
 
@@ -175,7 +175,7 @@ def _markdown(title: str, grids: list[_Grid], notes: list[str]) -> Iterator[str]
     yield f"# {escape(title)}"
     for grid in grids:
         yield f"## {escape(grid.caption)}"
-        yield _laid_out(grid.rows, escape, "github")
+        yield laid_out(grid.rows, escape, "github")
     yield "\n".join(f"- {escape(note)}" for note in notes)
 
 
@@ -189,7 +189,7 @@ def _latex(title: str, grids: list[_Grid], notes: list[str]) -> Iterator[str]:
                 r"\begin{table}",
                 r"\centering",
                 rf"\caption{{{escape(title)}. {escape(grid.caption)}}}",
-                _laid_out(grid.rows, escape, "latex_raw"),
+                laid_out(grid.rows, escape, "latex_raw"),
                 r"\end{table}",
             ]
         )
