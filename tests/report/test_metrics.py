@@ -61,6 +61,13 @@ def test_the_interval_agrees_with_scipy(correct, wrong):
         assert accuracy_interval(hits, correct + wrong) == pytest.approx(expected, abs=1e-9)
 
 
+def test_macro_f1_of_a_worked_case():
+    # 2 * right / (images + predicted) is 4/5 and 2/3. The third class has no image.
+    labels, predictions = np.array([0, 0, 0, 1, 1]), np.array([0, 0, 2, 1, 2])
+    ours = classification_metrics(labels, predictions, np.ones(5), np.ones(5), "abc")
+    assert ours["macro_f1"] == pytest.approx(100 * (4 / 5 + 2 / 3) / 2)
+
+
 def test_calibration_error_of_a_worked_case():
     # Confidence and accuracy: 0.98 and 1/2 in the last bin; 0.5 and 1; in the next, 0.52 and 0.
     bins = calibration(np.array([True, False, True, False]), np.array([1.0, 0.96, 0.5, 0.52]))

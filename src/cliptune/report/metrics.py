@@ -34,29 +34,21 @@ def classification_metrics(
     classnames: Sequence[str],
 ) -> dict[str, Any]:
     """A run's metrics, ready for JSON. Arrays are [images]; rank 0: the true class came first."""
+    from sklearn.metrics import f1_score  # A second to import, which a report need not wait for.
+
     hits = labels == predictions
-    correct, total = int(hits.sum()), len(hits)
-    accuracy = 100 * correct / total
-    interval = accuracy_interval(correct, total)
-    _warn_if_near_chance(accuracy, interval[0], len(classnames))
-
-    def count(values: np.ndarray) -> np.ndarray:
-        return np.bincount(values, minlength=len(classnames))
-
-    images, right, predicted = count(labels), count(labels[hits]), count(predictions)
+    overall = _score(hits)
+    _warn_if_near_chance(overall["accuracy"], overall["accuracy_ci95"][0], len(classnames))
     # As in Dassl, a class with no test image is left out of the F1 average.
-    present = np.flatnonzero(images).tolist()
+    present = np.unique(labels).tolist()
     return {
-        "accuracy": accuracy,
-        "correct": correct,
-        "total": total,
-        "error_rate": 100 - accuracy,
-        "accuracy_ci95": list(interval),
+        **overall,
+        "error_rate": 100 - overall["accuracy"],
         "top5_accuracy": 100 * float(np.mean(label_ranks < 5)),
-        "macro_f1": 100 * float(np.mean(2 * right[present] / (images + predicted)[present])),
+        "macro_f1": 100 * float(f1_score(labels, predictions, labels=present, average="macro")),
         "ece": calibration(hits, confidences).expected_error,
         "per_class": [
-            {"label": label, "name": classnames[label], **_score(right[label], images[label])}
+            {"label": label, "name": classnames[label], **_score(hits[labels == label])}
             for label in present
         ],
     }
@@ -66,13 +58,10 @@ def group_metrics(
     labels: np.ndarray, predictions: np.ndarray, groups: Sequence[str]
 ) -> dict[str, Any]:
     """Accuracy within each group. Images whose group is "" belong to none."""
-    hits_by_group: dict[str, list[bool]] = {}
-    for group, hit in zip(groups, (labels == predictions).tolist(), strict=True):
-        if group:
-            hits_by_group.setdefault(group, []).append(hit)
-    if not hits_by_group:
+    hits, membership = labels == predictions, np.array(groups)
+    per_group = {name: _score(hits[membership == name]) for name in dict.fromkeys(groups) if name}
+    if not per_group:
         return {}
-    per_group = {group: _score(sum(hits), len(hits)) for group, hits in hits_by_group.items()}
     accuracies = [score["accuracy"] for score in per_group.values()]
     return {
         "per_group": per_group,
@@ -83,6 +72,7 @@ def group_metrics(
 
 def accuracy_interval(correct: float, total: float) -> tuple[float, float]:
     """Wilson's 95% score interval, which stays sound at 0%, at 100% and on few images."""
+    # scipy's takes whole counts only, and a mean over seeds is not one.
     z = NormalDist().inv_cdf(0.975)
     centre = (correct + z**2 / 2) / (total + z**2)
     radius = z * (correct * (total - correct) / total + z**2 / 4) ** 0.5 / (total + z**2)
@@ -102,8 +92,8 @@ def calibration(hits: np.ndarray, confidences: np.ndarray) -> Calibration:
     )
 
 
-def _score(correct: int, total: int) -> dict[str, Any]:
-    correct, total = int(correct), int(total)
+def _score(hits: np.ndarray) -> dict[str, Any]:
+    correct, total = int(hits.sum()), len(hits)
     return {
         "accuracy": 100 * correct / total,
         "correct": correct,
