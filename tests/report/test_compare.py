@@ -38,6 +38,44 @@ def test_images_are_paired_by_name_and_repeats_by_their_order(cli, tmp_path):
     assert "Left out 1 images" in result.err
 
 
+def labelled(folder, **names_by_path):
+    rows = (PredictionRow(path, 0, 0, 0.9, name, name, "") for path, name in names_by_path.items())
+    write_predictions(folder, rows)
+    return folder
+
+
+@pytest.mark.parametrize(
+    ("second", "images", "notes"),
+    [
+        ({"a": "kitty", "b": "kitty", "c": "dog", "d": "ant"}, 4, ["'cat' is 'kitty'"]),
+        ({"a": "cat", "b": "dog", "c": "dog", "d": "ant"}, 3, ["1 images whose true class"]),
+        ({"a": "dog", "b": "dog", "c": "cat", "d": "ant"}, 1, ["3 images whose true class"]),
+        ({"a": "pet", "b": "pet", "c": "pet", "d": "ant"}, 1, ["3 images whose true class"]),
+        (
+            {"x": "kitty", "y": "kitty", "c": "dog", "d": "ant"},
+            2,
+            ["2 images that only A has, among them all of 'cat'", "2 images that only B has"],
+        ),
+    ],
+    ids=["renamed", "relabelled", "swapped", "merged", "moved"],
+)
+def test_a_renamed_class_is_paired_and_what_is_left_out_is_counted_once(
+    cli, tmp_path, second, images, notes
+):
+    first = labelled(tmp_path / "a", a="cat", b="cat", c="dog", d="ant")
+    result = cli("compare", first, labelled(tmp_path / "b", **second), "--json")
+    assert json.loads(result.out)["images"] == images
+    assert all(note in line for note, line in zip(notes, result.err.splitlines(), strict=True))
+
+
+def test_an_image_of_several_tasks_is_not_paired_with_another_task(cli, tmp_path):
+    whole = write(tmp_path / "a", [0, 1, 1], paths=["x", "x", "y"])
+    subset = write(tmp_path / "b", [1, 1], paths=["x", "y"])
+    result = cli("compare", whole, subset, "--json")
+    assert json.loads(result.out)["fixed"] == 0
+    assert "1 images that one run tested more often" in result.err
+
+
 def test_the_table_has_a_row_for_each_group_and_a_plot_is_drawn(cli, tmp_path):
     groups = ["land", "land", "water", "water"]
     first = write(tmp_path / "a", [1, 1, 0, 0], groups=groups)

@@ -21,10 +21,8 @@ def run(args: argparse.Namespace) -> None:
     from cliptune.report.paired import compare_runs
 
     comparison = compare_runs(args.first, args.second)
-    if comparison.unpaired:
-        logger.warning(
-            "Left out %d images that are not in both runs with the same class.", comparison.unpaired
-        )
+    for note in comparison.notes:
+        logger.warning("%s", note)
     if args.json:
         groups = {group: part.summary() for group, part in comparison.by_group().items()}
         classes = [{"name": name, "gain": gain} for name, gain in comparison.class_gains()]

@@ -1,6 +1,7 @@
 """Two runs on the same images: what the second fixed, what it broke, and whether that is luck."""
 
 from collections import Counter
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from statistics import NormalDist
@@ -11,12 +12,18 @@ from cliptune.errors import CliptuneError
 from .runs import PREDICTIONS_FILE, PredictionRow, read_predictions
 from .sheet import grouped
 
+MOST_CLASSES_NAMED = 3
+
+Pair = tuple[PredictionRow, PredictionRow]
+# By path and group. A Bongard-HOI image is the query of several tasks, so it has several rows.
+Images = dict[tuple[str, str], list[PredictionRow]]
+
 
 @dataclass(frozen=True)
 class Comparison:
-    pairs: list[tuple[PredictionRow, PredictionRow]]
-    # Images that only one of the runs saw.
-    unpaired: int = 0
+    pairs: list[Pair]
+    # What was left out, and which classes were taken to be the same.
+    notes: Sequence[str] = ()
 
     @property
     def accuracies(self) -> tuple[float, float]:
@@ -79,29 +86,67 @@ class Comparison:
 
 def compare_runs(first: Path, second: Path) -> Comparison:
     before, after = _by_image(first), _by_image(second)
-    pairs = [(row, after[image]) for image, row in before.items() if image in after]
+    shared = [image for image in before if image in after]
+    # Rows of one image go together by their order, which says nothing once some are missing.
+    matched = [
+        pair
+        for image in shared
+        if len(before[image]) == len(after[image])
+        for pair in zip(before[image], after[image], strict=True)
+    ]
+    renamed = _renamed_classes(matched, _classes(before), _classes(after))
+    pairs = [(a, b) for a, b in matched if renamed.get(a.label_name, a.label_name) == b.label_name]
     if not pairs:
         raise CliptuneError(
             f"{first} and {second} have no image of the same class in common. A paired "
             "comparison needs two runs on the same dataset, split and classes."
         )
-    return Comparison(pairs, unpaired=len(before) + len(after) - 2 * len(pairs))
+    notes = [*_left_out(before, after, "A"), *_left_out(after, before, "B")]
+    if uneven := sum(len(before[image]) != len(after[image]) for image in shared):
+        notes.append(f"Left out {uneven:,} images that one run tested more often than the other.")
+    if relabelled := len(matched) - len(pairs):
+        notes.append(f"Left out {relabelled:,} images whose true class differs between the runs.")
+    if renamed:
+        changes = [f"{old!r} is {new!r}" for old, new in renamed.items()]
+        notes.append(f"Taken as renamed in B, since the images are the same: {_some(changes)}.")
+    return Comparison(pairs, notes)
 
 
-def _by_image(folder: Path) -> dict[tuple[object, ...], PredictionRow]:
+def _by_image(folder: Path) -> Images:
     if not (folder / PREDICTIONS_FILE).is_file():
         raise CliptuneError(
             f"{folder} holds no {PREDICTIONS_FILE}. Give the folder of one finished run, "
             "such as output/caltech101/CoOp/ViT-B-16/seed1."
         )
-    rows: dict[tuple[object, ...], PredictionRow] = {}
-    # A Bongard-HOI image is the query of several tasks, so its path repeats.
-    occurrences: Counter[tuple[str, str, str]] = Counter()
-    for row in read_predictions(folder):
-        image = (row.path, row.label_name, row.group)
-        rows[*image, occurrences[image]] = row
-        occurrences[image] += 1
-    return rows
+    return grouped(read_predictions(folder), lambda row: (row.path, row.group))
+
+
+def _classes(images: Images) -> set[str]:
+    return {row.label_name for rows in images.values() for row in rows}
+
+
+def _renamed_classes(matched: list[Pair], before: set[str], after: set[str]) -> dict[str, str]:
+    """Each name that only the first run has, if one name of the second's has just its images."""
+    links = dict.fromkeys((a.label_name, b.label_name) for a, b in matched)
+    olds, news = Counter(old for old, _ in links), Counter(new for _, new in links)
+    return {
+        old: new
+        for old, new in links
+        if olds[old] == news[new] == 1 and old not in after and new not in before
+    }
+
+
+def _left_out(own: Images, other: Images, run: str) -> Iterator[str]:
+    if alone := {image: rows for image, rows in own.items() if image not in other}:
+        shared = {image: rows for image, rows in own.items() if image in other}
+        lost = sorted(_classes(alone) - _classes(shared))
+        whole = f", among them all of {_some(list(map(repr, lost)))}" if lost else ""
+        yield f"Left out {len(alone):,} images that only {run} has{whole}."
+
+
+def _some(texts: list[str]) -> str:
+    more = len(texts) - MOST_CLASSES_NAMED
+    return ", ".join(texts[:MOST_CLASSES_NAMED]) + (f" and {more:,} more" if more > 0 else "")
 
 
 def _is_right(row: PredictionRow) -> bool:
