@@ -103,6 +103,18 @@ def test_a_table_fills_a_part_at_a_time_and_finished_runs_are_kept(cli, example,
     assert cli("report", "out").out == result.out
 
 
+def test_a_subset_is_paired_with_the_baselines_whole_test_set(cli, tmp_path):
+    (tmp_path / "mine.yaml").write_text(
+        "{backbones: toy, datasets: toy, baseline: All, methods: {All: {trainer: ZeroshotCLIP}, "
+        "Some: {trainer: ZeroshotCLIP, options: {TEST.MAX_SAMPLES: 12}}}}"
+    )
+    out = cli("reproduce", tmp_path / "mine.yaml", "--output-dir", tmp_path, "--paired").out
+    _, some, gain = figures(tmp_path / "mine")
+    assert (gain["images"], gain["fixed"], gain["broken"]) == ("12", "0", "0")
+    assert gain["baseline_accuracy"] == gain["accuracy"] == some["mean"]
+    assert "paired gain over All" in out
+
+
 def test_a_dry_run_writes_nothing_and_its_commands_make_the_same_runs(cli, example, tmp_path):
     commands = example("--dry-run", "--seeds", 1).out.splitlines()
     assert len(commands) == 4

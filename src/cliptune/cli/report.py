@@ -6,6 +6,7 @@ from pathlib import Path
 from cliptune.errors import CliptuneError
 
 STYLES = ("terminal", "markdown", "csv", "latex")
+PAIRED_HELP = "add each row's gain over the baseline, on the images that both saw"
 METRICS = (
     *("accuracy", "top5_accuracy", "macro_f1", "ece"),
     *("worst_group_accuracy", "mean_group_accuracy"),
@@ -21,6 +22,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--intervals", action="store_true", help="show each accuracy's 95%% confidence interval"
     )
+    parser.add_argument("--paired", action="store_true", help=PAIRED_HELP)
     parser.add_argument(
         "--output-dir", type=Path, help="also write Markdown, CSV, LaTeX and the plots there"
     )
@@ -30,6 +32,7 @@ def run(args: argparse.Namespace) -> None:
     from cliptune.protocols.published import add_published
     from cliptune.report.collect import collect_sheets
     from cliptune.report.formats import render
+    from cliptune.report.gains import add_gains
 
     sheets = collect_sheets(args.folder)
     if not any(args.metric in entry.run.results for sheet in sheets for entry in sheet.entries):
@@ -37,6 +40,8 @@ def run(args: argparse.Namespace) -> None:
             f"No run under {args.folder} has a {args.metric}. Only data with groups gives one."
         )
     add_published(sheets)
+    if args.paired:
+        add_gains(sheets)
     print(render(sheets, args.format, args.metric, args.intervals), end="")
     if args.output_dir:
         from cliptune.report.output import write_report

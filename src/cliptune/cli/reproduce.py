@@ -8,6 +8,8 @@ from typing import Any
 
 from cliptune.errors import CliptuneError
 
+from .report import PAIRED_HELP
+
 CONFIG_KEY = re.compile(r"USE_CUDA|VERBOSE|[A-Z_]+(\.[A-Z][A-Z0-9_]*)+")
 
 
@@ -39,6 +41,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--output-dir", type=Path, default=Path("output/reproduce"), help="default: %(default)s"
     )
+    parser.add_argument("--paired", action="store_true", help=PAIRED_HELP)
     parser.add_argument("--overwrite", action="store_true", help="start the chosen runs afresh")
     parser.add_argument(
         "--dry-run", action="store_true", help="print the command of each run, and run nothing"
@@ -63,6 +66,7 @@ def run(args: argparse.Namespace) -> None:
         args.output_dir,
         root=args.root,
         overwrite=args.overwrite,
+        paired=args.paired,
         overrides=overrides,
         methods=args.methods,
         backbones=names(args.backbones),

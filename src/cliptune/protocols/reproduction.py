@@ -14,6 +14,7 @@ from cliptune.engine.job import Job, run_job
 from cliptune.errors import CliptuneError
 from cliptune.report.finished import FinishedRun
 from cliptune.report.formats import printable, render
+from cliptune.report.gains import add_gains
 from cliptune.report.output import write_report
 from cliptune.report.sheet import INDEX_FILE, protocol_sheet, read_index, write_index
 
@@ -39,6 +40,8 @@ class Reproduction:
     backbones: Sequence[str] = ()
     datasets: Sequence[str] = ()
     seeds: Sequence[int] = ()
+    # Whether the report has each row's gain over the baseline.
+    paired: bool = False
 
     @property
     def changes(self) -> dict[str, Any]:
@@ -104,6 +107,8 @@ class Reproduction:
     def _report(self) -> str:
         sheets = [protocol_sheet(self.folder)]
         add_published(sheets)
+        if self.paired:
+            add_gains(sheets)
         write_report(sheets, self.folder)
         return render(sheets, "terminal")
 

@@ -8,15 +8,12 @@ from typing import NamedTuple
 from tabulate import LATEX_ESCAPE_RULES, tabulate
 
 from .paired import Comparison
+from .records import report_csv
 from .sheet import Sheet, grouped
-from .spreadsheet import to_csv
 from .tables import AVERAGE, Place, Score, Table, make_tables
 
 MOST_RUN_NOTES = 6
-CSV_HEADER = (
-    *("protocol", "backbone", "method", "dataset", "part", "metric", "mean", "std", "seeds"),
-    *("ci95_low", "ci95_high", "official_data", "published", "difference", "source"),
-)
+_GAIN_INTERVAL = "[{:+z.2f}, {:+z.2f}]"
 _LATEX = {
     **LATEX_ESCAPE_RULES,
     # Braced, or the \\ that ends the line above would take them as its own arguments.
@@ -38,15 +35,14 @@ def render(
     sheets: Sequence[Sheet], style: str, metric: str = "accuracy", intervals: bool = False
 ) -> str:
     """`style` is "terminal", "markdown", "latex" or "csv"."""
-    tabled = [(sheet, make_tables(sheet, metric)) for sheet in sheets]
     if style == "csv":
-        records = (r for sheet, tables in tabled for r in _records(sheet, tables, metric))
-        return to_csv([CSV_HEADER, *records])
+        return report_csv(sheets, metric)
     write = {"terminal": _terminal, "markdown": _markdown, "latex": _latex}[style]
     blocks: list[str] = []
-    for sheet, tables in tabled:
-        if tables:
+    for sheet in sheets:
+        if tables := make_tables(sheet, metric):
             grids = [_grid(table, metric, intervals) for table in tables]
+            grids += _gain_grids(sheet)
             blocks += write(sheet.title, grids, list(_notes(sheet, tables, intervals)))
     return "\n\n".join(blocks) + "\n"
 
@@ -58,7 +54,7 @@ def render_comparison(comparison: Comparison, first: str, second: str) -> str:
             [
                 *(name, str(len(part.pairs)), *(f"{value:.2f}" for value in part.accuracies)),
                 *(str(part.fixed), str(part.broken), f"{part.gain:+z.2f}"),
-                "[{:+z.2f}, {:+z.2f}]".format(*part.gain_interval),
+                _GAIN_INTERVAL.format(*part.gain_interval),
                 f"{part.p_value:.3g}",
             ]
         )
@@ -92,6 +88,26 @@ def _grid(table: Table, metric: str, intervals: bool) -> _Grid:
     return _Grid(caption, [["Dataset", "Method", *table.columns], *body], stubs=2)
 
 
+def _gain_grids(sheet: Sheet) -> Iterator[_Grid]:
+    header = ["Dataset", "Method", "Seed", "Images", "Baseline (%)", "Method (%)"]
+    header += ["Fixed", "Broken", "Gain", "95% interval"]
+    for backbone, entries in grouped(sheet.entries, lambda entry: entry.backbone).items():
+        body = [
+            [
+                *(entry.tested_on, entry.row.label, str(entry.seed), str(gain.images)),
+                *(f"{gain.baseline_accuracy:.2f}", f"{gain.accuracy:.2f}"),
+                *(str(gain.fixed), str(gain.broken), f"{gain.points:+z.2f}"),
+                _GAIN_INTERVAL.format(*gain.interval),
+            ]
+            for column in grouped(entries, lambda entry: entry.tested_on).values()
+            for row in grouped(column, lambda entry: entry.row.label).values()
+            for entry in sorted(row, key=lambda entry: entry.seed)
+            if (gain := entry.gain)
+        ]
+        if body:
+            yield _Grid(f"{backbone}: paired gain over {sheet.baseline}", [header, *body], stubs=3)
+
+
 def _cell(score: Score, intervals: bool) -> str:
     parts = [f"{score.mean:.2f}" + ("" if score.official else "*")]
     if score.spread is not None:
@@ -116,24 +132,18 @@ def _notes(sheet: Sheet, tables: list[Table], intervals: bool) -> Iterator[str]:
         yield "No published figures: they appear only for a paper's backbone, data and settings."
     if not all(score.official for score in scores):
         yield "A * marks a result that is not on a benchmark's whole official data."
+    if any(entry.gain for entry in sheet.entries):
+        yield (
+            "Paired gains are in points, on the images that both runs saw, against the baseline's "
+            "run with the same seed or else its first. Fixed: wrong in the baseline, right in the "
+            "method. Broken: the reverse."
+        )
     if any(table.backbone == "toy" for table in tables):
         yield "The toy backbone's figures say nothing about CLIP."
     said = dict.fromkeys(n for entry in sheet.entries for n in entry.run.results.get("notes", ()))
     yield from list(said)[:MOST_RUN_NOTES]
     if len(said) > MOST_RUN_NOTES:
         yield f"The runs' results.json files hold {len(said) - MOST_RUN_NOTES} more notes."
-
-
-def _records(sheet: Sheet, tables: list[Table], metric: str) -> Iterator[list[object]]:
-    for table in tables:
-        for place, score in table.scores.items():
-            record = [
-                *(sheet.name, table.backbone, *place, metric),
-                *(score.mean, score.spread, len(score.by_seed) or None),
-                *(score.interval or (None, None)),
-                *(score.official, score.published, score.difference, score.source),
-            ]
-            yield [round(value, 4) if isinstance(value, float) else value for value in record]
 
 
 def laid_out(

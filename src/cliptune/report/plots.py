@@ -66,14 +66,9 @@ def _pictures(sheet: Sheet) -> Iterator[tuple[str, Figure]]:
 
 def _ranked_by_test_set(sheet: Sheet) -> dict[str, list[Entry]]:
     """For each test set, the first seed of every row, from the most accurate row down."""
-
-    def test_set(entry: Entry) -> str:
-        classes = entry.run.results["classes"]
-        return entry.dataset if classes == "all" else f"{entry.dataset}, {classes} classes"
-
     usable = (e for e in sheet.entries if (e.run.folder / PREDICTIONS_FILE).is_file())
     ranked = {}
-    for name, entries in grouped(usable, test_set).items():
+    for name, entries in grouped(usable, lambda entry: entry.tested_on).items():
         rows = grouped(entries, lambda entry: entry.row.label).values()
         ranked[name] = [seeds[0] for seeds in sorted(rows, key=lambda s: -measure(s).mean)]
     return ranked

@@ -37,16 +37,48 @@ class Published(NamedTuple):
     accuracies: Mapping[str, float]
 
 
+class Gain(NamedTuple):
+    """A run against the baseline's run, on the images that both saw. Rates are in percent."""
+
+    baseline_seed: int
+    images: int
+    baseline_accuracy: float
+    accuracy: float
+    fixed: int
+    broken: int
+    points: float
+    interval: tuple[float, float]
+
+
 @dataclass
 class Entry:
     row: Row
     dataset: str
     run: FinishedRun
     published: Published | None = None
+    gain: Gain | None = None
 
     @property
     def backbone(self) -> str:
         return self.run.results["backbone"]
+
+    @property
+    def seed(self) -> int:
+        return self.run.results["seed"]
+
+    @property
+    def half(self) -> str:
+        """Which half of the classes it was tested on; empty for all of them."""
+        return {"base": "Base", "new": "New"}.get(self.run.results["classes"], "")
+
+    @property
+    def tested_on(self) -> str:
+        return f"{self.dataset}, {self.half.lower()} classes" if self.half else self.dataset
+
+    @property
+    def column(self) -> tuple[str, str]:
+        """Equal for the entries that a table sets against one another."""
+        return self.backbone, self.tested_on
 
 
 @dataclass

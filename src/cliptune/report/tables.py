@@ -55,8 +55,8 @@ def make_tables(sheet: Sheet, metric: str = "accuracy") -> list[Table]:
     tables = []
     measured = (entry for entry in sheet.entries if metric in entry.run.results)
     for backbone, entries in grouped(measured, lambda entry: entry.backbone).items():
-        whole = [entry for entry in entries if entry.run.results["classes"] == "all"]
-        halves = [entry for entry in entries if entry.run.results["classes"] != "all"]
+        whole = [entry for entry in entries if not entry.half]
+        halves = [entry for entry in entries if entry.half]
         tables += [
             Table(backbone, "", *_by_dataset(whole, metric)),
             Table(backbone, "base and new classes", *_base_and_new(halves, metric)),
@@ -69,7 +69,7 @@ def make_tables(sheet: Sheet, metric: str = "accuracy") -> list[Table]:
 
 def measure(seeds: Sequence[Entry], metric: str = "accuracy", group: str = "") -> Score:
     """The score for runs that differ only in their seed."""
-    results = {entry.run.results["seed"]: entry.run.results for entry in seeds}
+    results = {entry.seed: entry.run.results for entry in seeds}
     if group:
         results = {seed: whole["per_group"][group] for seed, whole in results.items()}
     by_seed = {seed: result[metric] for seed, result in results.items()}
@@ -125,9 +125,7 @@ def _averages(datasets: list[str], transfers: bool) -> Iterator[tuple[str, list[
 
 
 def _base_and_new(entries: list[Entry], metric: str) -> tuple[dict[Place, Score], list[str]]:
-    cells = grouped(
-        entries, lambda e: Place(e.row.label, e.dataset, e.run.results["classes"].capitalize())
-    )
+    cells = grouped(entries, lambda entry: Place(entry.row.label, entry.dataset, entry.half))
     scores = {place: measure(seeds, metric) for place, seeds in cells.items()}
     datasets = list(dict.fromkeys(place.dataset for place in cells))
     for method in dict.fromkeys(place.method for place in cells):
