@@ -29,7 +29,8 @@ class KgCoOp(CoOp):
 
     @classmethod
     def recipe(cls, settings: dict[str, Any]) -> dict[str, Any]:
-        return super().recipe(settings) | {"OPTIM.MAX_EPOCH": 100}
+        own = {"OPTIM.MAX_EPOCH": 100, "DATALOADER.TRAIN_X.BATCH_SIZE": 128}
+        return super().recipe(settings) | own
 
     @cached_property
     def anchors(self) -> Tensor:

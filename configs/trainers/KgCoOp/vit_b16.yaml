@@ -7,7 +7,7 @@ DATASET:
   NUM_SHOTS: 16
 DATALOADER:
   TRAIN_X:
-    BATCH_SIZE: 32
+    BATCH_SIZE: 128
 INPUT:
   TRANSFORMS: ["random_resized_crop", "random_flip", "normalize"]
 OPTIM:
