@@ -5,6 +5,8 @@ from typing import Any
 
 import timm
 import torchvision
+from timm.data import create_transform, resolve_model_data_config
+from torch import nn
 from torchvision.transforms import CenterCrop, Compose, Resize
 
 from cliptune.errors import CliptuneError, unknown_name
@@ -13,7 +15,7 @@ from .image_model import ImageModel, Preprocess
 from .precision import Precision
 from .vocabulary import IMAGENET_CLASSNAMES
 
-CROP_SHARE = 224 / 256
+ORIGINAL_WEIGHTS = "IMAGENET1K_V1"
 
 
 def is_imagenet_classifier(name: str) -> bool:
@@ -21,44 +23,57 @@ def is_imagenet_classifier(name: str) -> bool:
 
 
 def load_imagenet_classifier(name: str, precision: Precision) -> ImageModel:
-    """`torchvision/NAME` (its V1 weights) or `timm/NAME`. Its "features" are the 1,000 logits."""
-    library, _, architecture = name.partition("/")
-    known = (
-        timm.list_models()
-        if library == "timm"
-        else torchvision.models.list_models(torchvision.models)
-    )
-    if architecture.partition(".")[0] not in known:
-        raise unknown_name(f"{library} model", architecture, known)
+    """`torchvision/NAME` or `timm/NAME`, with `.TAG` for other weights than the usual ones.
+
+    It has its weights' own test transform. Its "features" are the 1,000 logits.
+    """
+    library, _, model_name = name.partition("/")
+    load = _from_timm if library == "timm" else _from_torchvision
     try:
-        load = _from_timm if library == "timm" else _from_torchvision
-        model, size, mean, std = load(architecture)
+        model, preprocess = load(model_name)
     except (OSError, RuntimeError, ValueError) as error:
         raise CliptuneError(
             f"Cannot load the weights of {name}: {error}\nConnect to the internet once, or copy "
             f"them into {library}'s cache (~/.cache/torch or ~/.cache/huggingface)."
         ) from error
-    centre_view = Compose([Resize(round(size / CROP_SHARE)), CenterCrop(size)])
-    preprocess = Preprocess((size, size), tuple(mean), tuple(std), "bilinear", centre_view)
     return ImageModel(name, model, preprocess, precision)
 
 
-def _from_torchvision(architecture: str) -> tuple[Any, int, Any, Any]:
-    weights = torchvision.models.get_model_weights(architecture)["IMAGENET1K_V1"]
-    transform = weights.transforms()
-    model = torchvision.models.get_model(architecture, weights=weights)
-    return model, transform.crop_size[0], transform.mean, transform.std
+def _from_torchvision(name: str) -> tuple[nn.Module, Preprocess]:
+    architecture, _, tag = name.partition(".")
+    if architecture not in (known := torchvision.models.list_models(torchvision.models)):
+        raise unknown_name("torchvision model", architecture, known)
+    tags = torchvision.models.get_model_weights(architecture).__members__
+    # The largest models, such as vit_h_14, were never trained on ImageNet alone.
+    tag = tag or (ORIGINAL_WEIGHTS if ORIGINAL_WEIGHTS in tags else "DEFAULT")
+    if tag not in tags:
+        raise unknown_name(f"{architecture} tag", tag, tags)
+    own = tags[tag].transforms()
+    (resized,), (side,) = own.resize_size, own.crop_size
+    centre_view = Compose([Resize(resized, own.interpolation), CenterCrop(side)])
+    preprocess = Preprocess(
+        (side, side), tuple(own.mean), tuple(own.std), own.interpolation.value, centre_view
+    )
+    return torchvision.models.get_model(architecture, weights=tags[tag]), preprocess
 
 
-def _from_timm(architecture: str) -> tuple[Any, int, Any, Any]:
-    model: Any = timm.create_model(architecture, pretrained=True)
+def _from_timm(name: str) -> tuple[nn.Module, Preprocess]:
+    architecture = name.partition(".")[0]
+    if architecture not in (known := timm.list_models()):
+        raise unknown_name("timm model", architecture, known)
+    if not timm.is_model_pretrained(name):
+        raise unknown_name("pretrained timm model", name, timm.list_pretrained())
+    model: Any = timm.create_model(name, pretrained=True)
     if model.num_classes != len(IMAGENET_CLASSNAMES):
         raise CliptuneError(
-            f"timm/{architecture} has {model.num_classes} outputs, not ImageNet's 1,000. "
+            f"timm/{name} has {model.num_classes} outputs, not ImageNet's 1,000. "
             "Choose weights whose tag ends in in1k."
         )
-    settings = model.pretrained_cfg
-    return model, settings["input_size"][-1], settings["mean"], settings["std"]
+    own = resolve_model_data_config(model)
+    *resize_and_crop, _to_tensor = create_transform(**own, normalize=False).transforms
+    _, height, width = own["input_size"]
+    mean, std, centre_view = tuple(own["mean"]), tuple(own["std"]), Compose(resize_and_crop)
+    return model, Preprocess((height, width), mean, std, own["interpolation"], centre_view)
 
 
 def imagenet_indices_of(classnames: Sequence[str]) -> list[int]:
