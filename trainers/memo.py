@@ -23,6 +23,10 @@ from cliptune.engine import TRAINER_REGISTRY, Trainer, ViewOptions, option
 from cliptune.prompts.encoder import unit
 from cliptune.prompts.templates import template_features
 
+# The authors give Pillow a fill of 128, which in an RGB picture is not grey but this.
+FILL = (128, 0, 0)
+SEEDS = 2**32  # No run's seed reaches this, so no later step has another run's views.
+
 
 @dataclass(frozen=True)
 class MEMOOptions(ViewOptions):
@@ -38,23 +42,24 @@ class MEMO(Trainer):
 
     options: MEMOOptions
     default_backbone = "torchvision/resnet50"
-    test_batch_size = 1
+    revision = 2
 
     def infer(self, prepared: Sequence[Any]) -> Tensor:
-        (pixels,) = prepared
-        images = self.network.normalize(pixels)
-        centre, views = images[:1], images[1:]
+        return torch.cat([self._adapt(image, pixels) for image, pixels in prepared])
+
+    def _adapt(self, image: Image.Image, pixels: Tensor) -> Tensor:
+        """One picture, and its views for the first step -> logits [1, C]."""
         self.network.restore_from(self.image_model)
         optimizer = torch.optim.SGD(self.network.image_parameters(), self.options.LR)
         for step in range(self.options.STEPS):
+            views = self.network.normalize((self._views(image, step) if step else pixels)[1:])
             logits = self._logits_with_batch_statistics(views)
-            if step == 0:
-                kept = most_confident(logits, self.options.SELECTION_P)
+            kept = most_confident(logits, self.options.SELECTION_P)
             # No gradient flows through the statistics, so only the kept views need a graph.
             with torch.enable_grad():
                 logits = self._head(self.network.encode_images(views[kept]))
                 descend(optimizer, marginal_entropy(logits), self.precision)
-        return self._logits_with_batch_statistics(centre)
+        return self._logits_with_batch_statistics(self.network.normalize(pixels[:1]))
 
     def _logits_with_batch_statistics(self, images: Tensor) -> Tensor:
         with blending_statistics(self.network, self.image_model, self.options.BN_PRIOR):
@@ -71,8 +76,6 @@ class MEMO(Trainer):
         self.network = self.image_model.scratch_copy()
         for parameter in self.network.image_parameters():
             parameter.requires_grad_()
-        random_views = self.options.N_VIEWS if self.options.STEPS else 0
-        self._views = ViewMaker(self.network.preprocess, 1 + random_views, True, self.cfg.SEED)
         names = self.dataset.classnames
         if is_imagenet_classifier(self.network.name):
             columns = self.dataset.imagenet_indices or imagenet_indices_of(names)
@@ -81,5 +84,15 @@ class MEMO(Trainer):
             classes = template_features(self.clip, [self.dataset.template], names)
             self._head = lambda outputs: self.clip.logits(unit(outputs), classes)
 
+    @property
+    def test_batch_size(self) -> int:
+        return self.cfg.TEST.TUNING_BATCH or 1  # Each image needs the whole network to itself.
+
     def prepare(self, image: Image.Image) -> Any:
-        return self._views.pixels(image)
+        return image, self._views(image, step=0)
+
+    def _views(self, image: Image.Image, step: int) -> Tensor:
+        """The centre crop, then the random views, which each step draws anew: [1 + N, 3, H, W]."""
+        count = 1 + (self.options.N_VIEWS if self.options.STEPS else 0)
+        maker = ViewMaker(self.network.preprocess, count, True, self.cfg.SEED + step * SEEDS)
+        return maker.pixels(image, FILL)

@@ -18,6 +18,9 @@ OPERATIONS = (
 )
 LEVELS = np.arange(256)
 
+Colour = tuple[int, int, int]
+BLACK = (0, 0, 0)
+
 
 @dataclass(frozen=True)
 class Operation:
@@ -49,7 +52,8 @@ class Operation:
                 return 1, 0, 0, 0, 1, int(self.strength * height / 3)
         return 1, 0, 0, 0, 1, 0
 
-    def __call__(self, image: Image.Image) -> Image.Image:
+    def __call__(self, image: Image.Image, fill: Colour = BLACK) -> Image.Image:
+        """`fill` goes where a geometric operation uncovers the frame."""
         if self.name == "autocontrast":
             return ImageOps.autocontrast(image)
         if self.name == "equalize":
@@ -60,7 +64,7 @@ class Operation:
         whole = self.name.startswith("translate")
         sampling = Image.Resampling.NEAREST if whole else Image.Resampling.BILINEAR
         return image.transform(
-            image.size, Image.Transform.AFFINE, self.matrix(*image.size), sampling
+            image.size, Image.Transform.AFFINE, self.matrix(*image.size), sampling, fillcolor=fill
         )
 
 
@@ -87,12 +91,12 @@ class Mix:
         ]
         return cls(unchanged, chains)
 
-    def __call__(self, image: Image.Image) -> Tensor:
+    def __call__(self, image: Image.Image, fill: Colour = BLACK) -> Tensor:
         """-> float [3, H, W] from 0 to 255."""
         mixed = self.unchanged_share * as_pixels(image)
         for weight, operations in self.chains:
             changed = image
             for operation in operations:
-                changed = operation(changed)
+                changed = operation(changed, fill)
             mixed.add_(as_pixels(changed), alpha=weight)
         return mixed

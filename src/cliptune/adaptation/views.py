@@ -10,7 +10,7 @@ from torch import Tensor
 
 from cliptune.backbone import Preprocess
 
-from .augmix import Mix
+from .augmix import BLACK, Colour, Mix
 from .crops import Box, as_pixels, centre_pixels, random_box, resized_crop
 
 
@@ -52,12 +52,12 @@ class ViewMaker:
             )
         ]
 
-    def pixels(self, image: Image.Image) -> Tensor:
+    def pixels(self, image: Image.Image, fill: Colour = BLACK) -> Tensor:
         """[count, 3, H, W] from 0 to 255, made with Pillow as in the original."""
         views = [centre_pixels(image, self.preprocess)]
         for draw in self.draws(image):
             crop = resized_crop(image, draw.box, self.preprocess.size, "bilinear", draw.flip)
-            views.append(draw.mix(crop) if draw.mix else as_pixels(crop))
+            views.append(draw.mix(crop, fill) if draw.mix else as_pixels(crop))
         return torch.stack(views)
 
     def boxes(self, image: Image.Image) -> list[Box]:
