@@ -28,7 +28,9 @@ class RTPT(TPT):
     def conclude(self, episode: Episode) -> Tensor:
         features = episode.views.features
         neighbours = min(self.options.NEIGHBOURS, features.shape[1] - 1)
-        nearest = (features @ features.mT).topk(neighbours + 1).values[..., 1:]  # Less itself.
+        # A view is never its own neighbour. The authors' code drops cosines of 1 or more, which
+        # leaves that to rounding.
+        nearest = (features @ features.mT).topk(neighbours + 1).values[..., 1:]
         reliability = nearest.sum(-1) / max(neighbours, 1)
         weights = (reliability / self.options.TEMPERATURE).softmax(-1)
         return (weights[..., None] * episode.logits()).sum(1)
