@@ -13,6 +13,7 @@ from data.helpers import put, small_split
 from hypothesis import settings
 from manual import Reader
 from PIL import Image
+from tiny_vit import write_tiny_vit
 
 from cliptune.backbone import load_clip
 from cliptune.backbone.loading import TOY_FOLDER
@@ -62,6 +63,18 @@ def cli(capsys):
 @pytest.fixture(scope="session")
 def toy():
     return load_clip("toy")
+
+
+@pytest.fixture(scope="session")
+def tiny_vit(tmp_path_factory):
+    """An open_clip folder, to give as a backbone. The toy's image tower is a ResNet."""
+    return write_tiny_vit(tmp_path_factory.mktemp("tiny_vit"))
+
+
+@pytest.fixture(scope="session", params=["toy", "tiny_vit"])
+def backbone(request):
+    """Runs a test on each kind of image tower. It is a value for --backbone."""
+    return "toy" if request.param == "toy" else str(request.getfixturevalue(request.param))
 
 
 @pytest.fixture(scope="session")

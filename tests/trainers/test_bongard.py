@@ -1,8 +1,11 @@
 import random
 import shutil
 
+import open_clip
 import pytest
 import torch
+from plain import adamw, encode_tokens, image_features
+from torch.nn import functional as F
 from torch.testing import assert_close
 
 from cliptune import solve_bongard
@@ -23,6 +26,25 @@ def pairs(sketches):
 def trainer_for(root, pairs, *overrides):
     write_bongard_tasks(root, {SPLITS[0]: pairs})
     return toy_trainer("BongardTPT", *overrides, dataset_config_file="bongard_hoi", root=str(root))
+
+
+def test_a_task_is_solved_as_defined(tmp_path, pairs):
+    trainer = trainer_for(tmp_path, pairs[:1], "TRAINER.BONGARDTPT.STEPS", 5)
+    model, scale = trainer.clip.model, trainer.clip.logit_scale
+    yes, no = (image_features(model, side) for side in pairs[0])
+    supports, labels = torch.cat([yes[:6], no[:6]]), torch.tensor([0] * 6 + [1] * 6)
+
+    def classes(vectors):
+        """Four vectors of context, then each side's own in place of a name."""
+        words = torch.stack([vectors[[0, 1, 2, 3, own]] for own in (4, 5)])
+        return encode_tokens(model, open_clip.tokenize(["x x x x x."] * 2), words)
+
+    def loss(vectors):
+        return F.cross_entropy(scale * supports @ classes(vectors).T, labels)
+
+    start = 0.02 * torch.randn(6, 32, generator=torch.Generator().manual_seed(1))
+    expected = scale * torch.stack([yes[6], no[6]]) @ classes(adamw(start, loss, 0.005, 5)).T
+    assert_close(logits_of(trainer, trainer.dataset.test), expected, atol=1e-3, rtol=0)
 
 
 def test_a_batch_equals_one_task_at_a_time_and_each_image_is_encoded_once(

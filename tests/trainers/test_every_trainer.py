@@ -10,16 +10,20 @@ import yaml
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from PIL import Image
+from torch.nn import functional as F
 from torch.testing import assert_close
 
 from cliptune.api.method import build_method
-from cliptune.backbone import Precision
+from cliptune.backbone import Precision, load_clip
 from cliptune.engine import TRAINER_REGISTRY
 from cliptune.engine.options import default_options
 from runs import answers, confidences, logits_of, toy_trainer, write_bongard_tasks
 
 TRAINERS = TRAINER_REGISTRY.registered_names()
 WITH_VIEWS = [name for name in TRAINERS if "N_VIEWS" in default_options(TRAINER_REGISTRY.get(name))]
+TRAINED = [name for name in TRAINERS if TRAINER_REGISTRY.get(name).trains]
+TUNED = [name for name in TRAINERS if "LR" in default_options(TRAINER_REGISTRY.get(name))]
+FEW_IMAGES = ("TEST.MAX_SAMPLES", 6)
 TEST_TIME = [
     *((name, ()) for name in WITH_VIEWS),
     *(
@@ -28,10 +32,12 @@ TEST_TIME = [
     ),
     ("TPT", ("TRAINER.TPT.STEPS", 3)),
 ]
+# For what needs a model that knows the shapes. The ViT was never trained.
+on_the_toy = pytest.mark.parametrize("backbone", ["toy"], indirect=True)
 
 
 @pytest.fixture
-def make(tmp_path, coop_run, cocoop_run, sketches):
+def make(backbone, tmp_path, coop_run, cocoop_run, sketches):
     def make(name, *overrides, **flags):
         if TRAINER_REGISTRY.get(name).solves_tasks:
             pairs = [
@@ -41,27 +47,75 @@ def make(tmp_path, coop_run, cocoop_run, sketches):
             flags |= {"dataset_config_file": "bongard_hoi", "root": str(tmp_path)}
         if name == "Ensemble":
             overrides += ("TRAINER.ENSEMBLE.MODELS", [coop_run, cocoop_run])
-        return toy_trainer(name, "CACHE.ENABLED", False, *overrides, **flags)
+        return toy_trainer(name, "CACHE.ENABLED", False, *overrides, backbone=backbone, **flags)
 
     return make
 
 
+@pytest.fixture(scope="module")
+def untouched(backbone):
+    return load_clip(backbone)
+
+
+def labels_of(items):
+    return torch.tensor([item.label for item in items])
+
+
 @pytest.mark.parametrize("name", TRAINERS)
-def test_it_runs_repeats_and_leaves_the_backbone_alone(name, make, tmp_path, toy):
+def test_it_runs_repeats_and_leaves_the_backbone_alone(name, make, tmp_path, untouched):
     for folder, workers in (("first", 2), ("again", 0)):
         torch.rand(workers + 1)  # The global generator must not matter.
-        trainer = make(name, "DATALOADER.NUM_WORKERS", workers, folder=tmp_path / folder)
+        trainer = make(
+            name, *FEW_IMAGES, "DATALOADER.NUM_WORKERS", workers, folder=tmp_path / folder
+        )
         trainer.train()
-        assert_close(trainer.clip.model.state_dict(), toy.model.state_dict(), atol=0, rtol=0)
+        assert_close(trainer.clip.model.state_dict(), untouched.model.state_dict(), atol=0, rtol=0)
         assert all(parameter.grad is None for parameter in trainer.clip.model.parameters())
 
     first = tmp_path / "first"
     assert answers(first) == answers(tmp_path / "again")
     assert torch.equal(confidences(first), confidences(tmp_path / "again"))
     results = json.loads((first / "results.json").read_text())
-    assert results["total"] == 20 and results["accuracy"] > 30 and not results["approximate"]
+    assert results["total"] == 6 and not results["approximate"]
     assert f"* accuracy: {results['accuracy']:.1f}%" in (first / "log.txt").read_text()
     assert yaml.safe_load((first / "config.yaml").read_text())["TRAINER"]["NAME"] == name
+
+
+@on_the_toy
+@pytest.mark.parametrize("name", TRAINED)
+def test_training_lowers_the_loss_on_the_shots(name, make):
+    trainer = make(name, "OPTIM.MAX_EPOCH", 4, "INPUT.TRANSFORMS", ())
+    shots = trainer.dataset.train_x
+    before = F.cross_entropy(logits_of(trainer, shots), labels_of(shots))
+    trainer.fit()
+    after = F.cross_entropy(logits_of(trainer, shots), labels_of(shots))
+    assert after < 0.95 * before
+
+
+@on_the_toy
+@pytest.mark.parametrize("name", TUNED)
+def test_tuning_makes_it_surer_than_a_rate_of_nearly_nothing(name, make):
+    section = f"TRAINER.{name.upper()}"
+    # Tuning on every view, so that the views which give the answer are among them.
+    every_view = (f"{section}.SELECTION_P", 1) if name in WITH_VIEWS else ()
+
+    def doubt(*overrides):
+        trainer = make(name, *every_view, *overrides)
+        items = trainer.test_items()[::5]
+        return torch.distributions.Categorical(logits=logits_of(trainer, items)).entropy().mean()
+
+    tuned, idle = doubt(), doubt(f"{section}.LR", 1e-12)
+    assert tuned < 0.99 * idle
+
+
+@on_the_toy
+@pytest.mark.parametrize("name", sorted({*TRAINERS} - {*TRAINED}))
+def test_with_no_training_it_knows_the_shapes(name, make):
+    trainer = make(name)
+    items = trainer.test_items()
+    logits = logits_of(trainer, items)
+    chance = 1 / logits.shape[1]
+    assert (logits.argmax(1) == labels_of(items)).float().mean() > chance + 0.2
 
 
 @pytest.mark.parametrize(("name", "overrides"), TEST_TIME)
@@ -82,8 +136,11 @@ def test_nothing_carries_from_one_image_to_the_next(name, overrides, make):
 @pytest.mark.parametrize("name", WITH_VIEWS)
 def test_a_batch_of_images_equals_one_at_a_time(name, make):
     single, batched = make(name), make(name, "TEST.TUNING_BATCH", 3)
-    items = single.dataset.test[::25]
-    ours, theirs = logits_of(batched, items), logits_of(single, items)
+    items = single.dataset.test[::40]
+    batches = [scored.logits for scored in batched.score(items)]
+    assert [len(batch) for batch in batches] == [3, 2]
+    # Backwards, or what leaks from an image to the next would leak alike on both sides.
+    ours, theirs = torch.cat(batches), logits_of(single, items[::-1]).flip(0)
     assert torch.equal(ours.argmax(1), theirs.argmax(1))
     assert_close(ours, theirs, atol=2e-2, rtol=0)
 
@@ -98,17 +155,20 @@ def test_few_views_and_few_classes(name, views, make):
     assert logits.shape == (2, 5) and logits.isfinite().all()
 
 
-@pytest.mark.parametrize("name", ["ZeroshotCLIP", "CoOp", "CoCoOp", "TPT"])
+@pytest.mark.parametrize("name", TRAINERS)
 def test_the_fast_path_equals_the_plain_one(name, make, tmp_path):
+    # The search may choose so large a C that rounding decides where the fit stops.
+    settings = ("TRAINER.LINEARPROBE.C", 1) if name == "LinearProbe" else ()
     for fast in (True, False):
-        make(name, "MODEL.FAST_PATH", fast, folder=tmp_path / str(fast)).train()
+        folder = tmp_path / str(fast)
+        make(name, *FEW_IMAGES, *settings, "MODEL.FAST_PATH", fast, folder=folder).train()
     assert answers(tmp_path / "True") == answers(tmp_path / "False")
     assert_close(confidences(tmp_path / "True"), confidences(tmp_path / "False"), atol=1e-3, rtol=0)
 
 
 @pytest.mark.parametrize("name", ["CoOp", "TPT"])
 def test_bf16_says_so_and_keeps_the_prompt_in_fp32(name, make, tmp_path):
-    trainer = make(name, f"TRAINER.{name.upper()}.PREC", "bf16", folder=tmp_path)
+    trainer = make(name, *FEW_IMAGES, f"TRAINER.{name.upper()}.PREC", "bf16", folder=tmp_path)
     trainer.train()
     learner = trainer.prompt_learner if trainer.trains else trainer.start.learner
     assert learner.ctx.dtype == learner().dtype == torch.float32
@@ -116,9 +176,9 @@ def test_bf16_says_so_and_keeps_the_prompt_in_fp32(name, make, tmp_path):
 
 
 @pytest.mark.parametrize("name", [name for name in WITH_VIEWS if name != "MEMO"])
-def test_on_another_device_no_value_is_read_back(name, toy, sketches, monkeypatch):
+def test_on_another_device_no_value_is_read_back(name, untouched, sketches, monkeypatch):
     """The meta device stands in for a GPU: it refuses to mix with the CPU, and has no values."""
-    clip = toy.scratch_copy()
+    clip = untouched.scratch_copy()
     clip.precision, clip.device = Precision("meta"), torch.device("meta")
     clip.model.to("meta")
     clip._mean, clip._std = clip._mean.to("meta"), clip._std.to("meta")

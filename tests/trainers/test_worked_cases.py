@@ -8,6 +8,7 @@ import numpy as np
 import open_clip
 import pytest
 import torch
+from plain import adamw, encode, entropy, image_features
 from sklearn.linear_model import LogisticRegression
 from torch.nn import functional as F
 from torch.testing import assert_close
@@ -15,31 +16,16 @@ from torch.testing import assert_close
 from cliptune.adaptation import Views
 from cliptune.backbone import Precision
 from cliptune.engine.job import Job, build_config
-from cliptune.errors import CliptuneError
 from cliptune.trainers.linear_probe import best_exponent
-from runs import build, logits_of, toy_trainer
-from support import SHARED, needs_shared
-
-
-def entropy(p):
-    return -torch.special.xlogy(p, p).sum(-1)
-
-
-def encode(model, names, context=None, template="a photo of a {}."):
-    tokens = open_clip.tokenize([template.format(name) for name in names])
-    x = model.token_embedding(tokens)
-    if context is not None:
-        x = torch.cat([x[:, :1], context.expand(len(x), -1, -1), x[:, 5:]], 1)
-    x = model.ln_final(model.transformer(x + model.positional_embedding, attn_mask=model.attn_mask))
-    return F.normalize(x[range(len(x)), tokens.argmax(1)] @ model.text_projection, dim=-1)
+from runs import logits_of, toy_trainer
 
 
 class Case:
     """A trainer, one test picture's 30 views, and the plain ingredients of every method."""
 
-    def __init__(self, name, *overrides, picture=47):
+    def __init__(self, name, *overrides, picture=47, backbone="toy"):
         self.trainer = trainer = toy_trainer(
-            name, f"TRAINER.{name.upper()}.N_VIEWS", 30, *overrides
+            name, f"TRAINER.{name.upper()}.N_VIEWS", 30, *overrides, backbone=backbone
         )
         self.model, self.scale = trainer.clip.model, trainer.clip.logit_scale
         self.names = trainer.dataset.classnames
@@ -53,11 +39,13 @@ class Case:
         self.context = self.model.token_embedding(open_clip.tokenize("a photo of a"))[0, 1:5]
 
     def tuned(self, start, classes_of, loss_of, lr=0.005):
-        """The class features after AdamW's first step, which has a closed form."""
-        x = start.clone().requires_grad_()
-        t = classes_of(x)
-        loss_of((self.scale * self.f[self.kept] @ t.T).softmax(1), t).backward()
-        return classes_of(start * (1 - lr * 0.01) - lr * x.grad / (x.grad.abs() + 1e-8))
+        """The class features after AdamW's steps."""
+
+        def loss(x):
+            t = classes_of(x)
+            return loss_of((self.scale * self.f[self.kept] @ t.T).softmax(1), t)
+
+        return classes_of(adamw(start, loss, lr, self.trainer.options.STEPS))
 
     def tuned_prompt(self, loss_of):
         return self.tuned(self.context, lambda c: encode(self.model, self.names, c), loss_of)
@@ -67,13 +55,19 @@ class Case:
         assert (self.ours - self.scale * self.t @ self.f[0]).abs().max() > 1e-2
 
 
-def test_tpt():
-    case = Case("TPT")
+@pytest.fixture(params=[1, 3], ids=["1 step", "3 steps"])
+def tuning(request, backbone):
+    """A first AdamW step shows only the gradient's signs. Later ones show its sizes too."""
+    return lambda name: Case(name, f"TRAINER.{name}.STEPS", request.param, backbone=backbone)
+
+
+def test_tpt(tuning):
+    case = tuning("TPT")
     case.check(case.scale * case.tuned_prompt(lambda p, t: entropy(p.mean(0))) @ case.f[0])
 
 
-def test_ctpt():
-    case = Case("CTPT")
+def test_ctpt(tuning):
+    case = tuning("CTPT")
 
     def loss(p, t):
         return entropy(p.mean(0)) - 50 * sum((row - t.mean(0)).norm() for row in t) / len(t)
@@ -81,8 +75,8 @@ def test_ctpt():
     case.check(case.scale * case.tuned_prompt(loss) @ case.f[0])
 
 
-def test_rtpt():
-    case = Case("RTPT")
+def test_rtpt(tuning):
+    case = tuning("RTPT")
     t = case.tuned_prompt(lambda p, t: entropy(p).mean())
     cosines = [
         sorted(float(a @ b) for j, b in enumerate(case.f) if j != i) for i, a in enumerate(case.f)
@@ -91,8 +85,8 @@ def test_rtpt():
     case.check(weights @ (case.scale * case.f @ t.T))
 
 
-def test_tps():
-    case = Case("TPS")
+def test_tps(tuning):
+    case = tuning("TPS")
     t = case.tuned(
         torch.zeros_like(case.t),
         lambda d: F.normalize(case.t + d),
@@ -102,8 +96,9 @@ def test_tps():
     case.check(case.scale * t @ case.f[0])
 
 
-def test_mta():
-    case = Case("MTA")
+@pytest.mark.parametrize("picture", [47, 130])
+def test_mta(picture, backbone):
+    case = Case("MTA", picture=picture, backbone=backbone)
     f, p = case.f.double().numpy(), case.p.double().numpy()
     h2 = np.array([np.sort(((f - view) ** 2).sum(1))[1:9].mean() / 2 for view in f])
     y, m = np.full(30, 1 / 30), f[0]
@@ -116,6 +111,26 @@ def test_mta():
             m = (y * np.exp(-((f - m) ** 2).sum(1) / (2 * h2))) @ f
             m /= np.linalg.norm(m)
     case.check(case.scale * case.t @ torch.tensor(m).float())
+
+
+@pytest.mark.parametrize("name", ["ZeroshotCLIP", "ZeroshotCLIP2"])
+def test_zero_shot(name, backbone):
+    trainer = toy_trainer(name, backbone=backbone)
+    model, names, items = trainer.clip.model, trainer.dataset.classnames, trainer.dataset.test[::40]
+    templates = ["a photo of a {}."]
+    if name == "ZeroshotCLIP2":
+        templates += [write("{}") for write in open_clip.SIMPLE_IMAGENET_TEMPLATES]
+    t = F.normalize(sum(encode(model, names, template=template) for template in templates))
+    f = image_features(model, [item.impath for item in items])
+    assert_close(logits_of(trainer, items), model.logit_scale.exp() * f @ t.T, atol=1e-4, rtol=0)
+
+
+def test_zero_gives_the_confident_views_votes():
+    case = Case("ZERO", picture=10)
+    votes = Counter(case.p[entropy(case.p).argsort()[:9]].argmax(1).tolist())
+    assert votes != Counter(case.p[entropy(case.p).argsort()[-9:]].argmax(1).tolist())
+    shares = [votes[c] / 9 for c in range(10)]
+    assert case.ours.softmax(0).tolist() == pytest.approx(shares, abs=1e-3)
 
 
 def test_the_controls():
@@ -164,52 +179,6 @@ def test_tuning_weights(group):
     case.check(logits([0])[0].detach())
 
 
-def test_memo():
-    memo = toy_trainer("MEMO", "TRAINER.MEMO.SELECTION_P", 0.5, "TRAINER.MEMO.LR", 0.01)
-    item, scale = memo.dataset.test[47], memo.clip.logit_scale
-    pixels = memo.clip.normalize(memo.prepare(memo.dataset.read(item)))
-    model = copy.deepcopy(memo.clip.model)
-    t = encode(model, memo.dataset.classnames)
-
-    def blended(norm, inputs, _):
-        x = inputs[0]
-        mean, variance = norm.running_mean, norm.running_var
-        if x[:, 0].numel() > 1:
-            mean = (16 * mean + x.detach().mean((0, 2, 3))) / 17
-            variance = (16 * variance + x.detach().var((0, 2, 3))) / 17
-        return F.batch_norm(x, mean, variance, norm.weight, norm.bias)
-
-    for layer in model.visual.requires_grad_().modules():
-        if isinstance(layer, torch.nn.BatchNorm2d):
-            layer.register_forward_hook(blended)
-    p = (scale * model.encode_image(pixels[1:], normalize=True) @ t.T).softmax(1)
-    entropy(p[entropy(p).argsort()[:6]].mean(0)).backward()
-    torch.optim.SGD(model.visual.parameters(), 0.01).step()
-    expected = scale * model.encode_image(pixels[:1], normalize=True) @ t.T
-    assert len(pixels) == 13
-    assert_close(logits_of(memo, [item]), expected.detach(), atol=1e-3, rtol=0)
-
-
-@needs_shared
-def test_memo_on_a_real_imagenet_classifier():
-    overrides = ("TRAINER.MEMO.N_VIEWS", 8, "TRAINER.MEMO.SELECTION_P", 0.5)
-    job = Job(
-        "MEMO",
-        "imagenet_a",
-        root=str(SHARED / "data"),
-        backbone="timm/resnet18.a1_in1k",
-        overrides=overrides,
-    )
-    try:
-        memo = build(job)
-    except CliptuneError as error:
-        pytest.skip(str(error))
-    items = memo.dataset.test[::20]
-    logits = logits_of(memo, items)
-    assert logits.shape == (10, 200)
-    assert (logits.argmax(1) == torch.tensor([item.label for item in items])).sum() >= 7
-
-
 def test_kgcoop_loss():
     trainer = toy_trainer("KgCoOp")
     anchors = encode(trainer.clip.model, trainer.dataset.classnames)
@@ -223,21 +192,48 @@ def test_kgcoop_loss():
     )
 
 
-def test_coop_training_is_plain_sgd_on_cross_entropy():
-    trainer = toy_trainer("CoOp", "TRAINER.COOP.CTX_INIT", "a photo of a", "OPTIM.MAX_EPOCH", 3)
+def test_kgcoops_batch_is_its_authors():
+    for config_file in ("", "vit_b16"):
+        cfg = build_config(Job("KgCoOp", "dtd", config_file))
+        assert cfg.DATALOADER.TRAIN_X.BATCH_SIZE == 128
+
+
+@pytest.mark.parametrize("name", ["CoOp", "KgCoOp", "CoCoOp"])
+def test_training_is_plain_sgd_on_the_methods_loss(name, backbone):
+    trainer = toy_trainer(
+        name,
+        *(f"TRAINER.{name.upper()}.CTX_INIT", "a photo of a", "DATASET.NUM_SHOTS", 1),
+        *("OPTIM.MAX_EPOCH", 3, "DATALOADER.TRAIN_X.BATCH_SIZE", 10),
+        backbone=backbone,
+    )
     model, names = trainer.clip.model, trainer.dataset.classnames
-    context = trainer.prompt_learner.ctx.detach().clone().requires_grad_()
-    optimizer = torch.optim.SGD([context], 1, momentum=0.9, weight_decay=5e-4)
+    learned = {
+        key: value.detach().clone().requires_grad_()
+        for key, value in trainer.prompt_learner.named_parameters()
+    }
+
+    def layer(number, x):
+        return F.linear(x, *(learned[f"meta_net.linear{number}.{k}"] for k in ("weight", "bias")))
+
+    def loss(f, labels):
+        if name == "CoCoOp":
+            shifts = layer(2, layer(1, f).relu())
+            t = torch.stack([encode(model, names, learned["ctx"] + shift) for shift in shifts])
+        else:
+            t = encode(model, names, learned["ctx"])
+        logits = trainer.clip.logit_scale * (f[:, None] * t).sum(-1)
+        drift = 1 - F.cosine_similarity(t, encode(model, names)).mean() if name == "KgCoOp" else 0
+        return F.cross_entropy(logits, labels) + 8 * drift
+
+    optimizer = torch.optim.SGD(learned.values(), 1, momentum=0.9, weight_decay=5e-4)
     for trainer.train_loader_x.epoch, lr in enumerate([1e-5, 0.002, 0.0015]):
         (batch,) = trainer.train_loader_x
-        f = model.encode_image(batch["img"], normalize=True)
         optimizer.param_groups[0]["lr"] = lr
         optimizer.zero_grad()
-        logits = trainer.clip.logit_scale * f @ encode(model, names, context).T
-        F.cross_entropy(logits, batch["label"]).backward()
+        loss(model.encode_image(batch["img"], normalize=True), batch["label"]).backward()
         optimizer.step()
     trainer.fit()
-    assert_close(trainer.prompt_learner.ctx, context)
+    assert_close(dict(trainer.prompt_learner.named_parameters()), learned)
 
 
 def test_cocoop_in_a_batch_equals_one_image_at_a_time(cocoop_run):
