@@ -5,6 +5,7 @@ from manual import examples, pages
 from release import surface
 from release.frozen import RELEASES, stored
 
+from cliptune.engine import option
 from support import REPO
 
 
@@ -102,3 +103,8 @@ def test_its_commands_keep_their_flags(public):
     assert public["flags"].keys() - set(surface.commands()) == set()
     for command, flags in public["flags"].items():
         assert set(flags) - set(surface.flags(command)) == set(), command
+
+
+def test_an_option_takes_the_rules_that_its_signature_hides():
+    assert option(2, least=1, above=0, most=3).default == 2
+    assert option("a", choices=("a", "b")).default == "a"
