@@ -3,6 +3,7 @@
 import logging
 import sys
 from collections.abc import Iterable
+from contextlib import nullcontext
 from typing import Any
 
 from tqdm import tqdm
@@ -27,6 +28,12 @@ def show_messages(level: int = logging.INFO) -> None:
     logger.setLevel(logging.INFO)
     # A handler on the root logger, which some libraries install, would repeat every line.
     logger.propagate = False
+
+
+def print_now(text: str) -> None:
+    """Writes a result to stdout at once, clear of any progress bar."""
+    with tqdm.external_write_mode() if sys.stderr.isatty() else nullcontext():
+        print(text, end="", flush=True)
 
 
 def progress_bar(iterable: Iterable[Any] | None = None, **settings: Any) -> tqdm:

@@ -1,8 +1,12 @@
 """Classify pictures. One that cannot be read is named, and the others are still classified."""
 
-import json
 import logging
+import signal
+import sys
+import threading
 from argparse import ArgumentParser, Namespace
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
 from pathlib import Path
 
 from cliptune.errors import CliptuneError
@@ -10,8 +14,6 @@ from cliptune.errors import CliptuneError
 from .arguments import add_method_arguments, method_from, positive
 
 logger = logging.getLogger(__name__)
-
-Results = list[tuple[str, list[tuple[str, float]]]]
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -27,22 +29,36 @@ def run(args: Namespace) -> None:
     from cliptune.engine.evaluation import Skipped
     from cliptune.progress import progress_bar
 
+    from .listing import listing
+
     paths = [path for given in args.images for path in _pictures_at(Path(given).expanduser())]
     if not paths:
         raise CliptuneError("There is nothing to classify. Name a picture, or a folder with some.")
     trainer = method_from(args, args.method)
-    results: Results = []
-    try:
+    results = listing(args.format, paths, trainer.dataset.classnames)
+    with _exiting_on_sigterm(), closing(results):
         for outcome in progress_bar(classify(trainer, paths), total=len(paths), unit="image"):
             if isinstance(outcome, Skipped):
                 logger.warning("%s", outcome.reason)
             else:
-                results.append((str(outcome[0]), outcome[1].top(args.top_k)))
-    finally:  # Also after Ctrl-C, so that finished work is not lost.
-        if results or args.format == "json":
-            print(_render(results, args.format))
-    if len(results) < len(paths):
-        raise CliptuneError(f"{len(paths) - len(results)} of {len(paths)} files could not be read.")
+                results.add(str(outcome[0]), outcome[1].top(args.top_k))
+    if results.count < len(paths):
+        raise CliptuneError(
+            f"{len(paths) - results.count} of {len(paths)} files could not be read."
+        )
+
+
+@contextmanager
+def _exiting_on_sigterm() -> Iterator[None]:
+    """By default the process would die on the spot, with its JSON list still open."""
+    if threading.current_thread() is not threading.main_thread():  # Only that one gets signals.
+        yield
+        return
+    previous = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, previous)
 
 
 def _pictures_at(path: Path) -> list[Path]:
@@ -53,21 +69,3 @@ def _pictures_at(path: Path) -> list[Path]:
     if not (found := find_images(path)):
         logger.warning("There are no pictures in %s.", path)
     return found
-
-
-def _render(results: Results, style: str) -> str:
-    from cliptune.report.spreadsheet import to_csv
-
-    from .table import table
-
-    if style == "json":
-        records = [
-            {"path": path, "top": [{"class": name, "probability": p} for name, p in top]}
-            for path, top in results
-        ]
-        return json.dumps(records, indent=2)
-    header = ("path", "rank", "class", "probability")
-    rows = [(path, rank, *guess) for path, top in results for rank, guess in enumerate(top, 1)]
-    if style == "csv":
-        return to_csv([header, *((*row[:3], round(row[3], 6)) for row in rows)]).rstrip("\r\n")
-    return table(header, [(p if rank == 1 else "", rank, n, f"{x:.1%}") for p, rank, n, x in rows])
