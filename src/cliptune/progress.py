@@ -10,12 +10,23 @@ from tqdm import tqdm
 
 logger = logging.getLogger("cliptune")
 
+SECONDS_BETWEEN_LOG_LINES = 30
+
 
 class _Console(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         prefix = "warning: " if record.levelno >= logging.WARNING else ""
         write = tqdm.write if sys.stderr.isatty() else print
         write(prefix + self.format(record), file=sys.stderr)
+
+
+class _LoggedBar(tqdm):
+    """Whole lines, without the carriage returns and blanks that redraw a bar on a terminal."""
+
+    def display(self, msg: str | None = None, pos: int | None = None) -> bool:
+        if msg != "":
+            print(msg or self, file=self.fp, flush=True)
+        return False  # There is nothing to wipe afterwards.
 
 
 _console = _Console()
@@ -39,9 +50,8 @@ def print_now(text: str) -> None:
 def progress_bar(iterable: Iterable[Any] | None = None, **settings: Any) -> tqdm:
     """A tqdm bar with the time left. In a log file it is a new line twice a minute."""
     wanted = _console in logger.handlers and _console.level <= logging.INFO
+    settings |= {"disable": not wanted, "leave": False}
     if sys.stderr.isatty():
-        style: dict[str, Any] = {"dynamic_ncols": True}
-    else:
-        style = {"mininterval": 30, "maxinterval": 30, "delay": 30}
-        style["bar_format"] = "{l_bar}{bar}{r_bar}\n"
-    return tqdm(iterable, disable=not wanted, leave=False, **style, **settings)
+        return tqdm(iterable, dynamic_ncols=True, **settings)
+    pause = SECONDS_BETWEEN_LOG_LINES
+    return _LoggedBar(iterable, mininterval=pause, maxinterval=pause, delay=pause, **settings)
