@@ -93,6 +93,10 @@ def test_groups_weigh_equally_whatever_their_size():
         (522, 3333, 100, False),  # zero-shot on aircraft: poor, but no accident
         (1919, 8100, 10, False),
         (3, 3, 2, False),
+        (1, 10, 100, False),  # too few images to be sure of, but ten times chance
+        (7, 10, 2, False),
+        (5800, 10_000, 2, False),
+        (0, 100, 2, False),  # below it, and said so
     ],
 )
 def test_accuracy_near_chance_is_warned_of(caplog, correct, total, classes, warned):
@@ -101,3 +105,4 @@ def test_accuracy_near_chance_is_warned_of(caplog, correct, total, classes, warn
         np.zeros(total, int), predictions, np.ones(total), predictions, ["x"] * classes
     )
     assert ("near chance" in caplog.text) == warned
+    assert ("below chance" in caplog.text) == (correct == 0)

@@ -12,6 +12,8 @@ logger = logging.getLogger(__name__)
 CALIBRATION_BINS = 20
 # Shifted labels can score a point or so above chance, as a few classes keep their place.
 NEAR_CHANCE_POINTS = 2.0
+# Among few classes, luck alone moves a score by more points than that.
+NEAR_CHANCE_SHARE = 0.2
 
 
 class Calibration(NamedTuple):
@@ -104,12 +106,13 @@ def _score(hits: np.ndarray) -> dict[str, Any]:
 
 def _warn_if_near_chance(accuracy: float, lower_bound: float, num_classes: int) -> None:
     chance = 100 / num_classes
-    # On a handful of images even a good score has an interval that reaches down to chance.
-    if lower_bound < chance + NEAR_CHANCE_POINTS and accuracy < (chance + 100) / 2:
+    margin = max(NEAR_CHANCE_POINTS, NEAR_CHANCE_SHARE * chance)
+    if accuracy <= chance + margin and lower_bound < chance + NEAR_CHANCE_POINTS:
         logger.warning(
-            "An accuracy of %.1f%% is near chance (%.1f%% for %d classes). Check that the class "
+            "An accuracy of %.1f%% is %s chance (%.1f%% for %d classes). Check that the class "
             "names go with the images, and that the weights are the ones you meant.",
             accuracy,
+            "below" if accuracy < chance - margin else "near",
             chance,
             num_classes,
         )
