@@ -105,6 +105,48 @@ def test_two_folders_of_a_users_pictures_are_two_columns(make_run, report):
     }
 
 
+def edit(folder, old, new):
+    for path in (folder / "predictions.csv", folder / "results.json"):
+        path.write_text(path.read_text().replace(old, new))
+
+
+@pytest.mark.parametrize(
+    ("fields", "change", "described"),
+    [
+        ({"total": 12, "max_samples": 12}, ("", ""), "12 images of 4 classes for TPT"),
+        ({"official_data": False}, ("7.jpg", "other.jpg"), "20 images of 4 classes for TPT"),
+        ({}, ("bee", "wasp"), "20 images of 4 classes for TPT"),
+        ({"num_classes": 9}, ("", ""), "20 images of 9 classes for TPT"),
+        ({"official_data": False}, ("", ""), None),
+    ],
+    ids=["a subset", "other images", "other names", "more classes", "the same"],
+)
+def test_results_on_different_test_sets_get_a_note(
+    make_run, cli, report, tmp_path, fields, change, described
+):
+    make_run("a", 10)
+    make_run("b", 10, dataset="Cars")
+    edit(make_run("c", 10, trainer="TPT", **fields), *change)
+    rows = report()
+    note = rows["CoOp", "Pets", ""]["note"]
+    assert not rows["CoOp", "Cars", ""]["note"]
+    assert described in note if described else not note
+    for style in ("terminal", "markdown", "latex"):
+        assert note in cli("report", tmp_path, "--format", style).out
+
+
+def test_subsets_that_differ_by_seed_are_fair_only_if_every_row_has_them(make_run, report):
+    def add(trainer, seed):
+        run = make_run(f"{trainer}{seed}", 10, trainer=trainer, seed=seed, max_samples=20)
+        edit(run, ".jpg", f"-{seed}.jpg")
+
+    for trainer, seed in [("CoOp", 1), ("CoOp", 2), ("TPT", 1)]:
+        add(trainer, seed)
+    assert "different images" in report()["TPT", "Pets", ""]["note"]
+    add("TPT", 2)
+    assert not report()["TPT", "Pets", ""]["note"]
+
+
 def test_groups_have_their_own_table(make_run, report):
     make_run("run", 17, groups=["land"] * 15 + ["water"] * 5)
     assert means(report()) == {

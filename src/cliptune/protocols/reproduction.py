@@ -13,10 +13,11 @@ from cliptune.engine.defaults import INCIDENTAL
 from cliptune.engine.job import Job, run_job
 from cliptune.errors import CliptuneError
 from cliptune.report.finished import FinishedRun
-from cliptune.report.formats import printable, render
+from cliptune.report.formats import render
 from cliptune.report.gains import add_gains
 from cliptune.report.output import write_report
 from cliptune.report.sheet import INDEX_FILE, protocol_sheet, read_index, write_index
+from cliptune.report.wording import printable
 
 from .jobs import as_command, as_job, check
 from .planning import Step, digest, plan_cells, slug, wanted_steps

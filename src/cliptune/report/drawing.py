@@ -14,12 +14,12 @@ from matplotlib.ticker import NullLocator
 
 from cliptune.files import write_atomically
 
-from .formats import printable
 from .metrics import calibration
 from .paired import Comparison
 from .runs import read_predictions
 from .sheet import Entry, Row, grouped
 from .tables import AVERAGE, Place, Score
+from .wording import printable
 
 MOST_PANELS_ACROSS = 4
 MOST_RELIABILITY_LINES = 4

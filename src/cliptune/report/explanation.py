@@ -16,7 +16,7 @@ from PIL import Image
 from cliptune.errors import CliptuneError
 from cliptune.files import write_atomically
 
-from .formats import printable
+from .wording import printable
 
 KEPT, BEFORE = "#d55e00", "#9aa5b1"
 MOST_VIEWS_SHOWN = 64

@@ -7,10 +7,12 @@ from typing import NamedTuple
 
 from tabulate import LATEX_ESCAPE_RULES, tabulate
 
+from .comparability import mixed_columns
 from .paired import Comparison
 from .records import report_csv
 from .sheet import Sheet, grouped
 from .tables import AVERAGE, Place, Score, Table, make_tables
+from .wording import printable
 
 MOST_RUN_NOTES = 6
 _GAIN_INTERVAL = "[{:+z.2f}, {:+z.2f}]"
@@ -65,11 +67,6 @@ def render_comparison(comparison: Comparison, first: str, second: str) -> str:
     )
 
 
-def printable(text: str) -> str:
-    """Line breaks, terminal escapes and other control characters, spelled out."""
-    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
-
-
 def _grid(table: Table, metric: str, intervals: bool) -> _Grid:
     def cell(place: Place) -> str:
         return _cell(table.scores[place], intervals) if place in table.scores else "-"
@@ -121,6 +118,7 @@ def _cell(score: Score, intervals: bool) -> str:
 
 def _notes(sheet: Sheet, tables: list[Table], intervals: bool) -> Iterator[str]:
     scores = [score for table in tables for score in table.scores.values()]
+    yield from mixed_columns(sheet).values()
     if counts := sorted({len(score.by_seed) for score in scores} - {0, 1}):
         seeds = " or ".join(map(str, counts))
         yield f"Mean ± sample standard deviation over {seeds} seeds; without ±, one seed."

@@ -11,8 +11,7 @@ from cliptune.errors import CliptuneError
 
 from .runs import PREDICTIONS_FILE, PredictionRow, read_predictions
 from .sheet import grouped
-
-MOST_CLASSES_NAMED = 3
+from .wording import some_of
 
 Pair = tuple[PredictionRow, PredictionRow]
 # By path and group. A Bongard-HOI image is the query of several tasks, so it has several rows.
@@ -108,7 +107,7 @@ def compare_runs(first: Path, second: Path) -> Comparison:
         notes.append(f"Left out {relabelled:,} images whose true class differs between the runs.")
     if renamed:
         changes = [f"{old!r} is {new!r}" for old, new in renamed.items()]
-        notes.append(f"Taken as renamed in B, since the images are the same: {_some(changes)}.")
+        notes.append(f"Taken as renamed in B, since the images are the same: {some_of(changes)}.")
     return Comparison(pairs, notes)
 
 
@@ -140,13 +139,8 @@ def _left_out(own: Images, other: Images, run: str) -> Iterator[str]:
     if alone := {image: rows for image, rows in own.items() if image not in other}:
         shared = {image: rows for image, rows in own.items() if image in other}
         lost = sorted(_classes(alone) - _classes(shared))
-        whole = f", among them all of {_some(list(map(repr, lost)))}" if lost else ""
+        whole = f", among them all of {some_of(list(map(repr, lost)))}" if lost else ""
         yield f"Left out {len(alone):,} images that only {run} has{whole}."
-
-
-def _some(texts: list[str]) -> str:
-    more = len(texts) - MOST_CLASSES_NAMED
-    return ", ".join(texts[:MOST_CLASSES_NAMED]) + (f" and {more:,} more" if more > 0 else "")
 
 
 def _is_right(row: PredictionRow) -> bool:

@@ -11,11 +11,11 @@ from matplotlib.figure import Figure
 from cliptune.errors import CliptuneError
 
 from . import drawing
-from .formats import printable
 from .paired import Comparison, compare_runs
 from .runs import PREDICTIONS_FILE
 from .sheet import Entry, Sheet, grouped
 from .tables import Place, make_tables, measure
+from .wording import printable
 
 logger = logging.getLogger(__name__)
 

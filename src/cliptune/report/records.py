@@ -2,13 +2,14 @@
 
 from collections.abc import Iterator, Sequence
 
+from .comparability import mixed_columns
 from .sheet import Sheet
 from .spreadsheet import to_csv
 from .tables import make_tables
 
 COLUMNS = (
     *("protocol", "backbone", "method", "dataset", "part", "metric", "mean", "std", "seeds"),
-    *("ci95_low", "ci95_high", "official_data", "published", "difference", "source"),
+    *("ci95_low", "ci95_high", "official_data", "published", "difference", "source", "note"),
 )
 
 Record = dict[str, object]
@@ -21,6 +22,7 @@ def report_csv(sheets: Sequence[Sheet], metric: str) -> str:
 
 
 def _scores(sheet: Sheet, metric: str) -> Iterator[Record]:
+    notes = _notes(sheet)
     for table in make_tables(sheet, metric):
         for place, score in table.scores.items():
             values = (
@@ -28,8 +30,14 @@ def _scores(sheet: Sheet, metric: str) -> Iterator[Record]:
                 *(score.mean, score.spread, len(score.by_seed) or None),
                 *(score.interval or (None, None)),
                 *(score.official, score.published, score.difference, score.source),
+                notes.get((table.backbone, place.dataset, place.part)),
             )
             yield dict(zip(COLUMNS, values, strict=True))
+
+
+def _notes(sheet: Sheet) -> dict[tuple[str, str, str], str | None]:
+    mixed = mixed_columns(sheet)
+    return {(e.backbone, e.dataset, e.half): mixed.get(e.column) for e in sheet.entries}
 
 
 def _gains(sheet: Sheet) -> Iterator[Record]:
