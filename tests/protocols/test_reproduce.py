@@ -9,7 +9,7 @@ import pytest
 from cliptune.protocols import protocol_names
 from cliptune.protocols.planning import plan_cells
 from cliptune.protocols.reading import read_protocol
-from cliptune.report import drawing
+from cliptune.report import plots
 from support import REPO
 
 EXAMPLE = re.search(r"```yaml\n(.*?)```", (REPO / "docs/reproducing.md").read_text("utf-8"), re.S)[
@@ -46,7 +46,7 @@ def test_every_protocol_runs_to_a_finished_report(
     cli, small_root, shared_output, name, monkeypatch
 ):
     # The plots are drawn, but not turned into pixels, which would double this test's time.
-    monkeypatch.setattr(drawing, "save", lambda picture, path: path.touch())
+    monkeypatch.setattr(plots, "save", lambda figure, path: path.touch())
     protocol = read_protocol(name)
     datasets = OWN_DATASETS.get(name, ["caltech101"])
     quick = {"OPTIM.MAX_EPOCH": 1, "DATALOADER.NUM_WORKERS": 0}

@@ -87,6 +87,20 @@ def test_the_table_has_a_row_for_each_group_and_a_plot_is_drawn(cli, tmp_path):
     assert (tmp_path / "gain.png").read_bytes().startswith(b"\x89PNG")
 
 
+def test_a_plot_is_in_the_format_that_its_name_promises(cli, tmp_path):
+    run = write(tmp_path / "a", [1])
+    cli("compare", run, run, "--plot", tmp_path / "gain.pdf")
+    assert (tmp_path / "gain.pdf").read_bytes().startswith(b"%PDF")
+    assert "should end in" in cli("compare", run, run, "--plot", tmp_path / "gain.xlsx").err
+
+
+@pytest.mark.filterwarnings("error")
+def test_letters_that_no_font_has_get_one_plain_warning(cli, tmp_path):
+    run = labelled(tmp_path / "a", a="\U00010450", b="\U00010451")  # Shavian, which few fonts have
+    (warning,) = cli("compare", run, run, "--plot", tmp_path / "gain.png").err.splitlines()
+    assert "lack \U00010450, \U00010451, which show as boxes" in warning
+
+
 def test_runs_that_cannot_be_paired_are_refused(cli, tmp_path):
     first, second = write(tmp_path / "a", [1], paths=["x"]), write(tmp_path / "b", [1], paths=["y"])
     assert "no image of the same class in common" in cli("compare", first, second).err

@@ -20,10 +20,12 @@ def run(args: Namespace) -> None:
     from cliptune.adaptation import entropy, most_confident
     from cliptune.api.pictures import open_picture
     from cliptune.engine.evaluation import checked
+    from cliptune.report.canvas import file_type
     from cliptune.report.explanation import Explanation, write_explanation
 
     image = open_picture(args.image)
     refuse_to_replace(args.output, args.image)
+    file_type(args.output)  # A bad name is refused before the work is done.
     tpt = method_from(args, "TPT")
     with torch.no_grad():
         views = tpt.view_encoder.encode([tpt.prepare(image)])

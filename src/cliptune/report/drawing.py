@@ -1,18 +1,14 @@
 """The pictures themselves. They are drawn without pyplot, so they need no display."""
 
-import io
 import math
 from collections.abc import Sequence
 from itertools import pairwise
-from pathlib import Path
 from statistics import fmean
 
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import NullLocator
-
-from cliptune.files import write_atomically
 
 from .metrics import calibration
 from .paired import Comparison
@@ -151,10 +147,3 @@ def _panels(count: int, size: tuple[float, float] = (3.6, 3.1)) -> tuple[Figure,
     across = math.ceil(count / down)
     figure = Figure(figsize=(size[0] * across, size[1] * down + 0.8), layout="constrained")
     return figure, [figure.add_subplot(down, across, index + 1) for index in range(count)]
-
-
-def save(figure: Figure, path: Path) -> Path:
-    buffer = io.BytesIO()
-    figure.savefig(buffer, format="png", dpi=120, bbox_inches="tight")
-    write_atomically(path, buffer.getvalue())
-    return path

@@ -1,21 +1,17 @@
 """The picture of TPT at work on one image."""
 
-import io
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-import matplotlib
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.patches import Rectangle
 from PIL import Image
 
-from cliptune.errors import CliptuneError
-from cliptune.files import write_atomically
-
+from .canvas import save, users_text
 from .wording import printable
 
 KEPT, BEFORE = "#d55e00", "#9aa5b1"
@@ -23,7 +19,7 @@ MOST_VIEWS_SHOWN = 64
 CLASSES_SHOWN = 5
 LONGEST_NAME = 28
 PHOTO_PIXELS = 1024
-FILE_TYPES = ("png", "jpg", "jpeg", "pdf", "svg")
+FONT_SIZE = 10
 
 
 @dataclass(frozen=True)
@@ -39,11 +35,8 @@ class Explanation:
     after: np.ndarray
 
 
-@matplotlib.rc_context({"text.parse_math": False, "font.size": 10})
+@users_text(FONT_SIZE)
 def write_explanation(explanation: Explanation, path: Path) -> None:
-    file_type = path.suffix.lower().removeprefix(".")
-    if file_type not in FILE_TYPES:
-        raise CliptuneError(f"{path} should end in one of: {', '.join(FILE_TYPES)}.")
     figure = Figure(figsize=(12, 7), layout="constrained")
     panels = figure.subplot_mosaic(
         [["photo", "views"], ["classes", "views"]], width_ratios=(2, 3), height_ratios=(3, 2)
@@ -52,9 +45,7 @@ def write_explanation(explanation: Explanation, path: Path) -> None:
     _draw_views(panels["views"], explanation)
     _draw_classes(panels["classes"], explanation)
     figure.suptitle(printable(explanation.title), fontweight="bold")
-    content = io.BytesIO()
-    figure.savefig(content, format=file_type, dpi=90)
-    write_atomically(path, content.getvalue())
+    save(figure, path, dpi=90, cropped=False)
 
 
 def _draw_photo(axes: Axes, explanation: Explanation) -> None:

@@ -5,12 +5,12 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-import matplotlib
 from matplotlib.figure import Figure
 
 from cliptune.errors import CliptuneError
 
 from . import drawing
+from .canvas import save, users_text
 from .paired import Comparison, compare_runs
 from .runs import PREDICTIONS_FILE
 from .sheet import Entry, Sheet, grouped
@@ -19,11 +19,10 @@ from .wording import printable
 
 logger = logging.getLogger(__name__)
 
-# Without this, a name with two dollar signs would be typeset as mathematics.
-_literal_text = matplotlib.rc_context({"text.parse_math": False, "font.size": 9})
+FONT_SIZE = 9
 
 
-@_literal_text
+@users_text(FONT_SIZE)
 def write_plots(sheet: Sheet, folder: Path, prefix: str) -> list[Path]:
     written = []
     for backbone, entries in grouped(sheet.entries, lambda entry: entry.backbone).items():
@@ -31,13 +30,13 @@ def write_plots(sheet: Sheet, folder: Path, prefix: str) -> list[Path]:
         for kind, figure in _pictures(part):
             figure.suptitle(printable(f"{sheet.title}: {backbone}"))
             name = re.sub(r"[^\w.@-]+", "-", f"{prefix}_{backbone[-60:]}_{kind}")
-            written.append(drawing.save(figure, folder / f"{name}.png"))
+            written.append(save(figure, folder / f"{name}.png"))
     return written
 
 
-@_literal_text
+@users_text(FONT_SIZE)
 def write_class_gain_plot(comparison: Comparison, path: Path) -> None:
-    drawing.save(drawing.class_gains({"Run B over run A": comparison}), path)
+    save(drawing.class_gains({"Run B over run A": comparison}), path)
 
 
 def _pictures(sheet: Sheet) -> Iterator[tuple[str, Figure]]:
