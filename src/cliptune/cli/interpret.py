@@ -13,7 +13,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 def run(args: Namespace) -> None:
     from cliptune.backbone import load_clip
     from cliptune.prompts.interpretation import nearest_words
-    from cliptune.prompts.stored import check_classes, stored_context
+    from cliptune.prompts.stored import class_order, stored_context
 
     from .table import table
 
@@ -25,7 +25,7 @@ def run(args: Namespace) -> None:
         context = context[None]
     elif args.classes or "classnames" in checkpoint.about:
         names = classnames(args, checkpoint)
-        check_classes(checkpoint, clip, names)
+        context = context[class_order(checkpoint, clip, names)]
     else:
         names = [str(label) for label in range(len(context))]
     rows = [

@@ -24,7 +24,7 @@ def stored_prompt(
     weights = {key: value for key, value in checkpoint.weights.items() if key not in _NOT_LEARNED}
     context = stored_context(checkpoint, clip)
     if context.dim() == 3:
-        check_classes(checkpoint, clip, classnames)
+        weights["ctx"] = context = context[class_order(checkpoint, clip, classnames)]
 
     conditional = any(key.startswith("meta_net.") for key in weights)
     if "position" not in checkpoint.about and not conditional:
@@ -54,19 +54,31 @@ def stored_context(checkpoint: Checkpoint, clip: Clip) -> Tensor:
     return context
 
 
-def check_classes(checkpoint: Checkpoint, clip: Clip, classnames: Sequence[str]) -> None:
-    if not _has_classes(checkpoint, clip, classnames):
-        raise checkpoint.misfit(
-            "its context is class-specific, and for other classes than these "
-            f"{len(classnames)}. Only a shared context (CSC False) carries over to other classes."
-        )
+def class_order(checkpoint: Checkpoint, clip: Clip, classnames: Sequence[str]) -> list[int]:
+    """For each class, its row in a class-specific context."""
+    if len(checkpoint.weights["ctx"]) == len(classnames):
+        if "classnames" in checkpoint.about:
+            stored = list(map(spoken, checkpoint.about["classnames"]))
+            given = list(map(spoken, classnames))
+            if sorted(stored) == sorted(given):
+                rows = dict(zip(_alphabetical(given), _alphabetical(stored), strict=True))
+                return [rows[label] for label in range(len(given))]
+        elif _embeds_classes(checkpoint, clip, classnames):
+            return list(range(len(classnames)))
+    # The originals keep no names to put in order.
+    order = "" if "classnames" in checkpoint.about else ", or for these in another order"
+    raise checkpoint.misfit(
+        f"its context is class-specific, and for other classes than these {len(classnames)}"
+        f"{order}. Only a shared context (CSC False) carries over to other classes."
+    )
 
 
-def _has_classes(checkpoint: Checkpoint, clip: Clip, classnames: Sequence[str]) -> bool:
-    if len(checkpoint.weights["ctx"]) != len(classnames):
-        return False
-    if "classnames" in checkpoint.about:
-        return list(map(spoken, checkpoint.about["classnames"])) == list(map(spoken, classnames))
+def _alphabetical(names: list[str]) -> list[int]:
+    """Classes that share a name keep their order."""
+    return sorted(range(len(names)), key=names.__getitem__)
+
+
+def _embeds_classes(checkpoint: Checkpoint, clip: Clip, classnames: Sequence[str]) -> bool:
     for name, stored in zip(classnames, checkpoint.weights.get("token_suffix", []), strict=False):
         words = clip.text.embed(clip.text.tokenize(f"{spoken(name)}."))
         if not same_vectors(stored[: len(words)], words):
