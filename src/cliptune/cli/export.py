@@ -3,7 +3,15 @@
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
+from cliptune.errors import CliptuneError
+
 from .arguments import add_stored_prompt, backbone_name, classnames, open_prompt, refuse_to_replace
+
+# Endings that promise another format.
+OTHER_FORMATS = (
+    *(".onnx", ".pt", ".pth", ".ckpt", ".pkl", ".npy", ".npz", ".h5", ".pb", ".tflite", ".gguf"),
+    *(".mlmodel", ".mlpackage", ".engine", ".mat", ".json", ".csv", ".txt", ".zip", ".tar"),
+)
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -19,6 +27,12 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(args: Namespace) -> None:
+    if args.output.suffix.lower() in OTHER_FORMATS:
+        raise CliptuneError(
+            f"`export` writes safetensors, and cannot write {args.output.suffix}. "
+            f"Give --output {args.output.with_suffix('.safetensors')}."
+        )
+
     from cliptune.backbone import load_clip
     from cliptune.prompts.export import export_classifier
     from cliptune.prompts.stored import stored_prompt

@@ -17,7 +17,7 @@ EXPORT_FORMAT = 1
 
 @torch.no_grad()
 def export_classifier(prompt: PromptLearner, path: Path) -> None:
-    """Writes `weight` [C, D], with unit rows, and `logit_scale`; the names go in the metadata."""
+    """Writes `weight` [C, D] with unit rows, `logit_scale` and, for SigLIP, `logit_bias`."""
     if prompt.meta_net is not None:
         raise CliptuneError(
             "A CoCoOp prompt depends on the image, so it is no fixed matrix. "
@@ -27,6 +27,8 @@ def export_classifier(prompt: PromptLearner, path: Path) -> None:
         "weight": prompt()[0].cpu().contiguous(),
         "logit_scale": torch.tensor(prompt.clip.logit_scale),
     }
+    if prompt.clip.logit_bias:
+        tensors["logit_bias"] = torch.tensor(prompt.clip.logit_bias)
     metadata = {
         "format": "pt",  # The key that other readers of safetensors expect.
         "cliptune_format": str(EXPORT_FORMAT),
