@@ -1,3 +1,4 @@
+import contextlib
 import csv
 import io
 import json
@@ -14,7 +15,7 @@ from safetensors import safe_open
 from cliptune.backbone.loading import TOY_FOLDER
 from cliptune.benchmark import cases
 from cliptune.benchmark.workload import Workload
-from cliptune.cli.main import COMMANDS
+from cliptune.cli.main import COMMANDS, main
 from cliptune.data.toy_pictures import SHAPES
 from runs import run_toy
 from support import SHARED, STANDIN, needs_shared
@@ -81,6 +82,23 @@ def test_bad_input_gets_one_clear_message(cli, arguments, message):
     done = cli("train", *arguments)
     assert done.code == 1 and done.out == ""
     assert done.err.count("error: ") == 1 and message in done.err
+
+
+@pytest.mark.parametrize(
+    ("arguments", "pointed"),
+    [
+        ("train data --test_sets A -a RN50 --tpt", True),
+        ("train --trainer TPT --load model.pth.tar-50", True),
+        ("predict a.jpg --tta_steps=2", True),
+        ("data_root --test_sets A", True),
+        ("--tpt", True),
+        ("train --typo", False),
+    ],
+)
+def test_the_original_tpts_flags_point_to_ours(capsys, arguments, pointed):
+    with contextlib.suppress(SystemExit):
+        main(arguments.split())
+    assert ("docs/migrating.md" in capsys.readouterr().err) == pointed
 
 
 def test_train_takes_flags_after_overrides(cli, tmp_path):
