@@ -1,5 +1,6 @@
 """Finds and reads the YAML files that people write: configs and protocols."""
 
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from itertools import chain, islice
@@ -13,6 +14,10 @@ from .files import configs_dir, read_text
 
 # YAML's aliases let a short file stand for a vast one, so the limit is on what it stands for.
 MOST_VALUES = 100_000
+# Text pasted from a web page or a word processor has these, and YAML takes them for letters.
+_ODD_SPACE = re.compile("[\u00a0\u2000-\u200a\u202f\u205f\u3000]")
+_INVISIBLE = re.compile("[\u200b\u2060\ufeff]")
+_SETTING = re.compile(r"\s*[\w.-]+ *:(\s|$)")
 
 
 def bundled_names(folder: str) -> list[str]:
@@ -55,19 +60,44 @@ def _parsed(path: Path) -> Iterator[yaml.Node]:
     """Nodes and not values: loading lets a repeated key silently replace the first."""
     text = read_text(path)
     try:
+        text = _with_plain_spaces(_INVISIBLE.sub("", text))
         root = yaml.compose(text, yaml.SafeLoader)
         if not isinstance(root, yaml.MappingNode):
             raise CliptuneError("holds no settings. Write them as `name: value` lines.")
         if any(islice(_nodes(root), MOST_VALUES, None)):
             raise CliptuneError(f"holds more than {MOST_VALUES:,} values. Split it.")
+        for node in _nodes(root):
+            _refuse_swallowed_settings(node, text)
         yield root
     except CliptuneError as error:
         raise CliptuneError(f"{path} {error}") from None
-    except (yaml.YAMLError, RecursionError, ValueError) as error:
+    except Exception as error:  # A tag or an escape can make PyYAML fail in almost any way.
         raise CliptuneError(
             f"{path} is not valid YAML: {error}\nIndent with spaces, and put quotes around text "
             "that holds braces or a colon."
         ) from error
+
+
+def _with_plain_spaces(text: str) -> str:
+    """Within a name or a value they stay as they are, since a path may hold one."""
+    plain = _ODD_SPACE.sub(" ", text)
+    characters = list(plain)
+    for token in yaml.scan(plain, yaml.SafeLoader) if plain != text else ():
+        start, end = token.start_mark, token.end_mark
+        if isinstance(token, yaml.ScalarToken) and start.line == end.line:
+            characters[start.index : end.index] = text[start.index : end.index]
+    return "".join(characters)
+
+
+def _refuse_swallowed_settings(node: yaml.Node, text: str) -> None:
+    """A quote that is left open makes text of all the lines up to the next one."""
+    if isinstance(node, yaml.ScalarNode) and node.style in ("'", '"'):
+        further_lines = text[node.start_mark.index : node.end_mark.index].splitlines()[1:]
+        if any(map(_SETTING.match, further_lines)):
+            raise CliptuneError(
+                f"has a quote on line {node.start_mark.line + 1} that runs on into other "
+                "settings. Close it on that line."
+            )
 
 
 def _nodes(node: yaml.Node) -> Iterator[yaml.Node]:
@@ -97,4 +127,9 @@ def _leaves(mapping: yaml.Node, prefix: str = "") -> Iterator[tuple[str, yaml.No
 def _as_typed(node: yaml.Node) -> Any:
     if isinstance(node, yaml.SequenceNode):
         return [_as_typed(item) for item in node.value]
+    if isinstance(node, yaml.MappingNode):
+        raise CliptuneError(
+            f"has a colon or braces in a list, on line {node.start_mark.line + 1}. Close the list "
+            "before it, or put the item in quotes."
+        )
     return None if node.tag.endswith(":null") else node.value

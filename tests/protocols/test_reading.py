@@ -46,6 +46,10 @@ def test_a_file_as_people_type_it_reads_as_the_clean_one(read, clean, typed):
 @pytest.mark.parametrize(
     ("clean", "typed", "message"),
     [
+        ("N_CTX: 4", "N_CTX: 4, TRAINER.COOP.N_CTX: 8", "N_CTX` is set twice"),
+        ("N_CTX: 4", "DATASET: {NUM_SHOTS: 8}", "NUM_SHOTS` is set twice"),
+        ("    train_on", "    train-on: dtd\n    train_on", "`train_on` is set twice"),
+        ("[1, 2]", "!!bool perhaps", "not valid YAML"),
         ("seeds", "seed", "Did you mean 'seeds'"),
         ("[1, 2]", "1-3", "whole number"),
         ("dtd", "dtt", "Did you mean 'dtd'"),

@@ -2,7 +2,7 @@
 
 import dataclasses
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -170,11 +170,9 @@ def _keys_of(kind: type[Protocol | Method]) -> list[str]:
 
 
 def _fields(tree: object, known: Collection[str], required: Collection[str]) -> dict[str, Any]:
-    fields = {
-        _choice("key", key, known): value
-        for key, value in _mapping(tree, "It").items()
-        if value not in (None, "", [], {})
-    }
+    given = _mapping(tree, "It").items()
+    fields = _once_each((_choice("key", key, known), value) for key, value in given)
+    fields = {key: value for key, value in fields.items() if value not in (None, "", [], {})}
     if missing := [key for key in required if key not in fields]:
         raise CliptuneError(f"`{missing[0]}` is missing or empty.")
     return fields
@@ -182,10 +180,13 @@ def _fields(tree: object, known: Collection[str], required: Collection[str]) -> 
 
 def _settings(tree: object, trainer: str, what: str) -> dict[str, Any]:
     """A key without a dot is one of the trainer's own options."""
-    flat = {checked_key(k.upper()): value for k, value in flatten(_mapping(tree, what)).items()}
-    if joined := [key for key in flat if ":" in key or "=" in key]:
-        raise CliptuneError(f"Write {joined[0]!r} as `KEY: value`, with a space after the colon.")
-    return {k if "." in k else f"TRAINER.{trainer.upper()}.{k}": v for k, v in flat.items()}
+    settings = []
+    for section, entry in _mapping(tree, what).items():
+        for typed, value in flatten({section: entry}).items():
+            if ":" in (key := checked_key(typed.upper())) or "=" in key:
+                raise CliptuneError(f"Write {key!r} as `KEY: value`, with a space after the colon.")
+            settings.append((key if "." in key else f"TRAINER.{trainer.upper()}.{key}", value))
+    return _once_each(settings)
 
 
 def _mapping(tree: object, what: str) -> dict[str, Any]:
@@ -194,6 +195,16 @@ def _mapping(tree: object, what: str) -> dict[str, Any]:
             f"{what} should hold `name: value` lines, with a space after the colon."
         )
     return {str(key): value for key, value in tree.items()}
+
+
+def _once_each(pairs: Iterable[tuple[str, Any]]) -> dict[str, Any]:
+    """Two spellings of one key are as much a repeat as one spelling twice."""
+    unique: dict[str, Any] = {}
+    for key, value in pairs:
+        if key in unique:
+            raise CliptuneError(f"`{key}` is set twice. Remove one.")
+        unique[key] = value
+    return unique
 
 
 def _datasets(value: object) -> list[str]:
