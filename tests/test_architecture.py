@@ -22,6 +22,7 @@ SHARED_MODULES = {
     "dotted",
     "errors",
     "feature_cache",
+    "file_kinds",
     "files",
     "progress",
     "version",

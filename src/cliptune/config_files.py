@@ -10,6 +10,7 @@ from typing import Any
 import yaml
 
 from .errors import CliptuneError, unknown_name
+from .file_kinds import Kind, refuse_misplaced
 from .files import configs_dir, read_text
 
 # YAML's aliases let a short file stand for a vast one, so the limit is on what it stands for.
@@ -27,12 +28,14 @@ def bundled_names(folder: str) -> list[str]:
 def find_config(given: str, folder: str) -> Path:
     """A file; else a bundled one, by its name in `folder` or by its path in the repository."""
     if (path := Path(given).expanduser()).is_file():
+        refuse_misplaced(path, Kind.CONFIG)
         return path
     name = given.removesuffix(".yaml")
     places = (f"{folder}/{name}", f"trainers/{name}", name.removeprefix("configs/"))
     for place in places:
         if (bundled := configs_dir() / f"{place}.yaml").is_file():
             return bundled
+    refuse_misplaced(path, Kind.CONFIG)
     raise unknown_name(
         "config file", given, bundled_names(folder), "Or give the path of a YAML file."
     )

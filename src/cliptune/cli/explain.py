@@ -3,6 +3,8 @@
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
+from cliptune.file_kinds import Kind, refuse_misplaced
+
 from .arguments import add_method_arguments, method_from, refuse_to_replace
 
 
@@ -23,6 +25,7 @@ def run(args: Namespace) -> None:
     from cliptune.report.canvas import file_type
     from cliptune.report.explanation import Explanation, write_explanation
 
+    refuse_misplaced(args.image, Kind.PICTURE)
     image = open_picture(args.image)
     refuse_to_replace(args.output, args.image)
     file_type(args.output)  # A bad name is refused before the work is done.

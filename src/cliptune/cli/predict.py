@@ -10,6 +10,7 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 
 from cliptune.errors import CliptuneError
+from cliptune.file_kinds import Kind, refuse_misplaced
 
 from .arguments import add_method_arguments, method_from, positive
 
@@ -31,7 +32,10 @@ def run(args: Namespace) -> None:
 
     from .listing import listing
 
-    paths = [path for given in args.images for path in _pictures_at(Path(given).expanduser())]
+    named = [Path(name).expanduser() for name in args.images]
+    misplaced = {path for path in named if path.is_file() and _is_misplaced(path)}
+    given = [picture for path in named for picture in _pictures_at(path)]
+    paths = [path for path in given if path not in misplaced]
     if not paths:
         raise CliptuneError("There is nothing to classify. Name a picture, or a folder with some.")
     trainer = method_from(args, args.method)
@@ -42,10 +46,8 @@ def run(args: Namespace) -> None:
                 logger.warning("%s", outcome.reason)
             else:
                 results.add(str(outcome[0]), outcome[1].top(args.top_k))
-    if results.count < len(paths):
-        raise CliptuneError(
-            f"{len(paths) - results.count} of {len(paths)} files could not be read."
-        )
+    if unread := len(given) - results.count:
+        raise CliptuneError(f"{unread} of {len(given)} files could not be read.")
 
 
 @contextmanager
@@ -66,6 +68,15 @@ def _pictures_at(path: Path) -> list[Path]:
 
     if not path.is_dir():
         return [path]
-    if not (found := find_images(path)):
+    if not (found := find_images(path)) and not _is_misplaced(path):
         logger.warning("There are no pictures in %s.", path)
     return found
+
+
+def _is_misplaced(path: Path) -> bool:
+    try:
+        refuse_misplaced(path, Kind.PICTURE)
+    except CliptuneError as error:
+        logger.warning("%s", error)
+        return True
+    return False
