@@ -141,7 +141,7 @@ def _json_kind(contents: object) -> Kind | None:
         case {"model_cfg": _} | {"model_type": _}:
             return Kind.BACKBONE_CONFIG
         case [*items] if all(isinstance(item, str) for item in items):
-            return _list_kind(items)
+            return _list_kind(list(map(str, items)))
     return None
 
 

@@ -7,6 +7,7 @@ import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 import matplotlib
 from matplotlib import font_manager
@@ -32,7 +33,7 @@ def users_text(size: int) -> Iterator[None]:
     """Draws names as they are written. Letters that no font has get one warning in all."""
     installed = set(font_manager.get_font_names())
     fallbacks = [font for font in FALLBACK_FONTS if font in installed]
-    style = {
+    style: dict[Any, Any] = {
         "text.parse_math": False,  # Or a name with two dollar signs is typeset as mathematics.
         "font.size": size,
         "font.family": [*matplotlib.rcParams["font.family"], *fallbacks],
