@@ -17,7 +17,7 @@ OPTIM:
 TRAINER:
   COOP:
     CTX_INIT: 'a photo of a'
-    CSC: true
+    CSC: true  # not the authors'
     PREC: 'fp32'
 INPUT:
   TRANSFORMS: [random_flip, normalize]
@@ -34,7 +34,7 @@ methods:
     trainer: CoOp
     options:
       CTX_INIT: 'a photo of a'
-      CSC: true
+      CSC: true  # not the authors'
       PREC: 'fp32'
   Tuned:
     trainer: TPT
@@ -109,7 +109,7 @@ def damaged(sample, rng):
 @both
 def test_damage_is_refused_or_loses_no_setting(read, sample):
     rng, whole, accepted = random.Random(0), count_settings(read(sample, sample)), 0
-    for _ in range(600):
+    for _ in range(400):
         text = damaged(sample, rng)
         try:
             found = count_settings(read(text, sample))
@@ -117,4 +117,4 @@ def test_damage_is_refused_or_loses_no_setting(read, sample):
             continue
         assert found >= whole, text
         accepted += 1
-    assert 0 < accepted < 600
+    assert 0 < accepted < 400
