@@ -17,7 +17,8 @@ OPTIM:
 TRAINER:
   COOP:
     CTX_INIT: 'a photo of a'
-    CSC: true  # not the authors'
+    CSC: true
+    WORDS: the dogs'
     PREC: 'fp32'
 INPUT:
   TRANSFORMS: [random_flip, normalize]
@@ -34,7 +35,8 @@ methods:
     trainer: CoOp
     options:
       CTX_INIT: 'a photo of a'
-      CSC: true  # not the authors'
+      CSC: true
+      WORDS: the dogs'
       PREC: 'fp32'
   Tuned:
     trainer: TPT
