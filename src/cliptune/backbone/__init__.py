@@ -1,7 +1,12 @@
-"""Loads image models. The only code that knows open_clip's internals."""
+"""Loads image models. The only code that knows the insides of open_clip and transformers."""
 
 from .clip import Clip
 from .image_model import ImageModel, Preprocess
+from .imagenet_classifier import (
+    imagenet_indices_of,
+    is_imagenet_classifier,
+    load_imagenet_classifier,
+)
 from .loading import DEFAULT_BACKBONE, load_clip
 from .precision import PRECISIONS, Precision
 
@@ -12,5 +17,8 @@ __all__ = [
     "ImageModel",
     "Precision",
     "Preprocess",
+    "imagenet_indices_of",
+    "is_imagenet_classifier",
     "load_clip",
+    "load_imagenet_classifier",
 ]

@@ -1,5 +1,8 @@
 """A transformer block taken apart, so that callers can run attention their own way."""
 
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack, contextmanager
+from functools import partial
 from typing import Any
 
 import torch
@@ -9,11 +12,26 @@ from torch.nn import functional as F
 
 QUICK_GELU_SLOPE = 1.702
 
+Edit = Callable[[int, Tensor], Tensor]  # From a block's index and input to the input it gets.
+
 
 def is_standard(transformer: Any) -> bool:
     """Whether every block computes what the functions below do."""
     blocks = getattr(transformer, "resblocks", [])
     return len(blocks) > 0 and all(type(block) is ResidualAttentionBlock for block in blocks)
+
+
+@contextmanager
+def editing_inputs(blocks: Iterable[nn.Module], edit: Edit) -> Iterator[None]:
+    """Within this, the blocks' own code runs on what `edit` makes of their inputs."""
+
+    def hook(index: int, _block: nn.Module, inputs: tuple[Tensor, ...]) -> tuple[Tensor, ...]:
+        return edit(index, inputs[0]), *inputs[1:]
+
+    with ExitStack() as hooks:
+        for index, block in enumerate(blocks):
+            hooks.enter_context(block.register_forward_pre_hook(partial(hook, index)))
+        yield
 
 
 def attention_inputs(block: Any, x: Tensor) -> tuple[Tensor, ...]:

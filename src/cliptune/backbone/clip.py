@@ -1,13 +1,18 @@
 """A CLIP model behind the few operations that prompt tuning needs."""
 
+import copy
 from collections.abc import Callable
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any, NamedTuple
 
 from torch import Tensor, nn
 
+from cliptune.errors import CliptuneError
+
 from .fast_image import fast_image_tower
 from .image_model import ImageModel, Preprocess
+from .image_prompts import Observer, PromptWriter, plain_prompted
+from .imprint import Imprint
 from .precision import Precision
 from .text_tower import TextTower
 
@@ -33,7 +38,9 @@ class Clip(ImageModel):
         # SigLIP's. It changes no softmax, but gives each logit's sigmoid a meaning of its own.
         bias = getattr(self.model, "logit_bias", None)
         self.logit_bias = 0.0 if bias is None else float(bias)
-        self._weights_change = False
+        self._parts = parts
+        self._image_imprint = Imprint(self.model, image=True)
+        self._text_imprint = Imprint(self.model, image=False)
 
     @cached_property
     def feature_width(self) -> int:
@@ -62,18 +69,50 @@ class Clip(ImageModel):
         named = self.model.named_parameters()
         return [value for name, value in named if not name.startswith(("visual.", "logit_"))]
 
-    def scratch_copy(self) -> "Clip":
-        scratch = super().scratch_copy()
-        scratch._weights_change = True
-        vars(scratch).pop("_image_tower", None)
-        return scratch
+    @property
+    def image_blocks(self) -> nn.ModuleList:
+        """Those of a vision transformer. Ask for them early, to refuse a ResNet before any work."""
+        if not hasattr(self.model.visual, "transformer"):
+            raise CliptuneError(
+                f"The image tower of {self.name} has no transformer blocks that prompts could "
+                "enter. Choose a backbone such as ViT-B/16 or google/siglip-base-patch16-224."
+            )
+        return self.model.visual.transformer.resblocks
 
-    def _forward(self, images: Tensor) -> Tensor:
-        return self._image_tower(images)
+    @property
+    def image_width(self) -> int:
+        return len(self.image_blocks.get_parameter("0.attn.out_proj.weight"))
+
+    # A method may hook or edit its model. It then runs through its own code, and is not cached.
+
+    @property
+    def fast_text(self) -> bool:
+        return self.fast and self._text_imprint.same_layers()
+
+    def encodes_as_loaded(self, every_value: bool) -> bool:
+        """Whether an image's features are still those that `fingerprint` stands for."""
+        return (
+            vars(self).keys().isdisjoint(("encode_images", "encode_together", "normalize"))
+            and self.preprocess is self._parts.preprocess
+            and self._image_imprint.unchanged(every_value)
+        )
+
+    def as_loaded(self) -> "Clip | None":
+        """An independent copy, which is quicker than loading; None if the model was changed."""
+        if not all(part.unchanged(True) for part in (self._image_imprint, self._text_imprint)):
+            return None
+        parts = self._parts._replace(model=copy.deepcopy(self.model))
+        return Clip(self.name, parts, self.precision, self.fast)
+
+    def _forward(self, images: Tensor, prompts: Tensor | None, observe: Observer | None) -> Tensor:
+        prompted = (prompts is not None or observe) and self.image_blocks
+        write = PromptWriter(self.model.visual, prompts, observe)
+        if self.fast and self._image_imprint.untouched() and self._fast_image_tower:
+            return self._fast_image_tower(images, write)
+        if prompted:
+            return plain_prompted(self.model, images, write)
+        return self.model.encode_image(images, normalize=False)  # CoCa's default is True.
 
     @cached_property
-    def _image_tower(self) -> Callable[[Tensor], Tensor]:
-        # The fast tower may hold folded copies of the weights, which tuning would not reach.
-        usable = self.fast and not self._weights_change
-        plain = partial(self.model.encode_image, normalize=False)  # CoCa's default is True.
-        return (usable and fast_image_tower(self.model.visual)) or plain
+    def _fast_image_tower(self) -> Callable[[Tensor, PromptWriter], Tensor] | None:
+        return fast_image_tower(self.model.visual)

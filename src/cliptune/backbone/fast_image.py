@@ -14,10 +14,11 @@ from torch.nn import functional as F
 from torch.nn.utils import fuse_conv_bn_eval
 
 from .blocks import attend_once, is_standard, last_block_at, pool, run_block
+from .image_prompts import PromptWriter
 from .towers import SiglipImageTower
 
 
-def fast_image_tower(visual: Any) -> Callable[[Tensor], Tensor] | None:
+def fast_image_tower(visual: Any) -> Callable[[Tensor, PromptWriter], Tensor] | None:
     """Images [N, 3, H, W] -> features [N, D], or None for a tower that has no fast form."""
     if type(visual) is ModifiedResNet:
         return partial(_resnet, _fold_batch_norms(visual))
@@ -33,18 +34,19 @@ def fast_image_tower(visual: Any) -> Callable[[Tensor], Tensor] | None:
     return None
 
 
-def _vision_transformer(visual: Any, images: Tensor) -> Tensor:
+def _vision_transformer(visual: Any, images: Tensor, write: PromptWriter) -> Tensor:
     x = visual._embeds(images)
     *blocks, last = visual.transformer.resblocks
-    for block in blocks:
-        x = run_block(block, x)
-    return visual.ln_post(last_block_at(last, x, token=0)) @ visual.proj
+    for index, block in enumerate(blocks):
+        x = run_block(block, write(index, x))
+    return visual.ln_post(last_block_at(last, write(len(blocks), x), token=0)) @ visual.proj
 
 
-def _siglip(visual: Any, images: Tensor) -> Tensor:
+def _siglip(visual: Any, images: Tensor, write: PromptWriter) -> Tensor:
     x = visual._embeds(images)
-    for block in visual.transformer.resblocks:
-        x = run_block(block, x)
+    for index, block in enumerate(visual.transformer.resblocks):
+        x = run_block(block, write(index, x))
+    x = write.without_prompts(x)
     attention, probe = visual.pool.attn, visual.pool.probe[0]
     query = F.linear(
         probe, attention.in_proj_weight.chunk(3)[0], attention.in_proj_bias.chunk(3)[0]
@@ -66,7 +68,7 @@ def _fold_batch_norms(visual: nn.Module) -> nn.Module:
     return folded
 
 
-def _resnet(visual: Any, images: Tensor) -> Tensor:
+def _resnet(visual: Any, images: Tensor, _write: PromptWriter) -> Tensor:
     x = visual.stem(images.contiguous(memory_format=torch.channels_last))
     x = visual.layer4(visual.layer3(visual.layer2(visual.layer1(x))))
     return _attention_pool(visual.attnpool, x.flatten(2).mT)

@@ -12,6 +12,9 @@ from PIL import Image
 from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
+from cliptune.errors import CliptuneError
+
+from .image_prompts import Observer
 from .precision import Precision
 
 # On a CPU, small chunks stay in the processor's cache. On a GPU, the chunk only bounds memory.
@@ -46,29 +49,42 @@ class ImageModel:
         """[..., 3, H, W] from 0 to 255, on any device -> the network's input."""
         return (pixels.to(self.device, non_blocking=True) / 255).sub_(self._mean).div_(self._std)
 
-    def encode_images(self, images: Tensor) -> Tensor:
-        """Normalised images [N, 3, H, W] -> [N, D] in fp32, not of unit length."""
-        if torch.is_grad_enabled() and any(p.requires_grad for p in self.image_parameters()):
-            # Recomputing in the backward pass keeps memory flat in the number of views.
-            outputs = [
-                checkpoint(self.encode_together, chunk, use_reentrant=False)
-                for chunk in _chunks(images, GRADIENT_CHUNK)
-            ]
-        else:
-            size = CPU_CHUNK if self.precision.on_cpu else GPU_CHUNK
-            outputs = [self.encode_together(chunk) for chunk in _chunks(images, size)]
-        return torch.cat(outputs)
+    def encode_images(
+        self, images: Tensor, prompts: Tensor | None = None, observe: Observer | None = None
+    ) -> Tensor:
+        """Normalised images [N, 3, H, W] -> [N, D] in fp32, not of unit length.
+
+        `prompts` is [1 or N, depth, K, W']. `observe` sees each block's input for all N at once.
+        """
+        learning = [*self.image_parameters(), *([] if prompts is None else [prompts])]
+        needs_graph = torch.is_grad_enabled() and any(one.requires_grad for one in learning)
+        size = GRADIENT_CHUNK if needs_graph else CPU_CHUNK if self.precision.on_cpu else GPU_CHUNK
+        size = max(1, size * 224**2 // images[0, 0].numel())
+        if observe or len(images) <= size:
+            return self.encode_together(images, prompts, observe)
+
+        def encode(chunk: slice) -> Tensor:
+            own = prompts if prompts is None or len(prompts) == 1 else prompts[chunk]
+            if needs_graph:  # Recomputing in the backward pass keeps memory flat in N.
+                return checkpoint(self.encode_together, images[chunk], own, use_reentrant=False)
+            return self.encode_together(images[chunk], own)
+
+        return torch.cat([encode(slice(at, at + size)) for at in range(0, len(images), size)])
 
     def encode_pixels(self, pixels: Sequence[Tensor]) -> Tensor:
         """`encode_images` of N pictures [3, H, W] from 0 to 255."""
         return self.encode_images(self.normalize(torch.stack(list(pixels))))
 
-    def encode_together(self, images: Tensor) -> Tensor:
+    def encode_together(
+        self, images: Tensor, prompts: Tensor | None = None, observe: Observer | None = None
+    ) -> Tensor:
         """`encode_images` as a single batch."""
         with self.precision.autocast():
-            return self._forward(images).float()
+            return self._forward(images, prompts, observe).float()
 
-    def _forward(self, images: Tensor) -> Tensor:
+    def _forward(self, images: Tensor, prompts: Tensor | None, observe: Observer | None) -> Tensor:
+        if prompts is not None or observe:
+            raise CliptuneError(f"{self.name} takes no image prompts. Choose a CLIP with a ViT.")
         return self.model(images)
 
     def image_parameters(self) -> list[nn.Parameter]:
@@ -88,7 +104,3 @@ class ImageModel:
         for tensor in self.model.state_dict().values():
             digest.update(tensor.cpu().contiguous().numpy())
         return digest.hexdigest()
-
-
-def _chunks(images: Tensor, count: int) -> tuple[Tensor, ...]:
-    return images.split(max(1, count * 224**2 // images[0, 0].numel()))

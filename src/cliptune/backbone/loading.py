@@ -49,6 +49,7 @@ def backbone_name(source: BackboneSource) -> str:
     return type(source).__name__ if isinstance(source, nn.Module) else os.fspath(source)
 
 
+@torch.inference_mode(False)  # Tuning needs gradients, which such weights would forbid for good.
 def load_clip(
     source: BackboneSource, precision: Precision | None = None, fast: bool = True
 ) -> Clip:

@@ -1,6 +1,8 @@
 """Where the encoders run, and in which number format. Prompts and losses always stay in fp32."""
 
 import logging
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
 
 import torch
@@ -23,7 +25,8 @@ class Precision:
         name = asked if asked in ("fp32", "bf16") else "fp16" if device.type == "cuda" else "fp32"
         if name == "bf16" and on_cpu and not torch.cpu._is_avx512_bf16_supported():
             logger.warning("Without AVX-512 bf16 instructions, bf16 may be slower than fp32.")
-        logger.info("PREC %s: the encoders run in %s on %s.", asked, name, device)
+        if asked != "fp32":
+            logger.info("PREC %s: the encoders run in %s on %s.", asked, name, device)
         return cls(str(device), name)
 
     @property
@@ -39,6 +42,16 @@ class Precision:
         """Keeps small gradients from rounding to zero in fp16. A power of two, so it is exact."""
         return 1024.0 if self.name == "fp16" else 1.0
 
-    def autocast(self) -> torch.autocast:
+    @contextmanager
+    def autocast(self) -> Iterator[None]:
         kind = torch.device(self.device).type
-        return torch.autocast(kind, _DTYPES.get(self.name), enabled=self.approximate)
+        with self.full_fp32(), torch.autocast(kind, _DTYPES.get(self.name), self.approximate):
+            yield
+
+    def full_fp32(self) -> AbstractContextManager[None]:
+        """Left to itself, cuDNN rounds the inputs of an fp32 convolution to TF32's 10 bits."""
+        if self.approximate or not self.device.startswith("cuda"):
+            return nullcontext()
+        cudnn = torch.backends.cudnn
+        kept = {name: getattr(cudnn, name) for name in ("enabled", "benchmark", "deterministic")}
+        return cudnn.flags(allow_tf32=False, **kept)
