@@ -11,19 +11,19 @@ import pytest
 import yaml
 from data.helpers import put, small_split
 from hypothesis import settings
-from manual import Reader
 from PIL import Image
-from tiny_vit import write_tiny_vit
 
 from cliptune.backbone import load_clip
 from cliptune.backbone.loading import TOY_FOLDER
 from cliptune.cli.main import main
 from cliptune.data.imagenet import read_wnids
 from cliptune.data.toy_pictures import toy_folder
-from cliptune.engine.registry import DATASET_REGISTRY, TRAINER_REGISTRY, discover
+from cliptune.engine.config.registry import DATASET_REGISTRY, TRAINER_REGISTRY, discover
 from cliptune.files import configs_dir
+from manual import Reader
 from runs import run_toy
 from support import REPO, STANDIN
+from tiny_vit import write_tiny_vit
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=25)
 settings.load_profile("seeded")
@@ -188,7 +188,7 @@ def reader(tmp_path, monkeypatch, sketches, small_root, plugin_folders, cli, scr
     monkeypatch.setenv("HOME", str(tmp_path))
     monkeypatch.setattr(open_clip, "create_model", create_toy)
     monkeypatch.setattr(open_clip.factory, "create_model", create_toy)
-    monkeypatch.setattr("cliptune.engine.backbones._last_loaded", {})
+    monkeypatch.setattr("cliptune.engine.run.backbones._last_loaded", {})
 
     def add_plugin(path, code):
         (plugin_folders / path).write_text(code)

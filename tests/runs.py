@@ -12,8 +12,8 @@ import torch
 
 from cliptune.cli.main import main
 from cliptune.engine import TRAINER_REGISTRY
-from cliptune.engine.job import Job, build_config, run_job
-from cliptune.engine.options import default_options, section_name
+from cliptune.engine.config.options import default_options, section_name
+from cliptune.engine.run.job import Job, build_config, run_job
 from cliptune.report.runs import read_predictions
 
 
@@ -71,7 +71,7 @@ def write_bongard_tasks(root, splits):
 def start_command(arguments, log, environment=(), largest_file=None):
     """`cliptune ARGUMENTS` in a process of its own, forked from one that has done the imports."""
     context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload(["cliptune.engine.job", "torch.utils.tensorboard"])
+    context.set_forkserver_preload(["cliptune.engine.run.job", "torch.utils.tensorboard"])
     settings = {**os.environ, **dict(environment)}
     process = context.Process(target=_command, args=(arguments, log, settings, largest_file))
     process.start()

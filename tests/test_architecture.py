@@ -1,6 +1,8 @@
-"""Imports point one way."""
+"""Imports point one way, and our trainers use only what a plugin may."""
 
 import ast
+import importlib
+from graphlib import TopologicalSorter
 
 from support import REPO
 
@@ -16,63 +18,91 @@ LAYERS = [
     "prompts",
     "backbone",
 ]
+ENGINE_ROOMS = ["bases", "training", "evaluation", "run", "config"]
 BESIDE = ["data", "report"]
-SHARED_MODULES = {
-    "config_files",
-    "dotted",
-    "errors",
-    "feature_cache",
-    "file_kinds",
-    "files",
-    "progress",
-    "version",
-}
 PLUGINS = ("trainers", "datasets")
+PACKAGE = REPO / "src/cliptune"
+SHARED_MODULES = {path.stem for path in PACKAGE.glob("[a-z]*.py")}
 
 
-def sources():
-    for folder in PLUGINS:
-        yield from (("plugins", path) for path in (REPO / folder).glob("*.py"))
-    package = REPO / "src/cliptune"
-    for path in package.rglob("*.py"):
-        part = path.relative_to(package).parts[0].removesuffix(".py")
-        if not part.startswith("__"):
-            yield part, path
+def find_modules():
+    found = {}
+    for root, folder in ((PACKAGE, PACKAGE), *((REPO, REPO / name) for name in PLUGINS)):
+        for path in folder.rglob("*.py"):
+            parts = ("cliptune", *path.relative_to(root).with_suffix("").parts)
+            found[".".join(parts).removesuffix(".__init__")] = path
+    return found
 
 
-def imports(path):
+MODULES = find_modules()
+
+
+def imports(module):
+    """Full names: of relative imports too, and of those in functions or only for type checkers."""
+    path = MODULES[module]
+    package = module if path.stem == "__init__" else module.rpartition(".")[0]
     for node in ast.walk(ast.parse(path.read_text())):
         if isinstance(node, ast.Import):
             yield from (alias.name for alias in node.names)
         elif isinstance(node, ast.ImportFrom):
-            assert node.level <= 1, f"{path} climbs out of its package with a relative import"
-            if node.level == 0:
-                yield from (f"{node.module}.{alias.name}" for alias in node.names)
+            source = importlib.util.resolve_name("." * node.level + (node.module or ""), package)
+            yield from (f"{source}.{alias.name}" for alias in node.names)
+
+
+def our_imports(module):
+    """The modules of ours that they come from."""
+    names = (name for name in imports(module) if name.startswith("cliptune."))
+    return {name if name in MODULES else name.rpartition(".")[0] for name in names}
+
+
+def part_of(module, depth=1):
+    part = "".join(module.split(".")[depth : depth + 1])
+    return "plugins" if part in PLUGINS else part
 
 
 def allowed_for(part):
-    if part in ("backbone", "prompts", "adaptation", *BESIDE, *SHARED_MODULES):
-        beside = []
-    else:
-        beside = BESIDE
+    beside = BESIDE if part in LAYERS[: LAYERS.index("adaptation")] else []
     below = LAYERS[LAYERS.index(part) :] if part in LAYERS else [part]
-    return {*below, *beside, *SHARED_MODULES}
+    return {*below, *beside, *SHARED_MODULES, *[""] * (part == "plugins")}
 
 
-def test_imports_point_one_way_and_plugins_are_found_only_by_discovery():
+def test_imports_point_down_the_layers():
     wrong = [
-        f"{path}: {name}"
-        for part, path in sources()
-        for name in imports(path)
-        if name.startswith("cliptune.") and name.split(".")[1] not in allowed_for(part)
+        f"{module}: {other}"
+        for module in MODULES.keys() - {"cliptune", "cliptune.__main__"}
+        for other in our_imports(module)
+        if part_of(other) not in allowed_for(part_of(module))
+        or (part_of(other) == "plugins" != part_of(module))  # They are found by discovery.
     ]
     assert wrong == []
 
 
-def test_the_mathematics_knows_no_config_and_only_the_backbone_knows_open_clips_insides():
-    for part, path in sources():
-        for name in imports(path):
-            assert not (
-                name.startswith("yacs") and part in ("backbone", "prompts", "adaptation")
-            ), path
-            assert not name.startswith("open_clip.") or part in ("backbone", "data"), path
+def test_imports_point_down_the_engines_rooms():
+    for module in MODULES:
+        if part_of(module) == "engine" and (room := part_of(module, 2)) in ENGINE_ROOMS:
+            used = {part_of(one, 2) for one in our_imports(module) if part_of(one) == "engine"}
+            assert used <= set(ENGINE_ROOMS[ENGINE_ROOMS.index(room) :]), module
+
+
+def test_no_import_goes_in_a_circle():
+    graph = {module: our_imports(module) - {module} for module in MODULES}
+    assert len(list(TopologicalSorter(graph).static_order())) == len(MODULES)
+
+
+def test_our_trainers_use_only_public_names():
+    for module in (name for name in MODULES if name.startswith("cliptune.trainers.")):
+        for name in imports(module):
+            source, _, imported = name.rpartition(".")
+            if source.startswith("cliptune") and part_of(source) != "plugins":
+                public = getattr(importlib.import_module(source), "__all__", [])
+                assert source.count(".") <= 1 and imported in public, f"{module}: {name}"
+
+
+def test_the_mathematics_knows_no_config_and_only_the_backbone_knows_other_libraries_insides():
+    for module in MODULES:
+        part = part_of(module)
+        for name in imports(module):
+            if name.startswith("yacs"):
+                assert part not in ("backbone", "prompts", "adaptation"), module
+            if name.startswith(("open_clip.", "transformers")):
+                assert part in ("backbone", "data"), module

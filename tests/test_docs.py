@@ -3,9 +3,9 @@
 import re
 
 import pytest
-from manual import examples, pages
 
-from cliptune.engine.config import default_settings
+from cliptune.engine.config.settings import default_settings
+from manual import examples, pages
 from support import REPO
 
 PAGES = pages(REPO)

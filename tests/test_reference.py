@@ -14,8 +14,8 @@ from torch.testing import assert_close
 
 from cliptune.adaptation import Views, most_confident
 from cliptune.backbone import Clip
-from cliptune.engine.job import Job, build_config, run_job
-from cliptune.engine.optimization import learning_rate
+from cliptune.engine.run.job import Job, build_config, run_job
+from cliptune.engine.training.optimization import learning_rate
 from cliptune.errors import CliptuneError
 from cliptune.prompts.checkpoints import find_checkpoint, read_checkpoint
 from cliptune.prompts.encoder import text_encoder
@@ -128,7 +128,8 @@ def test_shots_and_learning_rates():
     job = caltech("CoOp", "DATASET.NUM_SHOTS", 4, "OPTIM.MAX_EPOCH", 10)
     drawn = ["/".join(Path(item.impath).parts[-2:]) for item in build(job).train_loader_x.items]
     assert drawn == theirs["caltech101_4_shots_seed_1"]
-    rates = [learning_rate(build_config(job).OPTIM, epoch) for epoch in range(10)]
+    optim = build_config(job).OPTIM
+    rates = [learning_rate(optim, epoch, optim.LR) for epoch in range(10)]
     assert rates == pytest.approx(theirs["lr_by_epoch_of_10"], rel=1e-9)
 
 

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, cast
 import torch
 from torch import Tensor
 
-from cliptune.adaptation import label_tokens
+from cliptune.adaptation import LabelTokenTuner
 from cliptune.data import (
     BongardImage,
     BongardQuery,
@@ -18,17 +18,24 @@ from cliptune.data import (
     UnreadableImage,
     read_bongard_image,
 )
-from cliptune.engine import TRAINER_REGISTRY, Options, Trainer, option
-from cliptune.engine.evaluation import Scored, Skipped
-from cliptune.engine.prefetch import batches, prefetch
-from cliptune.prompts.encoder import unit
+from cliptune.engine import (
+    TRAINER_REGISTRY,
+    Options,
+    Scored,
+    Skipped,
+    Trainer,
+    batches,
+    option,
+    prefetch,
+)
+from cliptune.prompts import unit
 
 
 @dataclass(frozen=True)
 class BongardOptions(Options):
-    N_CTX: int = option(label_tokens.LENGTH, least=1)
-    STEPS: int = option(label_tokens.STEPS, least=1)
-    LR: float = option(label_tokens.LR, above=0)
+    N_CTX: int = option(LabelTokenTuner.LENGTH, least=1)
+    STEPS: int = option(LabelTokenTuner.STEPS, least=1)
+    LR: float = option(LabelTokenTuner.LR, above=0)
 
 
 class Problem(NamedTuple):
@@ -55,12 +62,13 @@ class BongardTPT(Trainer):
     """For each task, learns a context and two label tokens on the support images alone."""
 
     options: BongardOptions
+    revision = 1
     default_backbone = "RN50"
     solves_tasks = True
 
     def build_model(self) -> None:
         options = self.options
-        self.tuner = label_tokens.LabelTokenTuner(
+        self.tuner = LabelTokenTuner(
             self.clip, self.cfg.SEED, options.N_CTX, options.STEPS, options.LR
         )
         # Tasks share images, and each is encoded once. An unreadable one keeps its error.

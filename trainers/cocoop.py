@@ -3,12 +3,14 @@
 from typing import Any
 
 from cliptune.engine import TRAINER_REGISTRY, PromptTrainer
-from cliptune.prompts.learner import PromptLearner
+from cliptune.prompts import PromptLearner
 
 
 @TRAINER_REGISTRY.register()
 class CoCoOp(PromptTrainer):
     """CoOp with a small network that shifts the context for each image."""
+
+    revision = 1
 
     @classmethod
     def recipe(cls, settings: dict[str, Any]) -> dict[str, Any]:

@@ -4,8 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from cliptune.engine import TRAINER_REGISTRY, ContextOptions, PromptTrainer, option
-from cliptune.prompts.layout import NAME_POSITIONS
-from cliptune.prompts.learner import PromptLearner
+from cliptune.prompts import NAME_POSITIONS, PromptLearner
 
 EPOCHS_BY_SHOTS = {1: 50, 2: 100, 3: 100, 4: 100}
 EPOCHS, IMAGENET_EPOCHS = 200, 50
@@ -24,6 +23,7 @@ class CoOp(PromptTrainer):
     """Learns the context words of the prompt from a few labelled images."""
 
     options: CoOpOptions
+    revision = 1
 
     @classmethod
     def recipe(cls, settings: dict[str, Any]) -> dict[str, Any]:

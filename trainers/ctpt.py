@@ -21,6 +21,7 @@ class CTPT(TPT):
     """TPT that also spreads the class features apart, for better calibration."""
 
     options: CTPTOptions
+    revision = 1
 
     def loss(self, episode: Episode, kept: Tensor) -> Tensor:
         classes = episode.class_features()

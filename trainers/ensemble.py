@@ -7,13 +7,17 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from cliptune.adaptation.objectives import log_mean_probability
+from cliptune import CliptuneError
+from cliptune.adaptation import log_mean_probability
 from cliptune.engine import TRAINER_REGISTRY, Options, Trainer, option
-from cliptune.errors import CliptuneError
-from cliptune.prompts.checkpoints import open_checkpoint
-from cliptune.prompts.layout import NAME_POSITIONS
-from cliptune.prompts.stored import stored_prompt
-from cliptune.prompts.templates import expand_templates, template_features
+from cliptune.prompts import (
+    NAME_POSITIONS,
+    expand_templates,
+    open_checkpoint,
+    stored_model,
+    template_features,
+    unit,
+)
 
 
 @dataclass(frozen=True)
@@ -26,9 +30,10 @@ class EnsembleOptions(Options):
 
 @TRAINER_REGISTRY.register()
 class Ensemble(Trainer):
-    """The mean of finished CoOp and CoCoOp runs. All TEMPLATES together are one more member."""
+    """The mean of finished runs, such as CoOp's. All TEMPLATES together are one more member."""
 
     options: EnsembleOptions
+    revision = 1
 
     def build_model(self) -> None:
         if not self.options.MODELS:
@@ -37,26 +42,23 @@ class Ensemble(Trainer):
         self.options = replace(self.options, TEMPLATES=templates)
         self.started_from = [open_checkpoint(str(run)) for run in self.options.MODELS]
         names, position = self.dataset.classnames, self.options.CLASS_TOKEN_POSITION
-        self.prompts = [
-            stored_prompt(found, self.clip, names, position) for found in self.started_from
+        self.members = [
+            stored_model(found, self.clip, names, position) for found in self.started_from
         ]
+        if any(member.image_prompts() is not None for member in self.members):
+            raise CliptuneError("The members share one image pass, so none may have image prompts.")
 
     def identity(self) -> dict[str, Any]:
         # The members count by their weights, wherever their folders have been moved.
         return {key: value for key, value in super().identity().items() if "MODELS" not in key}
 
     @cached_property
-    def fixed_classifiers(self) -> list[Tensor]:
-        """Unit features [C, D] of each member that does not depend on the image."""
-        members = [prompt()[0].detach() for prompt in self.prompts if prompt.meta_net is None]
-        if self.options.TEMPLATES:
-            names = self.dataset.classnames
-            members.append(template_features(self.clip, self.options.TEMPLATES, names))
-        return members
+    def written_features(self) -> Tensor:
+        return template_features(self.clip, self.options.TEMPLATES, self.dataset.classnames)
 
-    def model_inference(self, images: Tensor) -> Tensor:
-        features = self.image_features(images)
-        members = [self.clip.logits(features, classes) for classes in self.fixed_classifiers]
-        members += [prompt.logits(features) for prompt in self.prompts if prompt.meta_net]
+    def classify_features(self, features: Tensor) -> Tensor:
+        members = [member.classify(features[:, None])[:, 0] for member in self.members]
+        if self.options.TEMPLATES:
+            members.append(self.clip.logits(unit(features), self.written_features))
         logits = torch.stack(members, dim=1)
         return logits.mean(1) if self.options.AVERAGE == "logits" else log_mean_probability(logits)

@@ -7,7 +7,7 @@ from typing import Any
 from torch import Tensor
 
 from cliptune.engine import TRAINER_REGISTRY, option
-from cliptune.prompts.templates import template_features
+from cliptune.prompts import template_features
 
 from .coop import CoOp, CoOpOptions
 
@@ -26,6 +26,7 @@ class KgCoOp(CoOp):
     """CoOp, held close to the hand-written prompt."""
 
     options: KgCoOpOptions
+    revision = 1
 
     @classmethod
     def recipe(cls, settings: dict[str, Any]) -> dict[str, Any]:

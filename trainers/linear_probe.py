@@ -2,20 +2,19 @@
 
 import logging
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
-from typing import Any, ClassVar
+from typing import Any, Self
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from cliptune.data import Datum
-from cliptune.engine import TRAINER_REGISTRY, FewShotTrainer, Options, option
-from cliptune.engine.prefetch import batches, prefetch
-from cliptune.errors import CliptuneError
-from cliptune.prompts.checkpoints import Checkpoint
+from cliptune import CliptuneError
+from cliptune.backbone import Clip
+from cliptune.engine import TRAINER_REGISTRY, Examples, FittedTrainer, Options, option
+from cliptune.prompts import Checkpoint, LearnedModel
 
 logger = logging.getLogger(__name__)
 
@@ -23,7 +22,38 @@ COARSE_EXPONENTS = (6, 4, 2, 0, -2, -4, -6)
 REFINEMENTS = 8
 NEVER = -1e4  # The bias of a class that has no training image.
 
-Examples = tuple[np.ndarray, np.ndarray]  # Features [N, D] and labels [N].
+Arrays = tuple[np.ndarray, np.ndarray]  # Features [N, D] and labels [N].
+
+
+class LinearHead(LearnedModel):
+    def __init__(self, clip: Clip, classnames: Sequence[str]) -> None:
+        super().__init__(clip, classnames)
+        self.weight = nn.Parameter(torch.zeros(len(classnames), clip.feature_width))
+        self.bias = nn.Parameter(torch.zeros(len(classnames)))
+
+    def classify(self, features: Tensor) -> Tensor:
+        return features @ self.weight.T + self.bias
+
+    @classmethod
+    def holds(cls, weights: Mapping[str, Tensor]) -> bool:
+        return weights.keys() == {"weight", "bias"}
+
+    @classmethod
+    def from_checkpoint(cls, checkpoint: Checkpoint, clip: Clip, classnames: Sequence[str]) -> Self:
+        known = checkpoint.about.get("classnames", [])
+        return super().from_checkpoint(_rows_for(checkpoint, known, classnames), clip, classnames)
+
+
+def _rows_for(checkpoint: Checkpoint, known: list[Any], wanted: Sequence[Any]) -> Checkpoint:
+    """A probe carries over to a subset of its classes, as from ImageNet to ImageNet-A."""
+    if known == list(wanted):
+        return checkpoint
+    if len(set(known)) < len(known) or not set(wanted) <= set(known):
+        raise checkpoint.mismatch("it is not a linear probe that knows all these classes.")
+    rows = [known.index(name) for name in wanted]
+    return replace(
+        checkpoint, weights={key: part[rows] for key, part in checkpoint.weights.items()}
+    )
 
 
 @dataclass(frozen=True)
@@ -32,28 +62,23 @@ class LinearProbeOptions(Options):
 
 
 @TRAINER_REGISTRY.register()
-class LinearProbe(FewShotTrainer):
+class LinearProbe(FittedTrainer):
     """Logistic regression on the image features, with C chosen on the validation shots."""
 
     options: LinearProbeOptions
-    fixed_settings: ClassVar = {"OPTIM.MAX_EPOCH": 1}
+    revision = 1
 
     def build_model(self) -> None:
-        self.probe = nn.Linear(self.clip.feature_width, self.dataset.num_classes)
-        self.register_model("probe", self.probe)
+        self.register_model("probe", LinearHead(self.clip, self.dataset.classnames))
 
-    def model_inference(self, images: Tensor) -> Tensor:
-        return self.probe(self.clip.encode_images(images))
-
-    def run_epoch(self) -> dict[str, float]:
-        train = self._examples(list(self.train_loader_x.items))
-        strength = self.options.C or self._choose_strength(train)
-        self.probe.load_state_dict(_fit(train, strength, self.dataset.num_classes))
+    def fit_features(self, train: Examples) -> dict[str, float]:
+        strength = self.options.C or self._choose_strength(_arrays(train))
+        self.model.load_state_dict(_fit(_arrays(train), strength, self.dataset.num_classes))
         return {"C": strength}
 
-    def _choose_strength(self, train: Examples) -> float:
-        if val_items := self.readable(self.dataset.val):
-            val = self._examples(val_items)
+    def _choose_strength(self, train: Arrays) -> float:
+        if validation := self.validation_examples():
+            val = _arrays(validation)
         else:
             logger.info("With no validation images, C is chosen on a quarter of the shots.")
             held_out = np.zeros(len(train[1]), bool)
@@ -72,30 +97,20 @@ class LinearProbe(FewShotTrainer):
 
         return 10.0 ** best_exponent(accuracy)
 
-    def _examples(self, items: list[Datum]) -> Examples:
-        size, workers = self.test_batch_size, self.cfg.DATALOADER.NUM_WORKERS
-        pixels = prefetch(
-            lambda datum: self.prepare(self.dataset.read(datum)), items, workers, size
-        )
-        features = [self.clip.encode_pixels(batch).cpu() for batch in batches(pixels, size)]
-        return torch.cat(features).numpy(), np.array([datum.label for datum in items])
-
     def about_checkpoint(self) -> dict[str, Any]:
         return super().about_checkpoint() | {"imagenet_indices": self.dataset.imagenet_indices}
 
     def load_weights(self, checkpoint: Checkpoint) -> None:
-        """A probe carries over to a subset of its classes, as from ImageNet to ImageNet-A."""
-        known: list[Any] = checkpoint.about.get("imagenet_indices") or []
-        wanted: list[Any] = self.dataset.imagenet_indices or []
-        if not (known and wanted):
-            known, wanted = checkpoint.about.get("classnames", []), self.dataset.classnames
-        if known != wanted:
-            if len(set(known)) < len(known) or not set(wanted) <= set(known):
-                raise checkpoint.misfit("it is not a linear probe that knows all these classes.")
-            rows = [known.index(name) for name in wanted]
-            weights = {key: value[rows] for key, value in checkpoint.weights.items()}
-            checkpoint = replace(checkpoint, weights=weights)
+        """Some of ImageNet's classes share a name, so there the indices tell the rows."""
+        known, wanted = checkpoint.about.get("imagenet_indices"), self.dataset.imagenet_indices
+        if known and wanted:
+            about = checkpoint.about | {"classnames": self.dataset.classnames}
+            checkpoint = replace(_rows_for(checkpoint, known, wanted), about=about)
         super().load_weights(checkpoint)
+
+
+def _arrays(examples: Examples) -> Arrays:
+    return examples.views.raw_features[:, 0].cpu().numpy(), examples.labels.cpu().numpy()
 
 
 def best_exponent(accuracy: Callable[[float], float]) -> float:
@@ -110,7 +125,7 @@ def best_exponent(accuracy: Callable[[float], float]) -> float:
     return chosen
 
 
-def _fit(examples: Examples, strength: float, classes: int) -> dict[str, Tensor]:
+def _fit(examples: Arrays, strength: float, classes: int) -> dict[str, Tensor]:
     """The weights of a linear layer."""
     # Imported here, as every command imports every trainer and scikit-learn takes a second.
     from sklearn.exceptions import ConvergenceWarning

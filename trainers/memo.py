@@ -9,19 +9,21 @@ import torch
 from PIL import Image
 from torch import Tensor
 
-from cliptune.adaptation import marginal_entropy, most_confident
-from cliptune.adaptation.episodes import descend
-from cliptune.adaptation.views import ViewMaker
-from cliptune.adaptation.weights import blending_statistics
-from cliptune.backbone import ImageModel
-from cliptune.backbone.imagenet_classifier import (
+from cliptune.adaptation import (
+    ViewMaker,
+    blending_statistics,
+    descend,
+    marginal_entropy,
+    most_confident,
+)
+from cliptune.backbone import (
+    ImageModel,
     imagenet_indices_of,
     is_imagenet_classifier,
     load_imagenet_classifier,
 )
 from cliptune.engine import TRAINER_REGISTRY, Trainer, ViewOptions, option
-from cliptune.prompts.encoder import unit
-from cliptune.prompts.templates import template_features
+from cliptune.prompts import template_features, unit
 
 # The authors give Pillow a fill of 128, which in an RGB picture is not grey but this.
 FILL = (128, 0, 0)

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from cliptune.adaptation import Views
 from cliptune.engine import TRAINER_REGISTRY, AdaptiveOptions, AdaptiveTrainer
-from cliptune.prompts.encoder import unit
+from cliptune.prompts import unit
 
 ROUNDS, TOLERANCE = 5, 1e-6
 NEIGHBOUR_SHARE, AFFINITY_WEIGHT, TEMPERATURE = 0.3, 4.0, 0.2
@@ -25,6 +25,7 @@ class MTA(AdaptiveTrainer):
     """No tuning: classifies the mode of the views' features, with outlying views weighed down."""
 
     options: MTAOptions
+    revision = 1
 
     def adapt(self, views: Views) -> Tensor:
         features, classes = views.features, self.start.class_features(views)

@@ -21,6 +21,7 @@ class RTPT(TPT):
     """Sharpens each kept view on its own, then trusts the views that resemble many others."""
 
     options: RTPTOptions
+    revision = 1
 
     def loss(self, episode: Episode, kept: Tensor) -> Tensor:
         return entropy(episode.logits(kept)).mean(1)

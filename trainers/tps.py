@@ -3,8 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
-from cliptune.adaptation import Episode, Views
-from cliptune.adaptation.episodes import ShiftEpisode
+from cliptune.adaptation import Episode, ShiftEpisode, Views
 from cliptune.engine import TRAINER_REGISTRY, option
 
 from .tpt import TPT, TPTOptions
@@ -20,6 +19,7 @@ class TPS(TPT):
     """TPT's step on a shift of each class feature, with no pass through the text encoder."""
 
     options: TPSOptions
+    revision = 1
 
     def reset(self, views: Views) -> Episode:
         return ShiftEpisode(self.start, views, self.options.LR)

@@ -7,9 +7,16 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from cliptune.adaptation import Episode, Views, marginal_entropy, most_confident
-from cliptune.adaptation.episodes import PromptEpisode
-from cliptune.adaptation.weights import WEIGHT_GROUPS, ScratchModel, WeightsEpisode
+from cliptune.adaptation import (
+    WEIGHT_GROUPS,
+    Episode,
+    ScratchModel,
+    Views,
+    WeightsEpisode,
+    marginal_entropy,
+    most_confident,
+    prompt_episode,
+)
 from cliptune.engine import TRAINER_REGISTRY, AdaptiveOptions, AdaptiveTrainer, option
 
 
@@ -26,6 +33,7 @@ class TPT(AdaptiveTrainer):
     """Tunes the prompt on each test image, until its confident views agree."""
 
     options: TPTOptions
+    revision = 1
 
     def adapt(self, views: Views) -> Tensor:
         episode = self.reset(views)
@@ -38,7 +46,7 @@ class TPT(AdaptiveTrainer):
     def reset(self, views: Views) -> Episode:
         """The starting prompt and a new optimiser, for each image."""
         if self.options.PARAMS == "prompt":
-            return PromptEpisode(self.start, views, self.options.LR)
+            return prompt_episode(self.start, views, self.options.LR)
         return WeightsEpisode(self._scratch, self.start, views, self.options.LR)
 
     def loss(self, episode: Episode, kept: Tensor) -> Tensor:
@@ -60,4 +68,4 @@ class TPT(AdaptiveTrainer):
 
     @cached_property
     def _scratch(self) -> ScratchModel:
-        return ScratchModel(self.clip, self.view_maker, self.options.PARAMS)
+        return ScratchModel(self.clip, self.options.PARAMS)

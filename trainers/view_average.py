@@ -4,8 +4,7 @@ from dataclasses import dataclass
 
 from torch import Tensor
 
-from cliptune.adaptation import Views, most_confident, take
-from cliptune.adaptation.objectives import log_mean_probability
+from cliptune.adaptation import Views, log_mean_probability, most_confident, take
 from cliptune.engine import TRAINER_REGISTRY, AdaptiveOptions, AdaptiveTrainer, option
 
 
@@ -19,6 +18,7 @@ class ViewAverage(AdaptiveTrainer):
     """The mean probability of TPT's confident views, with no tuning."""
 
     options: ControlOptions
+    revision = 1
 
     def adapt(self, views: Views) -> Tensor:
         logits = self.untuned_logits(views)

@@ -4,8 +4,7 @@ from dataclasses import dataclass
 
 from torch import Tensor
 
-from cliptune.adaptation import Views, most_confident, take
-from cliptune.adaptation.voting import leaders, vote_counts, vote_logits
+from cliptune.adaptation import Views, leaders, most_confident, take, vote_counts, vote_logits
 from cliptune.engine import TRAINER_REGISTRY, AdaptiveOptions, AdaptiveTrainer, option
 
 
@@ -20,6 +19,7 @@ class ZERO(AdaptiveTrainer):
     """No tuning: the confident views vote, and the others settle a tie."""
 
     options: ZEROOptions
+    revision = 1
 
     def adapt(self, views: Views) -> Tensor:
         logits = self.untuned_logits(views)

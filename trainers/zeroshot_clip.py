@@ -6,7 +6,7 @@ from functools import cached_property
 from torch import Tensor
 
 from cliptune.engine import TRAINER_REGISTRY, Options, Trainer
-from cliptune.prompts.templates import expand_templates, template_features
+from cliptune.prompts import expand_templates, template_features, unit
 
 
 @dataclass(frozen=True)
@@ -19,6 +19,7 @@ class ZeroshotCLIP(Trainer):
     """Hand-written prompts: the dataset's template, or the mean over TEMPLATES."""
 
     options: ZeroshotOptions
+    revision = 1
 
     def default_templates(self) -> list[str]:
         return [self.dataset.template]
@@ -32,5 +33,5 @@ class ZeroshotCLIP(Trainer):
     def class_features(self) -> Tensor:
         return template_features(self.clip, self.options.TEMPLATES, self.dataset.classnames)
 
-    def model_inference(self, images: Tensor) -> Tensor:
-        return self.clip.logits(self.image_features(images), self.class_features)
+    def classify_features(self, features: Tensor) -> Tensor:
+        return self.clip.logits(unit(features), self.class_features)

@@ -11,8 +11,8 @@ if TYPE_CHECKING:
     from .api.bongard import solve_bongard
     from .api.classifier import Classifier
     from .api.prediction import Prediction
-    from .engine.config import extend_cfg
-    from .engine.dassl_bridge import register_with_dassl
+    from .engine.config.settings import extend_cfg
+    from .engine.run.dassl_bridge import register_with_dassl
 
 __all__ = [
     "Classifier",
@@ -28,8 +28,8 @@ __all__ = [
 _HOMES = {
     "Classifier": ".api.classifier",
     "Prediction": ".api.prediction",
-    "extend_cfg": ".engine.config",
-    "register_with_dassl": ".engine.dassl_bridge",
+    "extend_cfg": ".engine.config.settings",
+    "register_with_dassl": ".engine.run.dassl_bridge",
     "solve_bongard": ".api.bongard",
 }
 

@@ -19,7 +19,9 @@ def encoded(monkeypatch, tmp_path):
     """An empty cache, and a count of the images that go through the encoder."""
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
     counts, encode = [], Clip.encode_images
-    monkeypatch.setattr(Clip, "encode_images", lambda s, x: counts.append(len(x)) or encode(s, x))
+    monkeypatch.setattr(
+        Clip, "encode_images", lambda s, x, *p: counts.append(len(x)) or encode(s, x, *p)
+    )
     return counts
 
 

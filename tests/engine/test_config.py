@@ -1,8 +1,8 @@
 import pytest
 
 from cliptune.engine import TRAINER_REGISTRY
-from cliptune.engine.job import Job, build_config, run_job
-from cliptune.engine.optimization import learning_rate
+from cliptune.engine.run.job import Job, build_config, run_job
+from cliptune.engine.training.optimization import learning_rate
 from cliptune.errors import CliptuneError
 from cliptune.files import configs_dir
 from runs import answers, run_toy, toy_trainer
@@ -104,7 +104,9 @@ def test_a_runs_own_config_repeats_it(tmp_path):
 )
 def test_dassls_other_schedules(tmp_path, overrides, rates):
     settings = config_of(tmp_path, "OPTIM: {LR: 1}", overrides=overrides).OPTIM
-    assert [learning_rate(settings, epoch) for epoch in range(5)] == pytest.approx(rates)
+    assert [learning_rate(settings, epoch, settings.LR) for epoch in range(5)] == pytest.approx(
+        rates
+    )
 
 
 @pytest.mark.parametrize(

@@ -5,7 +5,7 @@ import pytest
 import torch
 from filelock import FileLock
 
-from cliptune.engine.journal import Journal
+from cliptune.engine.evaluation.journal import Journal
 from cliptune.errors import CliptuneError
 from cliptune.report.runs import read_predictions
 from runs import answers, run_toy, toy_trainer

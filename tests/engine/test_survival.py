@@ -13,7 +13,7 @@ import pytest
 import torch
 from torch.testing import assert_close
 
-from cliptune.engine.journal import Journal
+from cliptune.engine.evaluation.journal import Journal
 from runs import answers, confidences, start_command
 from support import REPO
 

@@ -9,9 +9,9 @@ from pathlib import Path
 import pytest
 
 from cliptune.engine import TRAINER_REGISTRY
-from cliptune.engine.config import own_settings, put
-from cliptune.engine.job import Job, build_config
-from cliptune.protocols.jobs import as_job
+from cliptune.engine.config.settings import own_settings, set_keys
+from cliptune.engine.run.job import Job
+from cliptune.protocols.jobs import as_job, config_of
 from cliptune.protocols.planning import plan_cells
 from cliptune.protocols.reading import read_protocol
 from cliptune.report.finished import FinishedRun
@@ -26,9 +26,9 @@ BONGARD_SPLITS = [
 
 def pretend(job, sources=(), **fields):
     """Leaves what a run of `job` with 50% on the official data would leave."""
-    cfg, folder = build_config(job), Path(job.output_dir)
+    cfg, folder = config_of(job), Path(job.output_dir)
     folder.mkdir(parents=True, exist_ok=True)
-    (folder / "config.yaml").write_text(put(type(cfg)(), own_settings(cfg)).dump())
+    (folder / "config.yaml").write_text(set_keys(type(cfg)(), own_settings(cfg)).dump())
     score = {"accuracy": 50.0, "total": 1000}
     if job.trainer == "BongardTPT":
         fields["per_group"] = dict.fromkeys(BONGARD_SPLITS, score)
@@ -129,9 +129,7 @@ def test_every_figure_of_the_papers_appears_in_its_protocols_report(cli, tmp_pat
         method = methods.get(paper["method"], paper["method"]).replace("rho=", "SELECTION_P ")
         if name == "bongard_hoi":
             dataset, part = name, dataset
-        column = (
-            "Average" if dataset == "average" else build_config(Job("TPT", dataset)).DATASET.NAME
-        )
+        column = "Average" if dataset == "average" else config_of(Job("TPT", dataset)).DATASET.NAME
         row = found[
             name, "torchvision/resnet50" if name == "memo" else backbone, method, column, part
         ]

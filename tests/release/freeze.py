@@ -11,13 +11,12 @@ from pathlib import Path
 from random import Random
 from unittest import mock
 
-from manual import examples, pages
-from release import surface
-
 import cliptune
 from cliptune.cli.main import INTERRUPTED, main
 from cliptune.data.toy_pictures import COLOURS, draw
 from cliptune.engine import TRAINER_REGISTRY
+from manual import examples, pages
+from release import surface
 
 # The toy takes these for one another in a "photo", so what a method learns shows in its answers.
 SHAPES = ("circle", "house", "square", "star")

@@ -1,11 +1,11 @@
 """What was written against a release goes on working: its manual, its names, keys and flags."""
 
 import pytest
+
+from cliptune.engine import option
 from manual import examples, pages
 from release import surface
 from release.frozen import RELEASES, stored
-
-from cliptune.engine import option
 from support import REPO
 
 

@@ -9,12 +9,12 @@ from unittest import mock
 
 import pytest
 import torch
-from release.frozen import RELEASES, stored
 from safetensors import safe_open
 from torch.testing import assert_close
 
 import cliptune
 from cliptune.engine import TRAINER_REGISTRY
+from release.frozen import RELEASES, stored
 
 ROUNDING = 1e-4  # Of a probability, from one machine to another.
 

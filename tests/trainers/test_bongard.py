@@ -4,14 +4,14 @@ import shutil
 import open_clip
 import pytest
 import torch
-from plain import adamw, encode_tokens, image_features
 from torch.nn import functional as F
 from torch.testing import assert_close
 
 from cliptune import solve_bongard
 from cliptune.backbone import Clip
-from cliptune.engine.job import Job, run_job
+from cliptune.engine.run.job import Job, run_job
 from cliptune.errors import CliptuneError
+from plain import adamw, encode_tokens, image_features
 from runs import logits_of, run_toy, toy_trainer, write_bongard_tasks
 from support import SHARED, STANDIN, needs_shared
 

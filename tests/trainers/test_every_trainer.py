@@ -16,7 +16,7 @@ from torch.testing import assert_close
 from cliptune.api.method import build_method
 from cliptune.backbone import Precision, load_clip
 from cliptune.engine import TRAINER_REGISTRY
-from cliptune.engine.options import default_options
+from cliptune.engine.config.options import default_options
 from runs import answers, confidences, logits_of, toy_trainer, write_bongard_tasks
 
 TRAINERS = TRAINER_REGISTRY.registered_names()

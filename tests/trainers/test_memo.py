@@ -9,7 +9,6 @@ import timm
 import torch
 import torchvision
 from PIL import Image
-from plain import encode, entropy
 from torch import nn
 from torch.nn import functional as F
 from torch.testing import assert_close
@@ -20,7 +19,8 @@ from cliptune.adaptation.crops import centre_pixels
 from cliptune.adaptation.views import ViewMaker
 from cliptune.backbone import Precision
 from cliptune.backbone.imagenet_classifier import load_imagenet_classifier
-from cliptune.engine.job import Job
+from cliptune.engine.run.job import Job
+from plain import encode, entropy
 from runs import build, logits_of, toy_trainer
 from support import SHARED, needs_shared
 

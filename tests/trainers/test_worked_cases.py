@@ -8,15 +8,15 @@ import numpy as np
 import open_clip
 import pytest
 import torch
-from plain import adamw, encode, entropy, image_features
 from sklearn.linear_model import LogisticRegression
 from torch.nn import functional as F
 from torch.testing import assert_close
 
 from cliptune.adaptation import Views
 from cliptune.backbone import Precision
-from cliptune.engine.job import Job, build_config
+from cliptune.engine.run.job import Job, build_config
 from cliptune.trainers.linear_probe import best_exponent
+from plain import adamw, encode, entropy, image_features
 from runs import logits_of, toy_trainer
 
 

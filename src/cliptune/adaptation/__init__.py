@@ -1,7 +1,31 @@
 """Test-time adaptation: views of an image, confidence selection, objectives, the tuning step."""
 
-from .episodes import Episode
-from .objectives import entropy, marginal_entropy, most_confident, take
+from .episodes import Episode, ShiftEpisode, descend, prompt_episode
+from .label_tokens import LabelTokenTuner
+from .objectives import entropy, log_mean_probability, marginal_entropy, most_confident, take
 from .view_features import Views
+from .views import ViewMaker
+from .voting import leaders, vote_counts, vote_logits
+from .weights import WEIGHT_GROUPS, ScratchModel, WeightsEpisode, blending_statistics
 
-__all__ = ["Episode", "Views", "entropy", "marginal_entropy", "most_confident", "take"]
+__all__ = [
+    "WEIGHT_GROUPS",
+    "Episode",
+    "LabelTokenTuner",
+    "ScratchModel",
+    "ShiftEpisode",
+    "ViewMaker",
+    "Views",
+    "WeightsEpisode",
+    "blending_statistics",
+    "descend",
+    "entropy",
+    "leaders",
+    "log_mean_probability",
+    "marginal_entropy",
+    "most_confident",
+    "prompt_episode",
+    "take",
+    "vote_counts",
+    "vote_logits",
+]

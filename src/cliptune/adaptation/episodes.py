@@ -5,29 +5,49 @@ image can influence another. Within a batch each image has its own parameters, a
 work element by element, so tuning them together equals tuning them one at a time.
 """
 
+import copy
 from abc import ABC, abstractmethod
+from itertools import zip_longest
 
 import torch
 from torch import Tensor
 
 from cliptune.backbone import Clip, Precision
+from cliptune.errors import CliptuneError
 from cliptune.prompts.encoder import unit
+from cliptune.prompts.model import PromptModule
 
 from .objectives import take
-from .start import StartingPrompt
+from .start import Start
 from .view_features import Views
 
 
 def descend(optimizer: torch.optim.Optimizer, losses: Tensor, precision: Precision) -> None:
-    """One step on the sum of independent losses [B]."""
+    """One step on the sum of independent losses [B]. A gradient that overflows takes no step."""
     optimizer.zero_grad()
-    (losses.sum() * precision.loss_scale).backward()
-    if precision.loss_scale != 1:
-        for parameter in optimizer.param_groups[0]["params"]:
-            if parameter.grad is not None:
-                # An overflow moves nothing, as when the original's gradient scaler skips a step.
-                parameter.grad.div_(precision.loss_scale).nan_to_num_(0, 0, 0)
+    with precision.full_fp32():
+        (losses.sum() * precision.loss_scale).backward()
+    if precision.loss_scale == 1:
+        optimizer.step()
+        return
+
+    tuned = [p for group in optimizer.param_groups for p in group["params"] if p.grad is not None]
+    images = losses.numel() if all(p.shape[:1] == losses.shape for p in tuned) else 1
+    finite = [p.grad.div_(precision.loss_scale).isfinite().reshape(images, -1) for p in tuned]
+    overflowed = ~torch.stack([part.all(1) for part in finite]).all(0)
+    if overflowed.all():
+        return
+    # The batch steps as one, so the images that overflowed are put back, moments and all.
+    before = [tensor[overflowed] for tensor in _state(optimizer, tuned)] if images > 1 else []
     optimizer.step()
+    for tensor, earlier in zip_longest(_state(optimizer, tuned) if images > 1 else [], before):
+        tensor[overflowed] = 0 if earlier is None else earlier
+
+
+def _state(optimizer: torch.optim.Optimizer, tuned: list[Tensor]) -> list[Tensor]:
+    """The parameters, then the optimiser's moments, which exist from its first step."""
+    moments = [v for p in tuned for v in optimizer.state[p].values() if v.shape == p.shape]
+    return [*(parameter.data for parameter in tuned), *moments]
 
 
 class Episode(ABC):
@@ -55,6 +75,12 @@ class Episode(ABC):
         """Indices [B, n] -> unit features [B, n, D]."""
         return take(self.views.features, views)
 
+    def _encode_again(self, views: Tensor, prompts: Tensor | None = None) -> Tensor:
+        """`view_features` of one image from its pixels, where the image side is being tuned."""
+        (pixels,) = self.views.pixels
+        images = self._clip.normalize(pixels.to(views.device)[views[0]])
+        return unit(self._clip.encode_images(images, prompts))[None]
+
     def logits(self, views: Tensor | None = None) -> Tensor:
         """Indices [B, n], or None for all views -> [B, n, C]."""
         if views is None:
@@ -76,7 +102,7 @@ class Episode(ABC):
 class PromptEpisode(Episode):
     """Tunes the context with AdamW."""
 
-    def __init__(self, start: StartingPrompt, views: Views, lr: float) -> None:
+    def __init__(self, start: Start, views: Views, lr: float) -> None:
         self._encode = start.learner.encode
         self.context = start.vectors(views).requires_grad_()  # [B, K, W]
         optimizer = torch.optim.AdamW([self.context], lr)
@@ -87,10 +113,39 @@ class PromptEpisode(Episode):
         return self._encode(self.context)
 
 
+class ModuleEpisode(Episode):
+    """Tunes all the parameters of a deep or visual prompt with AdamW, for one image."""
+
+    def __init__(self, start: Start, views: Views, lr: float) -> None:
+        clip = start.learner.clip
+        shared = {id(part): part for part in (clip, start.learner.tokens, start.learner.classnames)}
+        self.module: PromptModule = copy.deepcopy(start.learner, shared).requires_grad_()
+        optimizer = torch.optim.AdamW(self.module.parameters(), lr)
+        super().__init__(clip, views, optimizer, start.class_features(views))
+
+    def _encode_classes(self) -> Tensor:
+        return self.module(self.views.features[:, 0])
+
+    def view_features(self, views: Tensor) -> Tensor:
+        if (prompts := self.module.image_prompts()) is None:
+            return super().view_features(views)
+        return self._encode_again(views, prompts)
+
+
+def prompt_episode(start: Start, views: Views, lr: float) -> Episode:
+    """The episode that tunes whatever prompt `start` has."""
+    if not isinstance(start.learner, PromptModule):
+        raise CliptuneError(
+            f"A {type(start.learner).__name__} has no prompt to tune. Start from a prompt, or "
+            "choose a method that tunes nothing, such as ViewAverage or ZERO."
+        )
+    return (PromptEpisode if start.is_context else ModuleEpisode)(start, views, lr)
+
+
 class ShiftEpisode(Episode):
     """Tunes, with AdamW, a vector that is added to each class's feature."""
 
-    def __init__(self, start: StartingPrompt, views: Views, lr: float) -> None:
+    def __init__(self, start: Start, views: Views, lr: float) -> None:
         self._unshifted = start.class_features(views)
         self._shift = self._unshifted.new_zeros(self._unshifted.shape).requires_grad_()
         optimizer = torch.optim.AdamW([self._shift], lr)

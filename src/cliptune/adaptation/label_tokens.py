@@ -10,11 +10,10 @@ from cliptune.prompts.layout import label_token_prompts
 
 from .episodes import descend
 
-# The paper gives none of these.
-LENGTH, STEPS, LR = 4, 64, 0.005
-
 
 class LabelTokenTuner:
+    LENGTH, STEPS, LR = 4, 64, 0.005  # The paper gives none of these.
+
     def __init__(
         self, clip: Clip, seed: int, length: int = LENGTH, steps: int = STEPS, lr: float = LR
     ) -> None:

@@ -1,4 +1,4 @@
-"""The prompt that every test image starts from, and its text pass, which is run only once."""
+"""The model that every test image starts from, and its text pass, which is run only once."""
 
 from typing import Any
 
@@ -7,32 +7,46 @@ from torch import Tensor
 
 from cliptune.prompts.learner import PromptLearner
 from cliptune.prompts.memory import release_freed_memory
+from cliptune.prompts.model import LearnedModel
 
 from .view_features import Views
 
 
-class StartingPrompt:
+class Start:
     """With `raw_condition`, a meta-net gets the feature before normalisation, as in TPT's code."""
 
-    def __init__(self, learner: PromptLearner, raw_condition: bool = False) -> None:
-        self.learner = learner.requires_grad_(False)
+    def __init__(self, learner: LearnedModel, raw_condition: bool = False) -> None:
+        self.learner: Any = learner.requires_grad_(False)
+        self.is_context = type(learner) is PromptLearner  # CoOp's or CoCoOp's, and nothing more.
         self._raw_condition = raw_condition
         self._class_features: Tensor | None = None
         self._graph: tuple[Tensor, Tensor] | None = None
 
     def vectors(self, views: Views) -> Tensor:
         """A fresh copy of the context for each image: [B, K, W]."""
-        features = views.raw_features if self._raw_condition else views.features
-        return self.learner.vectors(features[:, 0]).expand(len(features), -1, -1).clone()
+        features = self._condition(views)
+        return self.learner.vectors(features).expand(len(features), -1, -1).clone()
+
+    def _condition(self, views: Views) -> Tensor:
+        return (views.raw_features if self._raw_condition else views.features)[:, 0]
 
     @torch.no_grad()
     def class_features(self, views: Views) -> Tensor:
-        """Unit features [B, C, D] of the untuned prompt."""
-        if self.learner.meta_net is not None:
-            return self.learner.encode(self.vectors(views))
-        if self._class_features is None:
-            self._class_features = self.learner()
-        return self._class_features.expand(len(views.raw_features), -1, -1)
+        """Unit features [B, C, D] of the untuned model."""
+        if not self.is_context:
+            features = self.learner.class_features(self._condition(views))
+        elif self.learner.meta_net is not None:
+            features = self.learner(self._condition(views))
+        elif (features := self._class_features) is None:
+            features = self._class_features = self.learner()
+        return features.expand(len(views.raw_features), -1, -1)
+
+    @torch.no_grad()
+    def logits(self, views: Views) -> Tensor:
+        """[B, N, C]."""
+        if not self.is_context:
+            return self.learner.classify(views.raw_features)
+        return self.learner.clip.logits(views.features, self.class_features(views))
 
     @torch.enable_grad()
     def differentiable_features(self, untouched_vectors: Tensor) -> Tensor:

@@ -1,9 +1,10 @@
 """From images to the features of their views, through the cache where there is one."""
 
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import cast
+from functools import cached_property
+from typing import Any, cast
 
 import torch
 from PIL import Image
@@ -27,28 +28,40 @@ class Views:
 
     raw_features: Tensor  # [B, N, D] as the image encoder gave them
     images: Sequence[Image.Image] = ()
+    maker: ViewMaker | None = None
 
     @property
     def features(self) -> Tensor:
         """[B, N, D] of unit length."""
         return unit(self.raw_features)
 
+    @cached_property
+    def pixels(self) -> Tensor:
+        """[B, N, 3, H, W] from 0 to 255, made when first asked for."""
+        if self.maker is None:
+            raise ValueError("These views are features alone; only an episodic method has pixels.")
+        return torch.stack([self.maker.pixels(image) for image in self.images])
+
 
 @dataclass
 class PreparedImage:
     image: Image.Image
-    key: str = ""
+    digest: str = ""
     work: Tensor | ViewPlan | None = None  # The views' pixels, or how to make them.
     features: Tensor | None = None  # From the cache, in place of the work.
 
 
 class ViewEncoder:
+    """`hits` counts the images that came from the cache."""
+
     def __init__(self, clip: Clip, maker: ViewMaker, cache: FeatureCache | None = None) -> None:
         self._clip = clip
         self._maker = maker
-        self._cache = cache
+        described = type(maker) is ViewMaker and maker.preprocess is clip.preprocess
+        self._cache = cache if described else None
+        self.hits = 0
         # The count is no part of the key: fewer views are the first of more views.
-        self._settings = cache and (
+        self._settings = self._cache and (
             VIEWS_VERSION,
             clip.fingerprint,
             clip.device.type,
@@ -62,33 +75,55 @@ class ViewEncoder:
         """The part of the work that a worker thread can do ahead of the encoder."""
         prepared = PreparedImage(image)
         if self._cache:
-            identity = repr((self._settings, image_digest(image)))
-            prepared.key = hashlib.sha256(identity.encode()).hexdigest()
-            stored = self._cache.get(prepared.key)
+            prepared.digest = image_digest(image)
+            stored = self._cache.get(self._key(prepared))
             if stored is not None and len(stored) >= self._maker.count:
                 prepared.features = torch.from_numpy(stored[: self._maker.count])
                 return prepared
-        if self._clip.precision.on_cpu or image.width * image.height > LARGEST_ON_DEVICE:
-            prepared.work = self._maker.pixels(image)
-        else:
-            prepared.work = ViewPlan(self._maker, image, self._clip.device)
+        prepared.work = self._work(prepared)
         return prepared
 
+    def _key(self, prepared: PreparedImage) -> str:
+        return hashlib.sha256(repr((self._settings, prepared.digest)).encode()).hexdigest()
+
+    def _work(self, prepared: PreparedImage) -> Tensor | ViewPlan:
+        image, maker = prepared.image, self._maker
+        too_large = image.width * image.height > LARGEST_ON_DEVICE
+        if self._clip.precision.on_cpu or too_large or maker.count == 1:
+            return maker.pixels(image)
+        return ViewPlan(maker, image, self._clip.device)
+
     @torch.no_grad()
-    def encode(self, batch: Sequence[PreparedImage]) -> Views:
-        features = torch.stack([self._features(prepared) for prepared in batch])
-        return Views(features, [prepared.image for prepared in batch])
+    def encode(self, batch: Sequence[PreparedImage], prompts: Tensor | None = None) -> Views:
+        """`prompts` are the image tower's."""
+        if self._cache and (prompts is not None or not self._clip.encodes_as_loaded(False)):
+            self._cache = None  # Its keys describe the backbone as it was loaded.
+        for prepared in batch:
+            if prepared.work is None and not self._cache:
+                prepared.work = self._work(prepared)
+        works = [prepared.work for prepared in batch if prepared.work is not None]
+        self.hits += len(batch) - len(works)
+        computed = iter(self._compute(works, prompts) if works else ())
+        for prepared in batch:
+            if prepared.work is not None:
+                prepared.features = next(computed)
+        device = self._clip.device
+        features = [cast(Tensor, one.features).to(device, non_blocking=True) for one in batch]
+        return Views(torch.stack(features), [prepared.image for prepared in batch], self._maker)
 
-    def store(self, batch: Sequence[PreparedImage], views: Views) -> None:
-        """Add what was computed to the cache. It waits for a GPU, so call it last."""
-        if self._cache and any(prepared.features is None for prepared in batch):
-            for prepared, computed in zip(batch, views.raw_features.cpu().numpy(), strict=True):
-                if prepared.features is None:
-                    self._cache.put(prepared.key, computed)
+    def _compute(self, works: list[Any], prompts: Tensor | None) -> Iterable[Tensor]:
+        """[N, D] for each image. Single views go through the encoder together."""
 
-    def _features(self, prepared: PreparedImage) -> Tensor:
-        clip, work = self._clip, prepared.work
-        if work is None:
-            return cast(Tensor, prepared.features).to(clip.device, non_blocking=True)
-        parts = work.render() if isinstance(work, ViewPlan) else work.split(VIEWS_AT_ONCE)
-        return torch.cat([clip.encode_images(clip.normalize(part)) for part in parts])
+        def encode(work: Tensor | ViewPlan) -> Tensor:
+            clip = self._clip
+            parts = work.render() if isinstance(work, ViewPlan) else work.split(VIEWS_AT_ONCE)
+            return torch.cat([clip.encode_images(clip.normalize(part), prompts) for part in parts])
+
+        return encode(torch.cat(works))[:, None] if self._maker.count == 1 else map(encode, works)
+
+    def store(self, batch: Sequence[PreparedImage]) -> None:
+        """Add what `encode` computed to the cache. It waits for a GPU, so call it last."""
+        computed = [prepared for prepared in batch if prepared.work is not None]
+        if self._cache and computed and self._clip.encodes_as_loaded(every_value=True):
+            for prepared in computed:
+                self._cache.put(self._key(prepared), cast(Tensor, prepared.features).cpu().numpy())

@@ -9,12 +9,12 @@ import torch
 from torch import Tensor, nn
 
 from cliptune.backbone import Clip, ImageModel
-from cliptune.prompts.encoder import text_encoder, unit
+from cliptune.errors import CliptuneError
+from cliptune.prompts.encoder import text_encoder
 
 from .episodes import Episode
-from .start import StartingPrompt
+from .start import Start
 from .view_features import Views
-from .views import ViewMaker
 
 WEIGHT_GROUPS = ("text_encoder", "image_encoder", "model")
 
@@ -22,9 +22,8 @@ WEIGHT_GROUPS = ("text_encoder", "image_encoder", "model")
 class ScratchModel:
     """A copy of the backbone in which one of `WEIGHT_GROUPS` can be tuned."""
 
-    def __init__(self, original: Clip, maker: ViewMaker, group: str) -> None:
+    def __init__(self, original: Clip, group: str) -> None:
         self._original = original
-        self.maker = maker
         self.group = group
         self.clip = original.scratch_copy()
 
@@ -38,15 +37,13 @@ class ScratchModel:
 class WeightsEpisode(Episode):
     """Tunes weights with SGD, for one image. The whole model includes the context."""
 
-    def __init__(
-        self, scratch: ScratchModel, start: StartingPrompt, views: Views, lr: float
-    ) -> None:
-        (image,) = views.images
+    def __init__(self, scratch: ScratchModel, start: Start, views: Views, lr: float) -> None:
+        if not start.is_context:
+            raise CliptuneError("Weights are tuned only beside a plain context. Leave PARAMS out.")
         self._scratch = scratch
-        self._encode_text = text_encoder(scratch.clip, start.learner.prompts)
+        self._encode_text = text_encoder(scratch.clip, start.learner.tokens)
         self._context = start.vectors(views).requires_grad_(scratch.group == "model")
         self._untuned_classes = start.class_features(views)
-        self._pixels = None if scratch.group == "text_encoder" else scratch.maker.pixels(image)
         optimizer = torch.optim.SGD([*scratch.restored_parameters(), self._context], lr)
         super().__init__(scratch.clip, views, optimizer, self._untuned_classes)
 
@@ -56,10 +53,9 @@ class WeightsEpisode(Episode):
         return self._encode_text(self._context)
 
     def view_features(self, views: Tensor) -> Tensor:
-        if self._pixels is None:
+        if self._scratch.group == "text_encoder":
             return super().view_features(views)
-        images = self._clip.normalize(self._pixels.to(views.device)[views[0]])
-        return unit(self._clip.encode_images(images))[None]
+        return self._encode_again(views)
 
 
 @contextmanager

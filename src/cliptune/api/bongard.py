@@ -10,7 +10,7 @@ from cliptune.adaptation.label_tokens import LabelTokenTuner
 from cliptune.backbone import Precision, load_clip
 from cliptune.backbone.loading import BackboneSource
 from cliptune.engine.evaluation import checked
-from cliptune.engine.ranks import own_device
+from cliptune.engine.run.ranks import own_device
 from cliptune.errors import CliptuneError
 from cliptune.prompts.encoder import unit
 

@@ -4,11 +4,11 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from cliptune.engine import TRAINER_REGISTRY, Trainer
-from cliptune.engine.backbones import BackboneLoader, shared_clip
-from cliptune.engine.config import Settings
+from cliptune.engine.config.options import section_name
+from cliptune.engine.config.settings import Settings
 from cliptune.engine.evaluation import Skipped, checked
-from cliptune.engine.job import Job, build_config
-from cliptune.engine.options import section_name
+from cliptune.engine.run.backbones import BackboneLoader, own_clip
+from cliptune.engine.run.job import Job, build_config
 from cliptune.errors import CliptuneError
 from cliptune.prompts.checkpoints import Checkpoint
 
@@ -42,7 +42,7 @@ def build_method(
     classnames: Sequence[str],
     options: Mapping[str, Any],
     settings: Settings,
-    load_backbone: BackboneLoader = shared_clip,
+    load_backbone: BackboneLoader = own_clip,
     examples: Iterable[tuple[Picture, int]] = (),
     prompt: Checkpoint | None = None,
 ) -> Any:

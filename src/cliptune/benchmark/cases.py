@@ -71,7 +71,7 @@ def tpt(
     if "plain" in beside:
         cut_clip = load.random_clip(backbone, trainer.precision, CUT_TOKENS)
         for name, model in (("plain", clip), (f"plain at {CUT_TOKENS} tokens", cut_clip)):
-            works[name] = partial(original, PlainText(model, learner.prompts, learner.vectors()))
+            works[name] = partial(original, PlainText(model, learner.tokens, learner.vectors()))
     times = medians(works, repeats)
     for name in {"fast", "cached"} & set(times):
         times[name] /= len(photos)
@@ -94,7 +94,7 @@ def training_step(
     if baselines:
         images = BareImageEncoder(clip)
         text = PlainText(
-            clip, learner.prompts, learner.vectors(trainer.image_features(inputs["img"]))
+            clip, learner.tokens, learner.vectors(trainer.image_features(inputs["img"]))
         )
 
         def original() -> None:
@@ -114,7 +114,7 @@ def cocoop_text(load: Workload, repeats: int, classes: int) -> Measurement:
     works: Works = {"fast": lambda: learner(features).sum().backward()}
     works["fast"]()
     peak = peak_gigabytes()
-    works["plain"] = PlainText(clip, learner.prompts, learner.vectors(features)).forward_backward
+    works["plain"] = PlainText(clip, learner.tokens, learner.vectors(features)).forward_backward
     return Measurement(medians(works, repeats), peak, f"CoCoOp's text side, {classes} classes")
 
 

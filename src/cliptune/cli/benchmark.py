@@ -42,7 +42,7 @@ def run(args: Namespace) -> None:
 
     from cliptune.backbone import Precision
     from cliptune.benchmark.cases import CASES, measure
-    from cliptune.engine.ranks import own_device
+    from cliptune.engine.run.ranks import own_device
 
     for name in args.cases:
         if name not in CASES:

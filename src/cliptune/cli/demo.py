@@ -21,7 +21,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(args: Namespace) -> None:
-    from cliptune.engine.job import Job, run_job
+    from cliptune.engine.run.job import Job, run_job
     from cliptune.progress import show_messages
 
     from .table import table

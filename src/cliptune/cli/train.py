@@ -37,7 +37,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(args: Namespace) -> None:
-    from cliptune.engine.job import Job, run_job
+    from cliptune.engine.run.job import Job, run_job
 
     given = vars(args)
     from_flags = [

@@ -1,12 +1,20 @@
-"""Registries, config, trainer bases and the run folder. Plugins import from here."""
+"""Registries, options and the trainers' bases. Plugins import from here."""
 
-from .adaptive import AdaptiveOptions, AdaptiveTrainer, ViewOptions
-from .evaluator import Classification
-from .few_shot import FewShotTrainer
-from .options import ContextOptions, Options, option
-from .prompt_trainer import PromptTrainer
-from .registry import DATASET_REGISTRY, EVALUATOR_REGISTRY, TRAINER_REGISTRY
-from .trainer import Trainer
+from .bases.adaptive import AdaptiveOptions, AdaptiveTrainer
+from .bases.few_shot import FewShotTrainer
+from .bases.fitted import FittedTrainer
+from .bases.prompt import PromptTrainer
+from .bases.start import ViewOptions
+from .bases.trainer import Trainer
+from .bases.unlabelled import OnlineTrainer, TransductiveTrainer, UnlabelledOptions
+from .config.options import ContextOptions, Options, option
+from .config.registry import DATASET_REGISTRY, EVALUATOR_REGISTRY, TRAINER_REGISTRY
+from .evaluation.evaluator import Classification
+from .evaluation.features import Examples
+from .evaluation.scoring import Scored, Skipped
+from .run.prefetch import batches, prefetch
+from .training.dassl_style import compute_accuracy, load_checkpoint
+from .training.optimization import build_lr_scheduler, build_optimizer
 
 __all__ = [
     "DATASET_REGISTRY",
@@ -16,10 +24,23 @@ __all__ = [
     "AdaptiveTrainer",
     "Classification",
     "ContextOptions",
+    "Examples",
     "FewShotTrainer",
+    "FittedTrainer",
+    "OnlineTrainer",
     "Options",
     "PromptTrainer",
+    "Scored",
+    "Skipped",
     "Trainer",
+    "TransductiveTrainer",
+    "UnlabelledOptions",
     "ViewOptions",
+    "batches",
+    "build_lr_scheduler",
+    "build_optimizer",
+    "compute_accuracy",
+    "load_checkpoint",
     "option",
+    "prefetch",
 ]

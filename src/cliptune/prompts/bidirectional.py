@@ -7,7 +7,7 @@ from torch import Tensor
 
 from cliptune.backbone.blocks import last_block_at, run_block
 
-from .layout import fill_slots
+from .layout import fill_deep_slots, fill_slots
 from .plain import PlainEncoder
 
 
@@ -19,7 +19,8 @@ class BidirectionalEncoder(PlainEncoder):
         x = x.reshape(-1, tokens.shape[1], text.width) + text.positional_embedding
         *blocks, last = text.blocks
         with self._clip.precision.autocast():
-            for block in blocks:
-                x = run_block(block, x)
+            for index, block in enumerate(blocks):
+                x = run_block(block, fill_deep_slots(tokens, vectors, index, x))
+            x = fill_deep_slots(tokens, vectors, len(blocks), x)
             features = text.project(last_block_at(last, x, token=-1))
         return features.float().unflatten(0, (len(vectors), -1))

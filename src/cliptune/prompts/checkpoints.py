@@ -41,8 +41,16 @@ class Checkpoint:
             digest.update(tensor.numpy().tobytes())
         return digest.hexdigest()[:16]
 
-    def misfit(self, reason: str) -> CliptuneError:
+    def mismatch(self, reason: str) -> CliptuneError:
         return CliptuneError(f"The checkpoint {self.path} does not fit: {reason}")
+
+    misfit = mismatch  # Its released name.
+
+    def load_into(self, model: torch.nn.Module) -> None:
+        try:
+            model.load_state_dict(self.weights)
+        except RuntimeError as error:
+            raise self.mismatch(str(error)) from error
 
     def check_backbone(self, clip: Clip) -> None:
         """Models of one width differ in their start token, which the originals store too."""
@@ -51,7 +59,7 @@ class Checkpoint:
             stored = self.weights["token_prefix"][0, 0]
         if stored is not None and not same_vectors(stored, first_token(clip)):
             trained_on = self.about.get("backbone", "another backbone")
-            raise self.misfit(
+            raise self.mismatch(
                 f"it was trained on {trained_on}, whose weights are not those of the backbone "
                 f"{clip.name}. Give --backbone the model that it was trained on."
             )

@@ -1,6 +1,7 @@
 """Chooses the text encoder."""
 
 from collections.abc import Callable, Sequence
+from functools import cache
 
 from torch import Tensor
 from torch.nn import functional as F
@@ -20,12 +21,11 @@ def unit(features: Tensor) -> Tensor:
 
 
 def text_encoder(clip: Clip, prompts: Sequence[Prompt]) -> TextEncoder:
-    """A function from learned vectors [B, K, W] to unit class features [B, C, D]."""
-    encode: TextEncoder
-    if clip.fast and clip.text.is_causal:
-        encode = PackedEncoder(clip, prompts)
-    elif clip.fast and clip.text.is_bidirectional:
-        encode = BidirectionalEncoder(clip, prompts)
-    else:
-        encode = PlainEncoder(clip, prompts)
-    return lambda vectors: unit(encode(vectors))
+    """From learned vectors [B, K, W], or deep ones [B, depth, K, W], to unit features [B, C, D]."""
+    fast: Callable[[Clip, Sequence[Prompt]], TextEncoder] = PlainEncoder
+    if clip.text.is_causal:
+        fast = PackedEncoder
+    elif clip.text.is_bidirectional:
+        fast = BidirectionalEncoder
+    encoder = cache(lambda is_fast: (fast if is_fast else PlainEncoder)(clip, prompts))
+    return lambda vectors: unit(encoder(clip.fast_text)(vectors))

@@ -54,12 +54,24 @@ def label_token_prompts(clip: Clip, length: int, labels: int) -> list[Prompt]:
     ]
 
 
-def fill_slots(embeddings: Tensor, tokens: Tensor, vectors: Tensor) -> Tensor:
-    """Embeddings [T, W] of tokens [T], with vectors [B, K, W] in their slots -> [B, T, W]."""
-    if vectors.shape[1] == 0:
-        return embeddings.expand(len(vectors), -1, -1)
-    learned = vectors.index_select(1, (~tokens).clamp(min=0))
-    return torch.where((tokens < 0)[:, None], learned, embeddings)
+def fill_slots(x: Tensor, tokens: Tensor, vectors: Tensor, block: int = 0) -> Tensor:
+    """x [T, W] or [B, T, W] for tokens [T], with that block's vectors in the slots -> [B, T, W].
+
+    `vectors` is [B, depth, K, W], or [B, K, W] for the first block alone.
+    """
+    by_depth = vectors if vectors.dim() == 4 else vectors[:, None]
+    if block >= by_depth.shape[1] or by_depth.shape[2] == 0:
+        return x.expand(len(vectors), -1, -1)
+    learned = by_depth[:, block].index_select(1, (~tokens).clamp(min=0))
+    return torch.where((tokens < 0)[:, None], learned.to(x.dtype), x)
+
+
+def fill_deep_slots(tokens: Tensor, vectors: Tensor, block: int, x: Tensor) -> Tensor:
+    """A later block's input, whatever its shape, for B copies of `tokens`."""
+    if block == 0 or vectors.dim() == 3 or block >= vectors.shape[1]:
+        return x
+    flat = x.reshape(len(vectors), -1, x.shape[-1])
+    return fill_slots(flat, tokens.flatten(), vectors, block).view(x.shape)
 
 
 def _framed(clip: Clip, tokens: list[int], subject: str) -> Prompt:

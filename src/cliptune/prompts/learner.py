@@ -9,13 +9,13 @@ from torch import Tensor, nn
 from cliptune.backbone import Clip
 from cliptune.errors import CliptuneError
 
-from .encoder import text_encoder
 from .layout import context_prompts, spoken
+from .model import PromptModule, Prompts
 
 META_NET_REDUCTION = 16
 
 
-class PromptLearner(nn.Module):
+class PromptLearner(PromptModule):
     """`context` is [M, W], or [C, M, W] with one set a class. The parameter names are CoOp's."""
 
     def __init__(
@@ -26,14 +26,12 @@ class PromptLearner(nn.Module):
         position: str = "end",
         conditional: bool = False,
     ) -> None:
-        super().__init__()
-        self.clip = clip
-        self.classnames = list(classnames)
+        length, class_specific = context.shape[-2], context.dim() == 3
+        tokens = context_prompts(clip, classnames, length, position, class_specific)
+        super().__init__(clip, classnames, tokens)
         self.position = position
         self.ctx = nn.Parameter(context.detach().float().clone())
         self.meta_net = _meta_net(clip) if conditional else None
-        self.prompts = context_prompts(clip, classnames, self.length, position, self.class_specific)
-        self.encode = text_encoder(clip, self.prompts)
         self.to(clip.device)
 
     @property
@@ -51,17 +49,11 @@ class PromptLearner(nn.Module):
             return vectors
         return vectors + self.meta_net(image_features)[:, None]
 
-    def forward(self, image_features: Tensor | None = None) -> Tensor:
-        """Unit class features: [1, C, D], or with a meta-net [B, C, D]."""
-        return self.encode(self.vectors(image_features))
+    def prompts(self, image_features: Tensor | None = None) -> Prompts:
+        return Prompts(self.vectors(image_features)[:, None])
 
-    def logits(self, image_features: Tensor, class_features: Tensor | None = None) -> Tensor:
-        """Unit image features [B, D] -> [B, C]. Pass `class_features` if you have them already."""
-        if class_features is None:
-            class_features = self(image_features)
-        if self.meta_net is None:
-            return self.clip.logits(image_features, class_features[0])
-        return self.clip.logits(image_features[:, None], class_features)[:, 0]
+    def image_prompts(self) -> None:
+        return None
 
 
 def initial_context(

@@ -9,7 +9,7 @@ from torch import Tensor
 from cliptune.backbone import Clip
 from cliptune.backbone.blocks import attend, attention_inputs, finish_block
 
-from .layout import Prompt, fill_slots
+from .layout import Prompt, fill_deep_slots, fill_slots
 from .memory import MemoryBudget
 from .packing import pack
 
@@ -57,7 +57,8 @@ class PackedEncoder:
         x = fill_slots(text.embedding(tokens.clamp(min=0)), tokens, vectors)
         x = x + text.positional_embedding[positions]
         with self._clip.precision.autocast():
-            for block in text.blocks:
+            for index, block in enumerate(text.blocks):
+                x = fill_deep_slots(tokens, vectors, index, x)
                 attended = _attend(*attention_inputs(block, x), shared=shared, mask=mask)
                 if block is text.blocks[-1]:  # Only the end tokens are read from here on.
                     x, attended = x.index_select(1, ends), attended.index_select(1, ends)

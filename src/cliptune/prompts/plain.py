@@ -1,13 +1,15 @@
 """The plain text encoder: every prompt padded to full length and run through open_clip."""
 
 from collections.abc import Sequence
+from functools import partial
 
 import torch
 from torch import Tensor
 
 from cliptune.backbone import Clip
+from cliptune.backbone.blocks import editing_inputs
 
-from .layout import Prompt, fill_slots
+from .layout import Prompt, fill_deep_slots, fill_slots
 from .memory import MemoryBudget
 
 
@@ -36,6 +38,10 @@ class PlainEncoder:
             one_copy = embeddings[: len(tokens)].flatten(0, 1)
             return fill_slots(one_copy, tokens.flatten(), vectors).reshape(embeddings.shape)
 
-        with self._clip.precision.autocast():
+        deep = text.blocks if vectors.dim() == 4 and vectors.shape[1] > 1 else []
+        with (
+            self._clip.precision.autocast(),
+            editing_inputs(deep, partial(fill_deep_slots, tokens, vectors)),
+        ):
             features = text.encode(words.repeat(len(vectors), 1), with_vectors)
         return features.float().unflatten(0, (len(vectors), -1))

@@ -6,10 +6,11 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from yacs.config import CfgNode
+
 from cliptune.engine import TRAINER_REGISTRY, Trainer
-from cliptune.engine.config import complete
-from cliptune.engine.job import Job, build_config
-from cliptune.engine.options import read_options, section_name
+from cliptune.engine.config.settings import resolve_config
+from cliptune.engine.run.job import Job, build_config
 
 from .planning import Step
 
@@ -39,12 +40,10 @@ def as_job(
     )
 
 
-def check(job: Job) -> None:
-    """Refuses a bad key or value now, not when the job's turn comes hours later."""
+def config_of(job: Job) -> CfgNode:
+    """As its run will record it. A bad value is refused now, not hours later in its turn."""
     cfg, trainer = build_config(job), TRAINER_REGISTRY.get(job.trainer)
-    if issubclass(trainer, Trainer):
-        cfg = complete(cfg, trainer, dataset_is_ours=False)
-        read_options(trainer, cfg.TRAINER[section_name(trainer)])
+    return resolve_config(cfg, trainer, False) if issubclass(trainer, Trainer) else cfg
 
 
 def as_command(job: Job) -> str:

@@ -82,12 +82,11 @@ def _is_run_of(run: FinishedRun, step: Step) -> bool:
 
 def _configured_as(run: FinishedRun, step: Step) -> bool:
     # The engine brings in torch, which a report with nothing to compare need not wait for.
-    from cliptune.engine.config import own_settings
-    from cliptune.engine.job import build_config
+    from cliptune.engine.config.settings import own_settings
 
-    from .jobs import as_job
+    from .jobs import as_job, config_of
 
-    intended = own_settings(build_config(as_job(step)))
+    intended = own_settings(config_of(as_job(step)))
     return _identity(run.config, run.trains) == _identity(intended, run.trains)
 
 

@@ -9,8 +9,8 @@ from typing import Any
 
 from filelock import FileLock
 
-from cliptune.engine.defaults import INCIDENTAL
-from cliptune.engine.job import Job, run_job
+from cliptune.engine.config.defaults import INCIDENTAL
+from cliptune.engine.run.job import Job, run_job
 from cliptune.errors import CliptuneError
 from cliptune.report.finished import FinishedRun
 from cliptune.report.formats import render
@@ -19,7 +19,7 @@ from cliptune.report.output import write_report
 from cliptune.report.sheet import INDEX_FILE, protocol_sheet, read_index, write_index
 from cliptune.report.wording import printable
 
-from .jobs import as_command, as_job, check
+from .jobs import as_command, as_job, config_of
 from .planning import Step, digest, plan_cells, slug, wanted_steps
 from .published import add_published
 from .reading import Protocol, checked_key
@@ -73,7 +73,7 @@ class Reproduction:
         jobs = [as_job(step, self.output, self.root, self.overwrite, extra) for step in steps]
         for job in jobs:
             if job.seed == asked.seeds[0]:
-                check(job)
+                config_of(job)
         return jobs
 
     def preview(self) -> str:

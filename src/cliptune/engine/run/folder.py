@@ -1,6 +1,7 @@
 """A run folder belongs to one configuration, and to one running job at a time."""
 
 import json
+import logging
 import shutil
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -10,22 +11,26 @@ from typing import Any
 from filelock import FileLock, Timeout
 from yacs.config import CfgNode
 
+from cliptune.dotted import flatten
+from cliptune.engine.config.defaults import DASSL_ONLY
+from cliptune.engine.config.settings import default_settings, own_settings, set_keys
 from cliptune.errors import CliptuneError
 from cliptune.files import read_text, write_atomically
 from cliptune.report.runs import CONFIG_FILE, PREDICTIONS_FILE, RESULTS_FILE
 
 from . import ranks
-from .config import own_settings, put
-from .run_log import LOG_FILE
+from .identity import REVISIONS, SOURCE, TEST_IMAGES
+from .log import LOG_FILE
+from .setup import Setup
 
-RUN_FORMAT = 1
+logger = logging.getLogger(__name__)
+
+RUN_FORMAT = 2
 RUN_FILE = "run.json"
 SHOTS_FILE = "shots.json"
 PROGRESS_FOLDER = "progress"
 TENSORBOARD_FOLDER = "tensorboard"
 MOST_DIFFERENCES_NAMED = 5
-
-TEST_IMAGES = "the digest of the test images"
 
 _CHECKPOINTS = ("*/model.pth.tar-*", "*/model-best.pth.tar")
 _WORK = (RESULTS_FILE, f"{PROGRESS_FOLDER}/*/*", *_CHECKPOINTS)
@@ -34,34 +39,40 @@ _OURS = (*_WORK, PREDICTIONS_FILE, CONFIG_FILE, SHOTS_FILE, TENSORBOARD_FOLDER)
 _ONLY_FOR_TESTING = {TEST_IMAGES, "TEST.MAX_SAMPLES", "TEST.SPLIT", "TEST.EVALUATOR"}
 
 
-class RunFolder:
-    """`identity` is all that decides the results. `inputs` are files that the run reads."""
+@contextmanager
+def open_run(setup: Setup, reads: Sequence[Path] = ()) -> Iterator[Path]:
+    """Claims the folder. `reads` are checkpoints that --overwrite must not delete."""
+    with setup.log.recording():
+        folder = RunFolder(setup, [*reads, *(loaded.path for loaded in setup.started_from)])
+    with ranks.process_group(setup.device):
+        try:
+            ranks.on_first(lambda: folder.claim(setup.overwrite))
+            if not all(ranks.all_gather((folder.path / RUN_FILE).exists())):
+                raise CliptuneError(
+                    f"Not every machine sees {folder.path}. Give an --output-dir that they share."
+                )
+            setup.overwrite = False
+            with setup.log.recording(folder.path if ranks.rank() == 0 else None):
+                logger.info("The run folder is %s.", folder.path)
+                yield folder.path
+        finally:
+            folder.lock.release()
 
-    def __init__(self, cfg: CfgNode, identity: dict[str, Any], inputs: Sequence[Path]) -> None:
-        self.path = Path(cfg.OUTPUT_DIR).expanduser()
-        self._cfg = cfg
-        self._identity = json.loads(json.dumps(identity))
+
+class RunFolder:
+    def __init__(self, setup: Setup, inputs: Sequence[Path]) -> None:
+        self.path = Path(setup.cfg.OUTPUT_DIR).expanduser()
+        self.lock = FileLock(self.path / ".lock")
+        self._setup = setup
+        self._identity = json.loads(json.dumps(setup.identity()))
         self._holds_an_input = any(
             self.path.resolve() == file.resolve().parent.parent for file in inputs
         )
-        self._lock = FileLock(self.path / ".lock")
 
-    @contextmanager
-    def claimed(self, overwrite: bool) -> Iterator[None]:
-        try:
-            ranks.on_first(lambda: self._claim(overwrite))
-            if not all(ranks.gather((self.path / RUN_FILE).exists())):
-                raise CliptuneError(
-                    f"Not every machine sees {self.path}. Give an --output-dir that they share."
-                )
-            yield
-        finally:
-            self._lock.release()
-
-    def _claim(self, overwrite: bool) -> None:
+    def claim(self, overwrite: bool) -> None:
         try:
             self.path.mkdir(parents=True, exist_ok=True)
-            self._lock.acquire(timeout=0)
+            self.lock.acquire(timeout=0)
         except Timeout as error:
             raise CliptuneError(
                 f"{self.path} is in use by another run. Wait for it, or give another --output-dir."
@@ -83,10 +94,15 @@ class RunFolder:
         elif self._matching(_WORK):
             if not (differences := self._differences()):
                 return
+            if differences.keys() == {REVISIONS} and (self.path / RESULTS_FILE).exists():
+                logger.warning("The method has changed since this run: %s.", differences[REVISIONS])
+                return
             self._refuse_unless_only_the_test_changed(differences)
         run = {"format": RUN_FORMAT, "identity": self._identity}
         write_atomically(self.path / RUN_FILE, json.dumps(run, indent=2) + "\n")
-        write_atomically(self.path / CONFIG_FILE, put(CfgNode(), own_settings(self._cfg)).dump())
+        write_atomically(
+            self.path / CONFIG_FILE, set_keys(CfgNode(), own_settings(self._setup.cfg)).dump()
+        )
 
     def _matching(self, patterns: Sequence[str]) -> list[Path]:
         return [path for pattern in patterns for path in self.path.glob(pattern)]
@@ -112,11 +128,24 @@ class RunFolder:
             raise self._refusal(f"has a damaged {RUN_FILE}") from error
         if version > RUN_FORMAT:
             raise self._refusal("was made by a newer cliptune")
-        # A key that the folder lacks is an option added since, whose default changes nothing.
+        if version == 1:  # It digested our own trainers' text too, which has changed since.
+            stored[SOURCE] = self._identity[SOURCE]
+        # What one side does not record had its default.
+        then = {REVISIONS: {}, **self._at_default(), **stored}
+        now = {key: DASSL_ONLY[key] for key in stored.keys() & DASSL_ONLY} | self._identity
         return {
-            key: f"{key} was {_short(stored[key])} and is now {_short(value)}"
+            key: f"{key} was {_short(then.get(key))} and is now {_short(value)}"
+            for key, value in json.loads(json.dumps(now)).items()
+            if then.get(key) != value
+        }
+
+    def _at_default(self) -> dict[str, Any]:
+        """The identity's settings at their defaults. An automatic option stays as it is."""
+        given, defaults = flatten(self._setup.cfg), default_settings(type(self._setup)) | DASSL_ONLY
+        return {
+            key: value if given.get(key) == defaults[key] else defaults[key]
             for key, value in self._identity.items()
-            if stored.get(key, value) != value
+            if key in defaults
         }
 
     def _refuse_unless_only_the_test_changed(self, differences: dict[str, str]) -> None:

@@ -16,10 +16,11 @@ from yacs.config import CfgNode
 from cliptune.adaptation import crops
 from cliptune.backbone import ImageModel
 from cliptune.data import DatasetBase, Datum
+from cliptune.engine.evaluation.scoring import read_batches
+from cliptune.engine.run import ranks
+from cliptune.engine.run.prefetch import prefetch
+from cliptune.engine.run.setup import Setup
 from cliptune.errors import CliptuneError, unknown_name
-
-from . import ranks
-from .prefetch import prefetch
 
 TRANSFORMS = ("random_resized_crop", "random_flip", "center_crop", "normalize")
 
@@ -34,11 +35,22 @@ def check_transforms(cfg: CfgNode) -> None:
     raise CliptuneError("INPUT.RRCROP_SCALE must be two shares of the area, such as (0.08, 1.0).")
 
 
+def readable_items(setup: Setup, items: list[Datum]) -> list[Datum]:
+    if not setup.cfg.DATASET.SKIP_UNREADABLE:
+        return items
+    kept = []
+    for skipped, read in read_batches(setup, items, lambda _: None, 1):
+        kept += [items[at] for at in read]
+        for image in skipped:
+            setup.dataset.note(f"Left out of training: {image.name}.")
+    return kept
+
+
 class TrainingBatches:
     def __init__(
         self, cfg: CfgNode, dataset: DatasetBase, items: Sequence[Datum], model: ImageModel
     ) -> None:
-        self._cfg, self._dataset, self._model = cfg, dataset, model
+        self._cfg, self.dataset, self._model = cfg, dataset, model
         self.items = items
         self.epoch = 0
         # The last partial batch is dropped, unless it is the only one.
@@ -51,7 +63,7 @@ class TrainingBatches:
         """This process's part of each batch: img [B, 3, H, W], label [B], and its `share` of it."""
         order = np.random.default_rng([self._cfg.SEED, self.epoch]).permutation(len(self.items))
         # With more processes than images, a spare one repeats an image at no weight.
-        columns = ranks.share(range(self._size))
+        columns = ranks.shard(range(self._size))
         parts = order[: len(self) * self._size].reshape(len(self), -1)[:, list(columns or [0])]
         loaded = prefetch(
             self._pixels, parts.ravel().tolist(), self._cfg.DATALOADER.NUM_WORKERS, self._size
@@ -67,7 +79,7 @@ class TrainingBatches:
     def _pixels(self, index: int) -> Tensor:
         settings, preprocess = self._cfg.INPUT, self._model.preprocess
         rng = np.random.default_rng([self._cfg.SEED, self.epoch, index + 1])
-        image: Image.Image = self._dataset.read(self.items[index])
+        image: Image.Image = self.dataset.read(self.items[index])
         if "random_resized_crop" in settings.TRANSFORMS:
             box = crops.random_box(rng, image.height, image.width, settings.RRCROP_SCALE)
             pixels = crops.as_pixels(

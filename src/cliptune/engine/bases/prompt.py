@@ -5,18 +5,18 @@ from typing import Any
 from torch import Tensor
 from torch.nn import functional as F
 
-from cliptune.prompts.checkpoints import PROMPT_FOLDER, Checkpoint
-from cliptune.prompts.learner import PromptLearner
+from cliptune.engine.config.options import ContextOptions, default_options, section_name
+from cliptune.prompts import Checkpoint, PromptLearner, PromptModule, unit
+from cliptune.prompts.checkpoints import PROMPT_FOLDER
 from cliptune.prompts.stored import stored_prompt
 
 from .few_shot import FewShotTrainer
-from .options import ContextOptions, default_options, section_name
 
 
 class PromptTrainer(FewShotTrainer):
     options: ContextOptions
 
-    def build_prompt(self) -> PromptLearner:
+    def build_prompt(self) -> PromptModule:
         raise NotImplementedError
 
     def loss(self, logits: Tensor, labels: Tensor, class_features: Tensor) -> Tensor:
@@ -24,22 +24,18 @@ class PromptTrainer(FewShotTrainer):
         return F.cross_entropy(logits, labels)
 
     def build_model(self) -> None:
-        self.prompt_learner = self.build_prompt()
+        self.prompt_learner: Any = self.build_prompt()
         self.register_model(PROMPT_FOLDER, self.prompt_learner)
-        self._class_features: Tensor | None = None
 
     def forward_backward(self, batch: dict[str, Any]) -> dict[str, float]:
-        self._class_features = None
-        image_features = self.image_features(batch["img"])
+        if (prompts := self.image_prompts()) is None:
+            image_features = self.image_features(batch["img"])
+        else:
+            image_features = unit(self.clip.encode_images(batch["img"], prompts))
         class_features = self.prompt_learner(image_features)
         logits = self.prompt_learner.logits(image_features, class_features)
         loss = self.loss(logits, batch["label"], class_features)
         return {"loss": self.model_backward_and_update(loss)}
-
-    def model_inference(self, images: Tensor) -> Tensor:
-        if self.prompt_learner.meta_net is None and self._class_features is None:
-            self._class_features = self.prompt_learner().detach()
-        return self.prompt_learner.logits(self.image_features(images), self._class_features)
 
     @classmethod
     def options_of(cls, checkpoint: Checkpoint) -> dict[str, Any]:
@@ -54,14 +50,17 @@ class PromptTrainer(FewShotTrainer):
         return {name: value for name, value in options.items() if name in default_options(cls)}
 
     def about_checkpoint(self) -> dict[str, Any]:
-        return super().about_checkpoint() | {"position": self.prompt_learner.position}
+        position = getattr(self.prompt_learner, "position", "end")
+        return super().about_checkpoint() | {"position": position}
 
     def load_weights(self, checkpoint: Checkpoint) -> None:
         ours = self.prompt_learner
+        if type(ours) is not PromptLearner:
+            return super().load_weights(checkpoint)
         stored = stored_prompt(checkpoint, self.clip, self.dataset.classnames, ours.position)
         if (stored.meta_net is None) != (ours.meta_net is None):
             kind = "CoOp" if stored.meta_net is None else "CoCoOp"
-            raise checkpoint.misfit(f"it holds a prompt of {kind}. Choose that method.")
+            raise checkpoint.mismatch(f"it holds a prompt of {kind}. Choose that method.")
         for what, option, theirs, configured in (
             ("context length", "N_CTX", stored.length, ours.length),
             ("class-specific context", "CSC", stored.class_specific, ours.class_specific),
@@ -69,9 +68,8 @@ class PromptTrainer(FewShotTrainer):
         ):
             if theirs != configured:
                 words = " with CTX_INIT ''" if option == "N_CTX" and self.options.CTX_INIT else ""
-                raise checkpoint.misfit(
+                raise checkpoint.mismatch(
                     f"its {what} is {theirs} and this run's is {configured}. "
                     f"Set TRAINER.{section_name(type(self))}.{option} {theirs}{words}."
                 )
         ours.load_state_dict(stored.state_dict())
-        self._class_features = None

@@ -6,9 +6,8 @@ from typing import Any
 import numpy as np
 from torch import Tensor
 
+from cliptune.engine.config.registry import EVALUATOR_REGISTRY
 from cliptune.report.metrics import classification_metrics
-
-from .registry import EVALUATOR_REGISTRY
 
 
 @EVALUATOR_REGISTRY.register()

@@ -3,9 +3,12 @@
 import ast
 import math
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any
+from types import NoneType, UnionType
+from typing import Any, Literal, Union, get_args, get_origin
 
+import numpy as np
 import yaml
 
 from cliptune.errors import CliptuneError, unknown_name
@@ -23,8 +26,8 @@ class Rule:
     choices: Sequence[str] = ()
 
     def check(self, key: str, value: Any) -> None:
-        if self.choices and value not in self.choices:
-            raise unknown_name(f"{key} value", value, self.choices)
+        if self.choices and value is not None and value not in self.choices:
+            raise unknown_name(f"{key} value", str(value), map(str, self.choices))
         if isinstance(value, int | float) and not (
             self.least <= value <= self.most and value > self.above
         ):
@@ -33,14 +36,29 @@ class Rule:
             raise CliptuneError(f"{key} is {value}. It must be {' and '.join(wanted)}.")
 
 
-def convert(key: str, value: Any, kind: type) -> Any:
-    """`value` as a `kind`. Text is parsed, unless text is what is wanted."""
+def convert(key: str, value: Any, kind: Any) -> Any:
+    """`value` as the annotation `kind` wants it. Text is parsed, unless text is what is wanted."""
+    if get_origin(kind) in (Union, UnionType):
+        *first, last = (choice for choice in get_args(kind) if choice is not NoneType)
+        if NoneType in get_args(kind) and parse(value) is None:
+            return None
+        for choice in first:
+            with suppress(CliptuneError):
+                return convert(key, value, choice)
+        return convert(key, value, last)
+    if get_origin(kind) is Literal:
+        value = convert(key, value, type(get_args(kind)[0]))
+        Rule(choices=get_args(kind)).check(key, value)
+        return value
+    kind = get_origin(kind) or kind
+    if isinstance(value, np.generic | np.ndarray):
+        value = value.tolist()
     if kind in (tuple, list):
         return kind(_items(key, value))
     if kind is str and not isinstance(value, list | tuple | dict):
         return "" if value is None else str(value)
     parsed = parse(value)
-    if kind is type(None) or (type(parsed) is kind and kind is not float):
+    if kind in (NoneType, Any) or (type(parsed) is kind and kind is not float):
         return parsed
     if kind is float and type(parsed) in (int, float) and math.isfinite(parsed):
         return float(parsed)

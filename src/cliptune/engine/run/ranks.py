@@ -4,7 +4,7 @@ import atexit
 import logging
 import os
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from datetime import timedelta
 from typing import Any, TypeVar
 
@@ -14,6 +14,8 @@ from torch import Tensor
 
 from cliptune.errors import CliptuneError
 
+from .failures import stopping_together
+
 logger = logging.getLogger(__name__)
 
 T = TypeVar("T")
@@ -22,6 +24,7 @@ T = TypeVar("T")
 LONGEST_WAIT = timedelta(days=1)
 
 _joined = False
+_store: dist.Store | None = None  # None where the host program made the group.
 
 
 def own_device(use_cuda: bool) -> torch.device:
@@ -40,66 +43,70 @@ def own_device(use_cuda: bool) -> torch.device:
 
 
 @contextmanager
-def together(device: torch.device) -> Iterator[None]:
+def process_group(device: torch.device) -> Iterator[None]:
     """Work with the other processes. Outside this, each is alone, whatever its host does."""
-    global _joined
+    global _joined, _store
     if int(os.environ.get("WORLD_SIZE", 1)) > 1 and not dist.is_initialized():
         if device.type == "cuda":
             torch.cuda.set_device(device)
+        store, own, size = next(dist.rendezvous("env://", timeout=LONGEST_WAIT))
+        # torchrun's store outlives a restart, and with it the last attempt's keys.
+        _store = dist.PrefixStore(f"cliptune{os.environ.get('TORCHELASTIC_RESTART_COUNT')}", store)
         backend = "cpu:gloo,cuda:nccl" if device.type == "cuda" else "gloo"
-        dist.init_process_group(backend, timeout=LONGEST_WAIT)
+        dist.init_process_group(backend, None, LONGEST_WAIT, size, own, _store)
         atexit.register(dist.destroy_process_group)
     _joined = dist.is_initialized()
     try:
-        yield
+        with stopping_together(_store, rank(), world_size()) if _store else nullcontext():
+            yield
+    except BaseException:
+        atexit.unregister(dist.destroy_process_group)  # NCCL's would wait for the others.
+        raise
     finally:
         _joined = False
 
 
-def count() -> int:
+def world_size() -> int:
     return dist.get_world_size() if _joined else 1
 
 
-def is_first() -> bool:
-    return _rank() == 0
+def rank() -> int:
+    return dist.get_rank() if _joined else 0
 
 
-def share(items: Sequence[T]) -> Sequence[T]:
+def shard(items: Sequence[T]) -> Sequence[T]:
     """This process's stretch of `items`. Together they cover each exactly once."""
-    return items[len(items) * _rank() // count() : len(items) * (_rank() + 1) // count()]
+    start, stop = (len(items) * number // world_size() for number in (rank(), rank() + 1))
+    return items[start:stop]
 
 
-def gather(value: T) -> list[T]:
+def all_gather(value: T) -> list[T]:
     """Every process's value, on every process."""
-    if count() == 1:
+    if world_size() == 1:
         return [value]
-    values: list[Any] = [None] * count()
+    values: list[Any] = [None] * world_size()
     dist.all_gather_object(values, value)
     return values
 
 
 def on_first(work: Callable[[], T]) -> T:
     """Do `work` on the first process only. All get its result, or its error."""
-    if count() == 1:
+    if world_size() == 1:
         return work()
     outcome: Any = None
-    if is_first():
+    if rank() == 0:
         try:
             outcome = work()
         except CliptuneError as error:
             outcome = error
-    outcome = gather(outcome)[0]
+    outcome = all_gather(outcome)[0]
     if isinstance(outcome, CliptuneError):
         raise outcome
     return outcome
 
 
-def add_up(tensors: Sequence[Tensor]) -> None:
+def all_reduce(tensors: Sequence[Tensor]) -> None:
     """Replace each tensor by its sum over the processes."""
-    if count() > 1:
+    if world_size() > 1:
         for tensor in tensors:
             dist.all_reduce(tensor)
-
-
-def _rank() -> int:
-    return dist.get_rank() if _joined else 0

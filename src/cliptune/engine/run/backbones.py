@@ -1,5 +1,6 @@
 """The backbone that a config names, and what the config may not say about it."""
 
+import gc
 import logging
 import math
 from collections.abc import Callable
@@ -8,24 +9,26 @@ from typing import Any
 from yacs.config import CfgNode
 
 from cliptune.backbone import Clip, ImageModel, Precision, load_clip
-
-from .defaults import DEFAULTS
+from cliptune.engine.config.defaults import DEFAULTS
 
 logger = logging.getLogger(__name__)
 
+LARGE_MODEL = 10**7  # Parameters.
+
 BackboneLoader = Callable[[CfgNode, Precision], Clip]
 
-_last_loaded: dict[tuple[str, Precision, bool], tuple[Clip, list[Any]]] = {}
+_last_loaded: dict[tuple[str, Precision, bool], Clip] = {}
 
 
-def shared_clip(cfg: CfgNode, precision: Precision) -> Clip:
-    """A sweep's runs share one loaded model, for as long as none of them changes it."""
+def own_clip(cfg: CfgNode, precision: Precision) -> Clip:
+    """A model for one trainer alone. In a sweep it is a copy of the last, if unchanged."""
     key = cfg.MODEL.BACKBONE.NAME, precision, cfg.MODEL.FAST_PATH
-    if key not in _last_loaded or _last_loaded[key][1] != _edits(_last_loaded[key][0]):
-        _last_loaded.clear()
-        clip = load_clip(*key)
-        _last_loaded[key] = clip, _edits(clip)
-    return _last_loaded[key][0]
+    last = _last_loaded.pop(key, None)
+    _last_loaded.clear()
+    if last and sum(weight.numel() for weight in last.model.parameters()) > LARGE_MODEL:
+        gc.collect()  # Finished trainers hold their models in reference cycles.
+    _last_loaded[key] = clip = (last and last.as_loaded()) or load_clip(*key)
+    return clip
 
 
 def warn_of_ignored_input(cfg: CfgNode, model: ImageModel) -> None:
@@ -49,12 +52,3 @@ def _same(given: Any, wanted: Any) -> bool:
         isinstance(a, int | float) and math.isclose(a, b, abs_tol=1e-4)
         for a, b in zip(given, wanted, strict=True)
     )
-
-
-def _edits(clip: Clip) -> list[Any]:
-    """Changes when a weight is written, replaced or unfrozen, or a layer is set to train."""
-    tensors = clip.model.state_dict(keep_vars=True).values()
-    return [
-        *((id(tensor), tensor._version, tensor.requires_grad) for tensor in tensors),
-        *(module.training for module in clip.model.modules()),
-    ]

@@ -11,14 +11,19 @@ from typing import Any
 from yacs.config import CfgNode
 
 from cliptune.config_files import find_config, read_config
+from cliptune.engine.config.defaults import DASSL_ONLY
+from cliptune.engine.config.options import section_name
+from cliptune.engine.config.registry import TRAINER_REGISTRY
+from cliptune.engine.config.settings import (
+    Settings,
+    default_settings,
+    frozen_config,
+    merge_settings,
+)
 from cliptune.errors import CliptuneError
 
-from . import dassl_bridge
-from .config import Settings, changed, default_settings, put
-from .defaults import DASSL_ONLY
-from .options import section_name
-from .registry import TRAINER_REGISTRY
-from .trainer import Trainer
+from .dassl_bridge import build_dassl_trainer, dassl_settings
+from .setup import Setup
 
 logger = logging.getLogger(__name__)
 
@@ -48,13 +53,14 @@ def run_job(job: Job) -> dict[str, Any] | None:
     if job.load_epoch is not None and not job.model_dir:
         raise CliptuneError("--load-epoch needs --model-dir.")
     cfg = build_config(job)
-    trainer_class = TRAINER_REGISTRY.get(cfg.TRAINER.NAME)
-    if not issubclass(trainer_class, Trainer):
-        dassl_bridge.prepare_dassl_run(cfg, job.overwrite)
-    trainer = trainer_class(cfg)
-    trainer.overwrite = job.overwrite
+    kind = TRAINER_REGISTRY.get(cfg.TRAINER.NAME)
+    if _is_ours(kind):
+        trainer = kind(cfg)
+        trainer.overwrite, logged = job.overwrite, trainer.log.recording()
+    else:
+        trainer, logged = build_dassl_trainer(kind, cfg, job.overwrite), nullcontext()
     if job.model_dir:
-        with trainer.log.recording() if isinstance(trainer, Trainer) else nullcontext():
+        with logged:
             trainer.load_model(job.model_dir, epoch=job.load_epoch)
     if job.eval_only:
         trainer.test()
@@ -74,20 +80,23 @@ def build_config(job: Job) -> CfgNode:
         raise CliptuneError("No trainer was named. Give --trainer; `cliptune list` shows them.")
 
     trainer = TRAINER_REGISTRY.get(given["TRAINER.NAME"])
-    if issubclass(trainer, Trainer):
-        defaults = default_settings() | DASSL_ONLY
+    if _is_ours(trainer):
+        defaults = default_settings(trainer) | DASSL_ONLY
         defaults["MODEL.BACKBONE.NAME"] = trainer.default_backbone
         if not job.config_file:
-            defaults |= trainer.recipe(changed(defaults, changes))
+            defaults |= trainer.recipe(merge_settings(defaults, changes))
+        _warn_of_other_trainers_options(trainer, [key.upper() for key, _ in typed])
     else:
-        defaults = dassl_bridge.dassl_settings(trainer)
-    settings = changed(defaults, changes) | getattr(trainer, "fixed_settings", {})
-    _warn_of_other_trainers_options(trainer, [key.upper() for key, _ in typed])
+        defaults = dassl_settings(trainer)
+    settings = merge_settings(defaults, changes)
     if "OUTPUT_DIR" not in given:
         settings["OUTPUT_DIR"] = _default_folder(job, settings)
-    cfg = put(CfgNode(), settings)
-    cfg.freeze()
-    return cfg
+    return frozen_config(settings)
+
+
+def _is_ours(trainer: type) -> bool:
+    """The others are written on Dassl's engine."""
+    return issubclass(trainer, Setup)
 
 
 def _from_file(name: str, folder: str) -> Settings:
@@ -118,7 +127,7 @@ def _pairs(overrides: Sequence[Any]) -> list[tuple[str, Any]]:
 def _warn_of_other_trainers_options(trainer: type, keys: list[str]) -> None:
     own = f"TRAINER.{section_name(trainer)}."
     for key in keys:
-        if issubclass(trainer, Trainer) and re.match(r"TRAINER\.\w+\.", key) and own not in key:
+        if re.match(r"TRAINER\.\w+\.", key) and own not in key:
             logger.warning("%s has no effect: %s's options are %s*.", key, trainer.__name__, own)
 
 

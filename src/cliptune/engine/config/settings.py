@@ -1,6 +1,7 @@
 """yacs configs, handled as flat settings: {"OPTIM.LR": 0.002, ...}."""
 
 from collections.abc import Iterable
+from contextlib import nullcontext, suppress
 from typing import Any
 
 from yacs.config import CfgNode
@@ -9,7 +10,7 @@ from cliptune.dotted import flatten
 from cliptune.errors import CliptuneError, unknown_name
 
 from .defaults import DASSL_ONLY, DEFAULTS, RULES
-from .options import default_options, section_name
+from .options import Declared, declared_options, section_name
 from .registry import TRAINER_REGISTRY
 from .values import convert
 
@@ -19,19 +20,27 @@ Settings = dict[str, Any]
 def extend_cfg(cfg: CfgNode) -> None:
     """Add cliptune's keys, with every trainer's options, to a Dassl config. Its own values stay."""
     present = flatten(cfg)
-    put(cfg, {key: value for key, value in default_settings().items() if key not in present})
+    set_keys(cfg, {key: value for key, value in default_settings().items() if key not in present})
 
 
 def default_settings(*more_trainers: type) -> Settings:
-    registered = map(TRAINER_REGISTRY.get, TRAINER_REGISTRY.registered_names())
-    return DEFAULTS | {
-        f"TRAINER.{section_name(trainer)}.{name}": default
-        for trainer in (*registered, *more_trainers)
-        for name, default in default_options(trainer).items()
-    }
+    return DEFAULTS | {key: option.default for key, option in _options(*more_trainers).items()}
 
 
-def put(cfg: CfgNode, settings: Settings) -> CfgNode:
+def _options(*more_trainers: type) -> dict[str, Declared]:
+    """Every trainer's, by key. One whose options are broken fails only when it is asked for."""
+    options = {}
+    for trainer in (
+        *map(TRAINER_REGISTRY.get, TRAINER_REGISTRY.registered_names()),
+        *more_trainers,
+    ):
+        with nullcontext() if trainer in more_trainers else suppress(CliptuneError):
+            for name, declared in declared_options(trainer).items():
+                options[f"TRAINER.{section_name(trainer)}.{name}"] = declared
+    return options
+
+
+def set_keys(cfg: CfgNode, settings: Settings) -> CfgNode:
     for key, value in settings.items():
         *sections, name = key.split(".")
         node = cfg
@@ -41,25 +50,33 @@ def put(cfg: CfgNode, settings: Settings) -> CfgNode:
     return cfg
 
 
-def changed(defaults: Settings, changes: Iterable[tuple[str, Any]]) -> Settings:
-    """`defaults` with each change applied in turn, as the kind of value that its default has."""
-    settings = dict(defaults)
+def merge_settings(
+    defaults: Settings, changes: Iterable[tuple[str, Any]], *trainers: type
+) -> Settings:
+    """`defaults` with each change applied in turn, as its annotation or its default wants it."""
+    settings, options = dict(defaults), _options(*trainers)
     by_uppercase = {key.upper(): key for key in defaults}
     for typed, value in changes:
         key = by_uppercase.get(typed.upper())
         if key is None:
             raise unknown_name("config key", typed, defaults)
-        settings[key] = convert(key, value, type(defaults[key]))
+        if value is not defaults[key]:
+            kind = options[key].kind if key in options else type(defaults[key])
+            value = convert(key, value, kind)
+        settings[key] = value
     return settings
 
 
-def complete(cfg: CfgNode, trainer: Any, dataset_is_ours: bool) -> CfgNode:
+def resolve_config(cfg: CfgNode, trainer: Any, dataset_is_ours: bool) -> CfgNode:
     """A checked, frozen copy of a config from anywhere, with all that `trainer` reads."""
     given = flatten(cfg)
     defaults = default_settings(trainer) | DASSL_ONLY
     # Keys that we have never heard of are the host program's own.
-    settings = given | changed(defaults, (item for item in given.items() if item[0] in defaults))
-    for key, rule in RULES.items():
+    known = (item for item in given.items() if item[0] in defaults)
+    settings = given | merge_settings(defaults, known, trainer)
+    own = f"TRAINER.{section_name(trainer)}."
+    rules = RULES | {own + name: option.rule for name, option in declared_options(trainer).items()}
+    for key, rule in rules.items():
         rule.check(key, settings[key])
     for key, honoured in DASSL_ONLY.items():
         if settings[key] != honoured and (dataset_is_ours or not key.startswith("DATASET.")):
@@ -72,9 +89,13 @@ def complete(cfg: CfgNode, trainer: Any, dataset_is_ours: bool) -> CfgNode:
     settings |= trainer.fixed_settings
     settings["TRAINER.NAME"] = trainer.__name__
     settings["MODEL.BACKBONE.NAME"] = settings["MODEL.BACKBONE.NAME"] or trainer.default_backbone
-    completed = put(CfgNode(), settings)
-    completed.freeze()
-    return completed
+    return frozen_config(settings)
+
+
+def frozen_config(settings: Settings) -> CfgNode:
+    cfg = set_keys(CfgNode(), settings)
+    cfg.freeze()
+    return cfg
 
 
 def own_settings(cfg: CfgNode) -> Settings:

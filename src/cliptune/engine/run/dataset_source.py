@@ -8,11 +8,10 @@ from PIL import Image
 from yacs.config import CfgNode
 
 from cliptune.data import DatasetBase, Datum, read_image
+from cliptune.engine.config.registry import DATASET_REGISTRY
+from cliptune.engine.config.settings import set_keys
 from cliptune.errors import CliptuneError
 from cliptune.files import data_root
-
-from .config import put
-from .registry import DATASET_REGISTRY
 
 
 def dataset_class(cfg: CfgNode) -> type:
@@ -40,7 +39,7 @@ class _DasslDataset(DatasetBase):
         state = random.getstate()
         random.seed(cfg.SEED)  # They split with the global generator.
         try:
-            self._source: Any = kind(put(cfg.clone(), whole))
+            self._source: Any = kind(set_keys(cfg.clone(), whole))
         finally:
             random.setstate(state)
         super().__init__(cfg, training=True)

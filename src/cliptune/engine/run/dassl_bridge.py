@@ -3,17 +3,17 @@
 import importlib
 import logging
 import sys
+from typing import Any
 
 from yacs.config import CfgNode
 
 from cliptune.dotted import flatten
+from cliptune.engine.config.defaults import DEFAULTS
+from cliptune.engine.config.registry import DATASET_REGISTRY, EVALUATOR_REGISTRY, TRAINER_REGISTRY
+from cliptune.engine.config.settings import Settings, extend_cfg
 from cliptune.errors import CliptuneError
 from cliptune.files import data_root
 from cliptune.progress import show_messages
-
-from .config import Settings, extend_cfg
-from .defaults import DEFAULTS
-from .registry import DATASET_REGISTRY, EVALUATOR_REGISTRY, TRAINER_REGISTRY
 
 logger = logging.getLogger(__name__)
 
@@ -47,8 +47,8 @@ def dassl_settings(trainer: type) -> Settings:
     return flatten(cfg) | {"SEED": DEFAULTS["SEED"], "DATASET.ROOT": str(data_root())}
 
 
-def prepare_dassl_run(cfg: CfgNode, overwrite: bool) -> None:
-    """What Dassl's train.py does before it builds a trainer."""
+def build_dassl_trainer(trainer: type, cfg: CfgNode, overwrite: bool) -> Any:
+    """As Dassl's train.py does it."""
     if overwrite:
         raise CliptuneError(
             f"{cfg.TRAINER.NAME} runs on Dassl's engine, which has no --overwrite. "
@@ -59,3 +59,4 @@ def prepare_dassl_run(cfg: CfgNode, overwrite: bool) -> None:
     if cfg.SEED >= 0:
         utils.set_random_seed(cfg.SEED)
     utils.setup_logger(cfg.OUTPUT_DIR)
+    return trainer(cfg)

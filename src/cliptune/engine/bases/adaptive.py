@@ -1,0 +1,73 @@
+"""The base of the episodic methods, which adapt to one test image at a time."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from PIL import Image
+from torch import Tensor
+
+from cliptune.adaptation import Views
+from cliptune.adaptation.start import Start
+from cliptune.engine.config.options import ContextOptions, option
+from cliptune.prompts import NAME_POSITIONS, Checkpoint, PromptLearner
+
+from .start import StartedTrainer, ViewOptions
+
+GPU_TUNING_BATCH = 8
+
+
+@dataclass(frozen=True)
+class AdaptiveOptions(ContextOptions, ViewOptions):
+    AUGMIX: bool = option(None)
+    CLASS_TOKEN_POSITION: str = option("end", choices=NAME_POSITIONS)
+    RAW_META_INPUT: bool = False
+
+
+class AdaptiveTrainer(StartedTrainer):
+    """A method that looks at many views of each test image. It writes only `adapt`."""
+
+    options: AdaptiveOptions
+
+    def adapt(self, views: Views) -> Tensor:
+        """The views of B images -> logits [B, C].
+
+        Begin from `self.start` and keep nothing. A method with a memory is an `OnlineTrainer`.
+        """
+        raise NotImplementedError
+
+    def automatic_options(self) -> dict[str, Any]:
+        return {"AUGMIX": self.dataset.family == "other"}
+
+    def build_model(self) -> None:
+        context = self.options.initial_context(self.clip)
+        position = self.options.CLASS_TOKEN_POSITION
+        learner = PromptLearner(self.clip, self.dataset.classnames, context, position)
+        self.start = Start(learner, self.options.RAW_META_INPUT)
+
+    def start_from(self, checkpoint: Checkpoint) -> None:
+        asked, is_first = self.options.N_CTX, not self.started_from
+        super().start_from(checkpoint)
+        if not self.start.is_context:
+            return
+        length, position = self.start.learner.length, self.start.learner.position
+        if is_first and asked not in (length, type(self.options).N_CTX):
+            raise checkpoint.mismatch(
+                f"its context length is {length} and N_CTX is {asked}. Leave N_CTX out."
+            )
+        self.options = replace(self.options, N_CTX=length, CLASS_TOKEN_POSITION=position)
+
+    @property
+    def test_batch_size(self) -> int:
+        if not self.start.is_context:  # Only a context has a copy for each image of a batch.
+            return 1
+        # On a CPU one image's text pass already fills the cores, and a batch only costs memory.
+        return self.cfg.TEST.TUNING_BATCH or (1 if self.precision.on_cpu else GPU_TUNING_BATCH)
+
+    def prepare(self, image: Image.Image) -> Any:
+        return self.view_encoder.prepare(image)
+
+    def infer(self, prepared: Sequence[Any]) -> Tensor:
+        logits = self.adapt(self.view_encoder.encode(prepared, self.image_prompts()))
+        self.view_encoder.store(prepared)
+        return logits

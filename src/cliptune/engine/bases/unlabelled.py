@@ -1,0 +1,83 @@
+"""The bases of the methods that learn from other test images: a stream of them, or all at once."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from cliptune.adaptation import Views
+from cliptune.adaptation.start import Start
+from cliptune.data import Datum
+from cliptune.engine.config.options import option
+from cliptune.engine.evaluation.scoring import Scored, Skipped, score_batches
+from cliptune.prompts import NAME_POSITIONS, expand_templates
+from cliptune.prompts.kinds import WrittenPrompts
+
+from .start import MOST_VIEWS, StartedTrainer, ViewOptions
+
+
+@dataclass(frozen=True)
+class UnlabelledOptions(ViewOptions):
+    N_VIEWS: int = option(1, least=1, most=MOST_VIEWS)
+    AUGMIX: bool = False
+    TEMPLATES: tuple[str, ...] = ()
+    CLASS_TOKEN_POSITION: str = option("end", choices=NAME_POSITIONS)
+
+
+class _FromTemplates(StartedTrainer):
+    options: UnlabelledOptions
+
+    def build_model(self) -> None:
+        templates = tuple(expand_templates(self.options.TEMPLATES or [self.dataset.template]))
+        self.options = replace(self.options, TEMPLATES=templates)
+        self.start = Start(WrittenPrompts(self.clip, self.dataset.classnames, templates))
+
+
+class OnlineTrainer(_FromTemplates):
+    """Sees the test images one by one, with a memory. It writes `initial_state` and `step`."""
+
+    evaluation = "stream"
+    _memory: tuple[Any] | None = None
+
+    def initial_state(self) -> Any:
+        """The empty memory. Keep in it all that carries over, and nothing on `self`."""
+        raise NotImplementedError
+
+    def step(self, state: Any, views: Views) -> Tensor:
+        """One image's views [1, N, D] -> logits [1, C]. Update `state` in place."""
+        raise NotImplementedError
+
+    def reset(self) -> None:
+        """Forget every image. Otherwise the memory lasts from one call of `score` to the next."""
+        self._memory = None
+
+    def test(self, split: str | None = None) -> float:
+        self.reset()
+        return super().test(split)
+
+    def score(self, items: Sequence[Datum]) -> Iterator[Scored | Skipped]:
+        (state,) = self._memory = self._memory or (self.initial_state(),)
+
+        def steps(features: Sequence[Tensor]) -> Tensor:
+            return torch.cat([self.step(state, Views(views[None])) for views in features])
+
+        return score_batches(self._feature_batches(items), steps)
+
+
+class TransductiveTrainer(_FromTemplates):
+    """Sees all the test images together. It writes `transduce`."""
+
+    evaluation = "whole_set"
+
+    def transduce(self, views: Views) -> Tensor:
+        """The views of all B images [B, N, D] -> logits [B, C]."""
+        raise NotImplementedError
+
+    def score(self, items: Sequence[Datum]) -> Iterator[Scored | Skipped]:
+        examples = self.features_of(items)
+        yield from examples.skipped
+        with torch.no_grad():
+            logits = self.transduce(examples.views)
+        yield Scored(examples.positions, logits)

@@ -1,0 +1,1 @@
+"""Settings: their defaults, a trainer's options, and the registries."""

@@ -1,0 +1,86 @@
+"""Finds trainers, datasets and evaluators by name."""
+
+import importlib
+import importlib.util
+import logging
+import pkgutil
+from collections.abc import Callable
+from functools import cache, partial
+from importlib import metadata
+from typing import Any, TypeVar
+
+from cliptune.errors import unknown_name
+
+logger = logging.getLogger(__name__)
+
+PLUGIN_PACKAGES = ("cliptune.trainers", "cliptune.datasets")
+ENTRY_POINT_GROUP = "cliptune.plugins"
+
+Class = TypeVar("Class", bound=type)
+
+
+class Registry:
+    """Classes by name. A name that is not ours is looked up in Dassl's registry of the kind."""
+
+    def __init__(self, kind: str, dassl_module: str) -> None:
+        self.kind = kind
+        self._dassl_module = dassl_module
+        self._classes: dict[str, type] = {}
+
+    def register(self) -> Callable[[Class], Class]:
+        """A class decorator."""
+
+        def add(cls: Class) -> Class:
+            holder = self._classes.get(cls.__name__, cls)
+            # The same module may define it again: a reload, or a notebook cell run twice.
+            if holder.__module__ != cls.__module__:
+                raise ValueError(f"{holder.__module__} already has the {self.kind} {cls.__name__}")
+            self._classes[cls.__name__] = cls
+            return cls
+
+        return add
+
+    def registered_names(self) -> list[str]:
+        discover()
+        return sorted(self._classes)
+
+    def get(self, name: str) -> Any:
+        if name in self.registered_names():
+            return self._classes[name]
+        dassl = self.in_dassl()
+        if dassl is not None and name in dassl.registered_names():
+            return dassl.get(name)
+        broken = ", ".join(discover())
+        advice = f"These plugins failed to load: {broken}." if broken else ""
+        raise unknown_name(self.kind, name, self._classes, advice)
+
+    def in_dassl(self) -> Any:
+        """Dassl's registry of the same kind, or None where Dassl is not installed."""
+        if importlib.util.find_spec("dassl") is None:
+            return None
+        return getattr(importlib.import_module(self._dassl_module), f"{self.kind.upper()}_REGISTRY")
+
+
+TRAINER_REGISTRY = Registry("trainer", "dassl.engine")
+DATASET_REGISTRY = Registry("dataset", "dassl.data.datasets")
+EVALUATOR_REGISTRY = Registry("evaluator", "dassl.evaluation")
+
+
+@cache
+def discover() -> dict[str, str]:
+    """Import every plugin, once. Returns what went wrong with each broken one."""
+    loaders: dict[str, Callable[[], object]] = {}
+    for package in map(importlib.import_module, PLUGIN_PACKAGES):
+        for module in pkgutil.iter_modules(package.__path__, f"{package.__name__}."):
+            loaders[module.name] = partial(importlib.import_module, module.name)
+    for entry_point in metadata.entry_points(group=ENTRY_POINT_GROUP):
+        loaders[entry_point.value] = entry_point.load
+
+    broken = {}
+    for name, load in loaders.items():
+        try:
+            load()
+        except (Exception, SystemExit) as error:
+            broken[name] = f"{type(error).__name__}: {error}"
+            logger.warning("The plugin %s is broken and was left out: %s", name, broken[name])
+    return broken

@@ -1,0 +1,146 @@
+"""An evaluation in its run folder: from the journal to the metrics, the files and the log."""
+
+import logging
+import numbers
+import time
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from yacs.config import CfgNode
+
+from cliptune.data import DatasetBase, Datum
+from cliptune.engine.config.registry import EVALUATOR_REGISTRY
+from cliptune.engine.run import ranks
+from cliptune.engine.run.folder import PROGRESS_FOLDER
+from cliptune.engine.run.identity import relative_path
+from cliptune.engine.run.prefetch import batches
+from cliptune.engine.run.setup import Setup
+from cliptune.errors import CliptuneError
+from cliptune.report.metrics import group_metrics
+from cliptune.report.runs import (
+    RESULTS_FILE,
+    PredictionRow,
+    read_results,
+    write_predictions,
+    write_results,
+)
+
+from .evaluator import Classification
+from .journal import Journal
+from .loop import score_remaining
+from .scoring import Scorer
+
+logger = logging.getLogger(__name__)
+
+RECORDS_AT_ONCE = 256
+
+
+def measure(setup: Setup, score: Scorer, folder: Path, split: str) -> float:
+    """The accuracy on a split, leaving nothing behind."""
+    items, journal = setup.test_items(split), _journal(setup, folder, "scratch")
+    ranks.on_first(journal.delete)
+    score_remaining(setup, score, items, journal)
+    metrics = ranks.on_first(lambda: summarize(setup.cfg, setup.dataset, items, journal)[0])
+    ranks.on_first(journal.delete)
+    return metrics["accuracy"]
+
+
+def finish(setup: Setup, score: Scorer, folder: Path) -> dict[str, Any]:
+    """Evaluate, unless the folder has its results already, and report them."""
+    if ranks.on_first((folder / RESULTS_FILE).exists):
+        logger.info("This run has finished before. --overwrite runs it again.")
+    else:
+        _evaluate(setup, score, folder)
+    setup.results = results = ranks.on_first(lambda: read_results(folder))
+    ranks.on_first(_journal(setup, folder, "").delete)
+    lines = result_lines(results, setup.cfg.TEST.PER_CLASS_RESULT)
+    setup.log.write(lines)
+    if setup.cfg.VERBOSE and ranks.rank() == 0:
+        print(lines)
+    return results
+
+
+def _evaluate(setup: Setup, score: Scorer, folder: Path) -> None:
+    started = time.monotonic()
+    items, journal = setup.test_items(), _journal(setup, folder, setup.cfg.TEST.SPLIT)
+    resumed, skipped = score_remaining(setup, score, items, journal)
+
+    def store() -> None:
+        metrics, predictions = summarize(setup.cfg, setup.dataset, items, journal)
+        work = {"resumed": resumed, "seconds": round(time.monotonic() - started, 3)}
+        write_predictions(folder, predictions)
+        write_results(folder, metrics | setup.describe(skipped) | work)
+
+    ranks.on_first(store)
+
+
+def _journal(setup: Setup, folder: Path, name: str) -> Journal:
+    return Journal(folder / PROGRESS_FOLDER / name, setup.dataset.num_classes)
+
+
+def summarize(
+    cfg: CfgNode, dataset: DatasetBase, items: Sequence[Datum], journal: Journal
+) -> tuple[dict[str, Any], list[PredictionRow]]:
+    """The standard metrics, then what the configured evaluator adds; and each prediction."""
+    standard = Classification(cfg, dataset.lab2cname)
+    configured = EVALUATOR_REGISTRY.get(cfg.TEST.EVALUATOR)
+    others = [] if configured is Classification else [configured(cfg, lab2cname=dataset.lab2cname)]
+    scored: list[Datum] = []
+    for records in batches(journal.records(), RECORDS_AT_ONCE):
+        batch = [items[index] for index, _ in records]
+        logits = torch.from_numpy(np.stack([row for _, row in records]))
+        for evaluator in (standard, *others):
+            evaluator.process(logits, torch.tensor([datum.label for datum in batch]))
+        scored += batch
+    if not scored:
+        raise CliptuneError(f"No image of {dataset.name} could be read. Check {dataset.root}.")
+
+    groups = [datum.group for datum in scored]
+    metrics = standard.evaluate()
+    metrics |= group_metrics(np.array(standard.labels), np.array(standard.predictions), groups)
+    for evaluator in others:
+        added = evaluator.evaluate().items()
+        metrics["evaluator"] = {k: float(v) for k, v in added if isinstance(v, numbers.Real)}
+    names = dataset.classnames
+    predictions = [
+        PredictionRow(
+            relative_path(dataset, datum),
+            datum.label,
+            predicted,
+            confidence,
+            names[datum.label],
+            names[predicted],
+            datum.group,
+        )
+        for datum, predicted, confidence in zip(
+            scored, standard.predictions, standard.confidences, strict=True
+        )
+    ]
+    return metrics, predictions
+
+
+def result_lines(results: dict[str, Any], per_class: bool) -> str:
+    """In Dassl's wording, which people's scripts search for."""
+    low, high = results["accuracy_ci95"]
+    lines = [
+        "=> result",
+        f"* total: {results['total']:,}",
+        f"* correct: {results['correct']:,}",
+        f"* accuracy: {results['accuracy']:.1f}%",
+        f"* error: {results['error_rate']:.1f}%",
+        f"* macro_f1: {results['macro_f1']:.1f}%",
+        f"* 95% interval: {low:.1f}% to {high:.1f}%",
+    ]
+    for group, score in results.get("per_group", {}).items():
+        lines.append(f"* group {group}: {score['accuracy']:.1f}%")
+    if "per_group" in results:
+        lines.append(f"* mean of groups: {results['mean_group_accuracy']:.1f}%")
+    if per_class:
+        for score in results["per_class"]:
+            lines.append(f"* class {score['name']}: {score['correct']} of {score['total']}")
+    lines += [f"* {name}: {value:g}" for name, value in results.get("evaluator", {}).items()]
+    lines += [f"* note: {note}" for note in results["notes"]]
+    return "\n".join(lines)

@@ -1,0 +1,1 @@
+"""What a run is made of, its folder, its processes, and the job that starts it."""

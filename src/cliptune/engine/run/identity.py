@@ -1,0 +1,68 @@
+"""What must not change under a run: the settings, the data, the weights, the method's revision."""
+
+import hashlib
+import inspect
+import os
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+from yacs.config import CfgNode
+
+from cliptune.data import DatasetBase, Datum
+from cliptune.engine.config.defaults import INCIDENTAL
+from cliptune.engine.config.settings import Settings, own_settings
+
+TEST_IMAGES = "the digest of the test images"
+TRAINING_IMAGES = "the digest of the training images"
+REVISIONS = "the trainer's revision"
+SOURCE = "the digest of the trainer's source"
+
+
+def of_settings(cfg: CfgNode, options: Any) -> Settings:
+    """With the automatic options as they turned out."""
+    section = f"TRAINER.{cfg.TRAINER.NAME.upper()}"
+    return {
+        **{
+            key: value for key, value in own_settings(cfg).items() if not key.startswith(INCIDENTAL)
+        },
+        **{f"{section}.{name}": value for name, value in asdict(options).items()},
+    }
+
+
+def of_trainer(trainer: type) -> dict[str, Any]:
+    """Ours declare a revision. People edit a plugin between runs, so its text counts too."""
+    revisions, sources = {}, []
+    for cls in trainer.__mro__:
+        revision = vars(cls).get("revision")
+        if revision not in (None, 1):
+            revisions[cls.__name__] = revision
+        package = cls.__module__.split(".")[:2]
+        if package != ["cliptune", "engine"] and not (package[0] == "cliptune" and revision):
+            with suppress(OSError, TypeError):  # Built in, or typed at a prompt.
+                sources.append(Path(inspect.getfile(cls)).read_text(encoding="utf-8"))
+    return {REVISIONS: revisions, SOURCE: digest(sources) if sources else None}
+
+
+def images_digest(dataset: DatasetBase, items: Sequence[Datum]) -> str:
+    """Of names and labels, and for users' own files, which get replaced, of sizes too."""
+
+    def line(datum: Datum) -> str:
+        path = Path(datum.impath)
+        size = path.stat().st_size if not dataset.is_benchmark and path.exists() else None
+        return f"{relative_path(dataset, datum)} {datum.label} {datum.group} {size}"
+
+    return digest(map(line, items))
+
+
+def relative_path(dataset: DatasetBase, datum: Datum) -> str:
+    return Path(os.path.relpath(datum.impath, dataset.root)).as_posix()
+
+
+def digest(lines: Iterable[str]) -> str:
+    hashed = hashlib.sha256()
+    for line in lines:
+        hashed.update(f"{line}\n".encode(errors="surrogateescape"))
+    return hashed.hexdigest()[:16]

@@ -1,0 +1,143 @@
+"""What a run is made of: settings, data, weights. A trainer is this and its method."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import asdict
+from functools import cached_property
+from importlib import metadata
+from pathlib import Path
+from typing import Any, ClassVar
+
+import torch
+from yacs.config import CfgNode
+
+from cliptune.backbone import DEFAULT_BACKBONE, Clip, ImageModel, Precision
+from cliptune.data import BongardQuery, DatasetBase, Datum
+from cliptune.engine.config.options import Options, read_options
+from cliptune.engine.config.registry import EVALUATOR_REGISTRY
+from cliptune.engine.config.settings import Settings, resolve_config
+from cliptune.errors import CliptuneError
+from cliptune.prompts import Checkpoint
+from cliptune.version import __version__
+
+from . import identity, ranks
+from .backbones import BackboneLoader
+from .log import RunLog
+from .test_images import seeded_subset, unseen_images
+
+
+class Setup:
+    options: Options
+    dataset: DatasetBase
+    default_backbone = DEFAULT_BACKBONE
+    fixed_settings: ClassVar[Settings] = {}  # They hold whatever the config says.
+    revision = 1  # A trainer raises it when the same settings come to give other results.
+    trains = False
+    solves_tasks = False  # Bongard tasks, in place of classifying single images.
+    evaluation = "independent"  # Or "stream" or "whole_set", where test images affect each other.
+
+    def __init__(self, cfg: CfgNode, load_backbone: BackboneLoader, dataset_is_ours: bool) -> None:
+        self.overwrite = False
+        self.results: dict[str, Any] | None = None
+        self.started_from: list[Checkpoint] = []
+        self.log = RunLog()
+        self._load_backbone = load_backbone
+        self._unseen: dict[tuple[Any, ...], list[Datum]] = {}
+        with self.log.recording():
+            self.cfg = cfg = resolve_config(cfg, type(self), dataset_is_ours)
+            self.options = read_options(type(self), cfg)
+            EVALUATOR_REGISTRY.get(cfg.TEST.EVALUATOR)  # A typo should fail before the work.
+            self.device = ranks.own_device(cfg.USE_CUDA)
+            self.precision = Precision.choose(self.options.PREC, self.device)
+
+    @cached_property
+    def clip(self) -> Clip:
+        """This trainer's own, to hook or edit as it likes."""
+        return self._load_backbone(self.cfg, self.precision)
+
+    @property
+    def image_model(self) -> ImageModel:
+        return self.clip
+
+    @contextmanager
+    def seeded(self, offset: int = 0) -> Iterator[None]:
+        """Seeds torch's generators, and afterwards gives the caller's state back."""
+        with torch.random.fork_rng(devices=[self.device] if self.device.type == "cuda" else []):
+            torch.manual_seed(self.cfg.SEED + 1_000_003 * offset)
+            yield
+
+    def own_checkpoints(self) -> list[Path]:
+        """The files in the run folder that `test` relies on."""
+        return []
+
+    def test_items(self, split: str | None = None) -> list[Datum]:
+        items = self._unseen_images(split or self.cfg.TEST.SPLIT)
+        if isinstance(items[0], BongardQuery) != self.solves_tasks:
+            raise CliptuneError(
+                f"{type(self).__name__} cannot run on {self.dataset.name}: Bongard tasks and "
+                "single images need different methods. `cliptune list` shows them."
+            )
+        return seeded_subset(items, self.cfg.TEST.MAX_SAMPLES, self.cfg.SEED)
+
+    def _unseen_images(self, split: str) -> list[Datum]:
+        key = split, *(checkpoint.digest for checkpoint in self.started_from)
+        if key not in self._unseen:
+            self._unseen[key] = unseen_images(self.dataset, split, self.started_from)
+        return self._unseen[key]
+
+    def identity(self) -> dict[str, Any]:
+        """Everything that decides the results. A run folder is refused if any of it differs."""
+        return {
+            **identity.of_settings(self.cfg, self.options),
+            "the precision": self.precision.name,
+            "the checkpoint's digest": [checkpoint.digest for checkpoint in self.started_from],
+            "the digest of the backbone's weights": self.image_model.fingerprint[:16],
+            **identity.of_trainer(type(self)),
+            "the digest of the class names": identity.digest(self.dataset.classnames),
+            identity.TEST_IMAGES: identity.images_digest(self.dataset, self.test_items()),
+        }
+
+    def describe(self, skipped: list[str]) -> dict[str, Any]:
+        """What results.json says beside the metrics."""
+        cfg, dataset = self.cfg, self.dataset
+        tested, whole = len(self.test_items()), len(self._unseen_images(cfg.TEST.SPLIT))
+        notes = list(dataset.notes)
+        if tested < whole:
+            notes.append(f"A random {tested:,} of the {whole:,} images were tested.")
+        if skipped:
+            notes.append(f"Skipped, because an image could not be read: {len(skipped):,}.")
+        if self.precision.approximate:
+            notes.append(f"Approximate: the encoders ran in {self.precision.name}.")
+        return {
+            "trainer": cfg.TRAINER.NAME,
+            "dataset": cfg.DATASET.NAME,
+            "backbone": cfg.MODEL.BACKBONE.NAME,
+            "seed": cfg.SEED,
+            "split": cfg.TEST.SPLIT,
+            "classes": cfg.DATASET.SUBSAMPLE_CLASSES,
+            "num_classes": dataset.num_classes,
+            "evaluation": self.evaluation,
+            "shots": None,
+            "epochs": None,
+            "options": asdict(self.options),
+            "precision": self.precision.name,
+            "approximate": self.precision.approximate,
+            "official_data": dataset.official and not skipped,
+            "max_samples": tested if tested < whole else None,
+            "notes": notes,
+            "skipped": skipped,
+            "started_from": [
+                {
+                    "path": str(checkpoint.path),
+                    "trainer": checkpoint.about.get("trainer"),
+                    "epoch": checkpoint.epoch,
+                    "official_data": checkpoint.about.get("official_data"),
+                }
+                for checkpoint in self.started_from
+            ],
+            "device": self.device.type,
+            "versions": {
+                "cliptune": __version__,
+                **{name: metadata.version(name) for name in ("torch", "open_clip_torch", "pillow")},
+            },
+        }
