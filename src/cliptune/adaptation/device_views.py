@@ -22,12 +22,14 @@ _NOTHING = Operation("nothing", 0)
 
 
 class ViewPlan:
-    def __init__(self, maker: ViewMaker, image: Image.Image, device: torch.device) -> None:
+    def __init__(
+        self, maker: ViewMaker, image: Image.Image, device: torch.device, digest: str = ""
+    ) -> None:
         def staged(values: Any) -> Tensor:
             tensor = torch.as_tensor(values).contiguous()
             return tensor.pin_memory() if device.type == "cuda" else tensor
 
-        draws = maker.draws(image)
+        draws = maker.draws(image, digest)
         self._device, self._size = device, maker.preprocess.size
         self._source = staged(as_pixels(image))
         self._centre = staged(centre_pixels(image, maker.preprocess))

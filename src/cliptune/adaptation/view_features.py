@@ -90,8 +90,8 @@ class ViewEncoder:
         image, maker = prepared.image, self._maker
         too_large = image.width * image.height > LARGEST_ON_DEVICE
         if self._clip.precision.on_cpu or too_large or maker.count == 1:
-            return maker.pixels(image)
-        return ViewPlan(maker, image, self._clip.device)
+            return maker.pixels(image, digest=prepared.digest)
+        return ViewPlan(maker, image, self._clip.device, prepared.digest)
 
     @torch.no_grad()
     def encode(self, batch: Sequence[PreparedImage], prompts: Tensor | None = None) -> Views:

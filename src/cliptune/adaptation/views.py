@@ -38,9 +38,9 @@ class ViewMaker:
     augmix: bool
     seed: int
 
-    def draws(self, image: Image.Image) -> list[Draw]:
-        """Those of view 1 onwards."""
-        content = int(image_digest(image), 16)
+    def draws(self, image: Image.Image, digest: str = "") -> list[Draw]:
+        """Those of view 1 onwards. Give the `image_digest` if you have it."""
+        content = int(digest or image_digest(image), 16) if self.count > 1 else 0
         return [
             Draw(
                 box=random_box(rng, image.height, image.width),
@@ -52,10 +52,10 @@ class ViewMaker:
             )
         ]
 
-    def pixels(self, image: Image.Image, fill: Colour = BLACK) -> Tensor:
+    def pixels(self, image: Image.Image, fill: Colour = BLACK, digest: str = "") -> Tensor:
         """[count, 3, H, W] from 0 to 255, made with Pillow as in the original."""
         views = [centre_pixels(image, self.preprocess)]
-        for draw in self.draws(image):
+        for draw in self.draws(image, digest):
             crop = resized_crop(image, draw.box, self.preprocess.size, "bilinear", draw.flip)
             views.append(draw.mix(crop, fill) if draw.mix else as_pixels(crop))
         return torch.stack(views)
