@@ -43,7 +43,7 @@ def test_exif_rotation_is_for_users_and_not_for_benchmarks(orientation):
     # The files were compressed apart, so compare with the other ways of standing on a long side.
     wrong = min(abs(np.flip(picture, axes) - upright).mean() for axes in (0, 1, (0, 1)))
     assert abs(picture - upright).mean() < wrong / 10
-    assert np.array_equal(read_image(file, faithful=False), Image.open(file).convert("RGB"))
+    assert np.array_equal(read_image(file, as_displayed=False), Image.open(file).convert("RGB"))
 
 
 @pytest.mark.parametrize("format", ["JPEG", "PNG", "TIFF", "WEBP"])
@@ -54,6 +54,15 @@ def test_every_orientation_agrees_with_pillow_and_is_applied_once(tmp_path, form
     content = encoded(NOISE, format, exif=exif)
     expected = ImageOps.exif_transpose(Image.open(io.BytesIO(content)))
     assert np.array_equal(to_rgb(read(tmp_path, content)), expected)
+
+
+def test_the_plain_conversion_by_position_and_by_either_keyword(tmp_path):
+    file = tmp_path / "clear.png"
+    Image.new("RGBA", (1, 1), (0, 0, 255, 0)).save(file)
+    assert read_image(file, False).getpixel((0, 0)) == (0, 0, 255)
+    for keyword in ("as_displayed", "faithful"):
+        assert read_image(file, **{keyword: False}).getpixel((0, 0)) == (0, 0, 255)
+        assert read_image(file, **{keyword: True}).getpixel((0, 0)) == (255, 255, 255)
 
 
 @pytest.mark.parametrize("format", ["PNG", "TIFF", "BMP", "WEBP"])

@@ -91,7 +91,7 @@ class DatasetBase:
 
     def read(self, datum: Datum) -> Image.Image:
         """The RGB picture. Benchmarks keep the conversion behind their published figures."""
-        return read_image(datum.impath, faithful=not self.is_benchmark)
+        return read_image(datum.impath, as_displayed=not self.is_benchmark)
 
     def note(self, sentence: str) -> None:
         """Record, and warn of, one way in which this is not the official benchmark."""

@@ -59,7 +59,7 @@ class BongardQuery(Datum):
 
 def read_bongard_image(image: BongardImage) -> Image.Image:
     """The RGB picture, cut to its box. Some of the released files are truncated."""
-    picture = read_image(image.path, faithful=False, truncated=True)
+    picture = read_image(image.path, as_displayed=False, truncated=True)
     if image.box is None:
         return picture
     scale = OPENIMAGES_SCALE if Path(image.path).parent.match("openimages/images") else 1

@@ -32,16 +32,23 @@ class UnreadableImage(CliptuneError):
     """An image file that is missing, damaged, of an unknown format or over the pixel limit."""
 
 
-def read_image(path: str | Path, faithful: bool = True, *, truncated: bool = False) -> Image.Image:
+def read_image(
+    path: str | Path,
+    as_displayed: bool = True,
+    *,
+    truncated: bool = False,
+    faithful: bool | None = None,
+) -> Image.Image:
     """The RGB picture in a file, whatever its extension says.
 
-    `faithful` gives what a person sees; without it, Pillow's plain conversion, which the published
-    figures rest on. `truncated` accepts a JPEG that is cut short; the rest of it comes out grey.
+    `as_displayed`, or `faithful`, gives what `to_rgb` does; without it, Pillow's plain conversion,
+    which the published figures rest on. `truncated` accepts a JPEG that is cut short.
     """
+    as_displayed = as_displayed if faithful is None else faithful
     try:
         with Path(path).open("rb") as file:
             image = _open(file, truncated)
-            return to_rgb(image) if faithful else image.convert("RGB")
+            return to_rgb(image) if as_displayed else image.convert("RGB")
     except FileNotFoundError as error:
         raise UnreadableImage(
             f"The image {path} is missing. Put it back or correct the path."
