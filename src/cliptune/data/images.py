@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import IO
 
 import numpy as np
-from PIL import ExifTags, Image, UnidentifiedImageError
+from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 from PIL.JpegImagePlugin import JpegImageFile
 
 from cliptune.errors import CliptuneError
@@ -17,15 +17,6 @@ MOST_PIXELS = 175_000_000
 MOST_PIXELS_DECODED_WHOLE = 80_000_000
 
 JPEG_START, JPEG_END = b"\xff\xd8\xff", b"\xff\xd9"
-UPRIGHT = {
-    2: Image.Transpose.FLIP_LEFT_RIGHT,
-    3: Image.Transpose.ROTATE_180,
-    4: Image.Transpose.FLIP_TOP_BOTTOM,
-    5: Image.Transpose.TRANSPOSE,
-    6: Image.Transpose.ROTATE_270,
-    7: Image.Transpose.TRANSVERSE,
-    8: Image.Transpose.ROTATE_90,
-}
 
 
 class UnreadableImage(CliptuneError):
@@ -47,7 +38,7 @@ def read_image(
     as_displayed = as_displayed if faithful is None else faithful
     try:
         with Path(path).open("rb") as file:
-            image = _open(file, truncated)
+            image = open_header(file, truncated)
             return to_rgb(image) if as_displayed else image.convert("RGB")
     except FileNotFoundError as error:
         raise UnreadableImage(
@@ -73,19 +64,25 @@ def read_image(
 def to_rgb(image: Image.Image) -> Image.Image:
     """A new RGB image showing what a person sees: upright, 8 bits deep, transparency on white."""
     image.load()  # Loading turns a TIFF upright by itself, so it must come before the tag is read.
-    orientation = image.getexif().get(ExifTags.Base.Orientation, 1)
+    tags = image.getexif()
     if image.mode[0] in "IF":
         image = _to_8_bits(image)
     if image.has_transparency_data:
         white = Image.new("RGBA", image.size, "white")
         image = Image.alpha_composite(white, image.convert("RGBA"))
-    picture = image.convert("RGB")
-    picture.info = {}  # Or a second conversion would turn it again.
-    # ImageOps.exif_transpose also writes the other tags back, and fails where those are malformed.
-    return picture.transpose(UPRIGHT[orientation]) if orientation in UPRIGHT else picture
+    return turn_upright(image.convert("RGB"), tags)
 
 
-def _open(file: IO[bytes], truncated: bool) -> Image.Image:
+def turn_upright(picture: Image.Image, tags: Image.Exif) -> Image.Image:
+    """Turns `picture` itself, as `tags` say."""
+    picture.info = {}  # Pillow would write the other tags back, and fail where they are malformed.
+    picture.getexif()[ExifTags.Base.Orientation] = tags.get(ExifTags.Base.Orientation, 1)
+    ImageOps.exif_transpose(picture, in_place=True)
+    return picture
+
+
+def open_header(file: IO[bytes], truncated: bool = False) -> Image.Image:
+    """`Image.open` under our own pixel limit. Nothing is decoded yet."""
     is_jpeg = file.read(len(JPEG_START)) == JPEG_START
     file.seek(0)
     if is_jpeg:

@@ -2,36 +2,26 @@
 
 import logging
 import os
-import re
 from collections.abc import Iterator
 from pathlib import Path
 
+from PIL import Image
+
 from cliptune.errors import CliptuneError
 
+from .images import open_header
 from .wording import some_of
 
 logger = logging.getLogger(__name__)
 
 JUNK = {"__macosx", "__pycache__", "@eadir", "$recycle.bin", "thumbs.db", "desktop.ini"}
-COMMON_SUFFIXES = (".jpg", ".jpeg", ".png", ".webp", ".bmp", ".gif", ".tif", ".tiff", ".avif")
-RARE_SUFFIXES = (".jpe", ".jfif", ".jp2", ".pbm", ".pgm", ".ppm", ".tga")
-# Listed although they cannot be decoded, so that reading them fails with their name.
-FOREIGN_SUFFIXES = (
-    ".heic",
-    ".heif",
-    ".jxl",
-    ".svg",
-    ".arw",
-    ".cr2",
-    ".cr3",
-    ".dng",
-    ".nef",
-    ".raf",
-)
-IMAGE_SUFFIXES = COMMON_SUFFIXES + RARE_SUFFIXES + FOREIGN_SUFFIXES
-IMAGE_SIGNATURE = re.compile(
-    rb"\xff\xd8\xff|\x89PNG|GIF8[79]a|II\*\0|MM\0\*|RIFF....WEBP|BM....\0{4}|....ftyp(avif|heic)",
-    re.DOTALL,
+# Pillow also knows documents, icons and films, which are not a folder's pictures.
+FORMATS = {"AVIF", "BMP", "GIF", "JPEG", "JPEG2000", "PNG", "PPM", "TIFF", "WEBP"}
+IMAGE_SUFFIXES = (
+    *(suffix for suffix, format in Image.registered_extensions().items() if format in FORMATS),
+    # Listed although most cannot be decoded, so that reading them fails with their name.
+    *(".avif", ".heic", ".heif", ".jxl", ".svg", ".tga"),
+    *(".arw", ".cr2", ".cr3", ".dng", ".nef", ".raf"),
 )
 
 
@@ -87,4 +77,7 @@ def _starts_as_image(file: str) -> bool:
     if not Path(file).is_file():  # Opening a pipe would wait for ever.
         return False
     with Path(file).open("rb") as stream:
-        return IMAGE_SIGNATURE.match(stream.read(12)) is not None
+        try:
+            return open_header(stream).format in FORMATS
+        except Exception as error:  # Pillow's readers raise every kind of error on other files.
+            return isinstance(error, Image.DecompressionBombError)
