@@ -1,5 +1,6 @@
 import io
 import struct
+import warnings
 
 import numpy as np
 import pytest
@@ -78,6 +79,25 @@ def test_deep_grey_is_scaled(tmp_path, dtype, white):
     assert pixels(read(tmp_path, encoded(image, "TIFF")))[0, :, 0].tolist() == [0, 51, 255]
 
 
+@pytest.mark.parametrize(
+    ("dtype", "peak"), [("f4", 1.02), ("f4", 10), ("f4", 260), ("i4", 4095), ("f4", 70000)]
+)
+def test_deep_grey_of_no_usual_range_is_white_at_its_peak(tmp_path, dtype, peak):
+    image = Image.fromarray(np.array([[0, peak / 5, peak]]).astype(dtype))
+    assert pixels(read(tmp_path, encoded(image, "TIFF")))[0, :, 0].tolist() == [0, 51, 255]
+
+
+@pytest.mark.parametrize("values", [[0.2, 0.4, np.inf], [0.2, 0.4, np.nan], [51, 102, -9999]])
+def test_a_dim_picture_stays_dim_and_marks_of_missing_data_are_black(tmp_path, values):
+    image = Image.fromarray(np.array([values], "f4"))
+    assert pixels(read(tmp_path, encoded(image, "TIFF")))[0, :, 0].tolist() == [51, 102, 0]
+
+
+def test_a_picture_in_decibels_is_refused(tmp_path):
+    with pytest.raises(UnreadableImage, match="only negative values"):
+        read(tmp_path, encoded(Image.fromarray(np.array([[-20, -3]], "f4")), "TIFF"))
+
+
 def test_a_transparent_grey_level_of_16_bits_is_white(tmp_path):
     image = Image.fromarray(np.array([[0, 13107]], dtype=np.uint16))
     assert pixels(read(tmp_path, encoded(image, transparency=0)))[0, :, 0].tolist() == [255, 51]
@@ -139,6 +159,26 @@ def test_a_200_megapixel_photograph_is_read_at_half_size(tmp_path):
     limit = Image.MAX_IMAGE_PIXELS
     assert read(tmp_path, jpeg_claiming(16320, 12240)).size == (8160, 6120)
     assert limit == Image.MAX_IMAGE_PIXELS
+
+
+@pytest.mark.parametrize("format", ["PNG", "TIFF"])
+def test_pillow_warns_of_no_attack_inside_our_limit(tmp_path, monkeypatch, format):
+    monkeypatch.setattr(Image, "MAX_IMAGE_PIXELS", 2000)  # Both scaled down to NOISE's 3,072.
+    monkeypatch.setattr("cliptune.data.images.MOST_PIXELS_READ_WHOLE", 1800)
+    with warnings.catch_warnings(action="error"):
+        picture = read(tmp_path, encoded(NOISE, format))
+        assert picture.crop((0, 0, *picture.size)).size == (32, 24)
+        with pytest.raises(Image.DecompressionBombWarning):  # The caller's own use is as it was.
+            Image.open(tmp_path / "picture.jpg")
+
+
+def test_avif_is_read_or_its_version_of_pillow_is_named(tmp_path, monkeypatch):
+    if ".avif" in Image.registered_extensions():
+        assert read(tmp_path, encoded(NOISE, "AVIF")).size == NOISE.size
+        monkeypatch.setattr(Image, "ID", [format for format in Image.ID if format != "AVIF"])
+        monkeypatch.delitem(Image.EXTENSION, ".avif")
+    with pytest.raises(UnreadableImage, match=r"AVIF needs Pillow 11\.3"):
+        read(tmp_path, b"\0\0\0\x18ftypavif" + bytes(40))
 
 
 def test_more_pixels_than_the_limit_are_refused(tmp_path):

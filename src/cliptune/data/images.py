@@ -1,6 +1,10 @@
 """Turns image files into RGB pictures."""
 
 import io
+import threading
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import IO
 
@@ -13,10 +17,14 @@ from cliptune.errors import CliptuneError
 # Above the 200 megapixels of phones, and the 150 of medium-format TIFFs. Pillow stops at 179.
 MOST_JPEG_PIXELS = 250_000_000
 MOST_PIXELS = 175_000_000
-# Larger JPEGs are decoded at half their width and height, which is still far more than CLIP sees.
-MOST_PIXELS_DECODED_WHOLE = 80_000_000
+# Larger images are read at half their width and height, which is still far more than CLIP sees.
+MOST_PIXELS_READ_WHOLE = 80_000_000
+# A range whose top lies this many times above the brightest pixel would leave the picture black.
+MOST_HEADROOM = 8
 
 JPEG_START, JPEG_END = b"\xff\xd8\xff", b"\xff\xd9"
+
+_warning_filters = threading.Lock()  # They belong to the whole process, and threads read images.
 
 
 class UnreadableImage(CliptuneError):
@@ -36,28 +44,53 @@ def read_image(
     which the published figures rest on. `truncated` accepts a JPEG that is cut short.
     """
     as_displayed = as_displayed if faithful is None else faithful
+    with naming_failures(path), Path(path).open("rb") as file:
+        return decode_image(file, as_displayed, truncated)
+
+
+def decode_image(
+    file: IO[bytes], as_displayed: bool = True, truncated: bool = False
+) -> Image.Image:
+    """`read_image` for an open file, with Pillow's own errors."""
+    image = open_header(file, truncated)
+    convert = to_rgb if as_displayed else lambda image: image.convert("RGB")
+    if image.width * image.height <= MOST_PIXELS_READ_WHOLE:
+        return convert(image)
+    if image.draft(None, (image.width // 2, image.height // 2)):  # A JPEG halves as it is decoded.
+        return convert(image)
+    with _no_size_warning():
+        return convert(image).reduce(2)
+
+
+@contextmanager
+def naming_failures(name: object) -> Iterator[None]:
+    """Turns whatever goes wrong with an image into an `UnreadableImage` that names it."""
     try:
-        with Path(path).open("rb") as file:
-            image = open_header(file, truncated)
-            return to_rgb(image) if as_displayed else image.convert("RGB")
+        yield
     except FileNotFoundError as error:
         raise UnreadableImage(
-            f"The image {path} is missing. Put it back or correct the path."
+            f"The image {name} is missing. Put it back or correct the path."
+        ) from error
+    except IsADirectoryError as error:
+        raise UnreadableImage(
+            f"{name} is a folder, not an image. Name the images in it; in Python, "
+            "cliptune.data.find_images lists them."
         ) from error
     except UnidentifiedImageError as error:
+        avif = "" if ".avif" in Image.registered_extensions() else "; AVIF needs Pillow 11.3"
         raise UnreadableImage(
-            f"{path} is damaged, or in a format that cannot be read (HEIC and camera raw files are "
-            "such). Save it again as JPEG or PNG."
+            f"The image {name} is damaged, or in a format that cannot be read (HEIC and camera raw "
+            f"files are such{avif}). Save it again as JPEG or PNG."
         ) from error
     except Image.DecompressionBombError as error:
         raise UnreadableImage(
-            f"{path} is over the limit of {MOST_PIXELS / 1e6:.0f} megapixels "
+            f"The image {name} is over the limit of {MOST_PIXELS / 1e6:.0f} megapixels "
             f"({MOST_JPEG_PIXELS / 1e6:.0f} for a JPEG). Scale it down."
         ) from error
     except Exception as error:  # Pillow's decoders raise every kind of error on a damaged file.
         cause = getattr(error, "strerror", None) or error
         raise UnreadableImage(
-            f"Cannot read the image {path}: {cause}. Replace or remove it."
+            f"Cannot read the image {name}: {cause}. Replace or remove it."
         ) from error
 
 
@@ -92,25 +125,36 @@ def open_header(file: IO[bytes], truncated: bool = False) -> Image.Image:
             io.BytesIO(file.read() + JPEG_END) if truncated else file
         )
     else:
-        image = Image.open(file)
+        with _no_size_warning():
+            image = Image.open(file)
     if image.format == "EPS":  # A PostScript program, which Pillow would hand to Ghostscript.
         raise UnidentifiedImageError
-    pixels = image.width * image.height
-    if pixels > (MOST_JPEG_PIXELS if is_jpeg else MOST_PIXELS):
+    if image.width * image.height > (MOST_JPEG_PIXELS if is_jpeg else MOST_PIXELS):
         raise Image.DecompressionBombError
-    if pixels > MOST_PIXELS_DECODED_WHOLE:
-        image.draft(None, (image.width // 2, image.height // 2))
     return image
+
+
+@contextmanager
+def _no_size_warning() -> Iterator[None]:
+    """Pillow warns of an attack from half its limit on, which is well inside ours."""
+    quiet = warnings.catch_warnings(action="ignore", category=Image.DecompressionBombWarning)
+    with _warning_filters, quiet:
+        yield
 
 
 def _to_8_bits(image: Image.Image) -> Image.Image:
     """Scales a deep grey image. Pillow would clip it, which leaves nearly all of it white."""
-    values = np.nan_to_num(np.asarray(image, dtype=np.float32))
-    # 32-bit modes do not say what white is: take the smallest usual range that holds the values.
-    ranges = (65535,) if image.mode.startswith("I;16") else (1, 255, 65535)
-    peak = values.max()
-    white = next((top for top in ranges if peak <= top), peak)
+    values = np.nan_to_num(np.asarray(image, dtype=np.float32), posinf=0, neginf=0)
+    if values.max() <= 0 and values.min() < 0:
+        raise ValueError("it has only negative values, which would all be black")
+    white = 65535 if image.mode.startswith("I;16") else _white_level(values.max())
     grey = Image.fromarray((values.clip(0) * (255 / white)).round().astype(np.uint8))
     if "transparency" in image.info:
         grey.putalpha(Image.fromarray(values != image.info["transparency"]))
     return grey
+
+
+def _white_level(peak: float) -> float:
+    """32-bit modes do not say what white is: the top of a usual range that fits, else the peak."""
+    fitting = (top for top in (255, 65535) if top / MOST_HEADROOM < peak <= top)
+    return next(fitting, max(peak, 1))
