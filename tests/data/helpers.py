@@ -97,6 +97,9 @@ class Handler(BaseHTTPRequestHandler):
             self.send_error(404)
             return
         content = server.files[name]
+        if start and server.refusals:
+            self.send_error(server.refusals.pop(0))
+            return
         self.send_response(206 if start else 200)
         self.send_header("Content-Length", str(len(content) - start))
         if start:
@@ -114,9 +117,11 @@ def web(monkeypatch, tmp_path_factory):
 
     It serves `files` by name: Caltech101's sources are `Caltech101-sources-0` and `-1`, its split
     file `Caltech101-split`. The next responses break off at the byte positions in `drops`.
+    The next requests to resume get a web page, with the statuses in `refusals`.
     """
     server = ThreadingHTTPServer(("127.0.0.1", 0), Handler)
     server.files, server.requests, server.drops, server.resumes = {}, [], [], True
+    server.refusals = []
     server.url = f"http://127.0.0.1:{server.server_port}/"
 
     def local(source, name):

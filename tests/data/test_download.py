@@ -56,6 +56,26 @@ def test_the_next_run_finishes_a_broken_download(web, target, resumes):
     assert (target / "a.jpg").read_bytes() == CONTENT
 
 
+@pytest.mark.parametrize("refusals", [[503], [503] * 2, [429] * 2, [200] * 3])
+def test_a_busy_server_costs_nothing_that_was_received(web, target, refusals):
+    web.drops, web.refusals = [MEGABYTE], list(refusals)
+    for _ in range(min(len(refusals), 2)):
+        with pytest.raises(CliptuneError, match="again to resume"):
+            fetch(web, target, GOOD)
+    fetch(web, target, GOOD)
+    assert (web.refusals, web.requests[-1]) == ([], ("0", MEGABYTE))
+    assert (target / "a.jpg").read_bytes() == CONTENT
+
+
+def test_a_part_that_the_server_has_no_rest_for_is_fetched_afresh(web, target):
+    web.drops, web.refusals = [MEGABYTE], [416] * 2
+    with pytest.raises(CliptuneError, match="again to resume"):
+        fetch(web, target, GOOD)
+    fetch(web, target, GOOD)
+    assert web.requests[-1] == ("0", 0)
+    assert (target / "a.jpg").read_bytes() == CONTENT
+
+
 def test_a_wrong_checksum_is_refused_and_the_file_is_not_kept(web, target, tmp_path):
     with pytest.raises(CliptuneError, match="md5 checksum is"):
         fetch(web, target, GOOD, checksum="md5:" + "0" * 32)

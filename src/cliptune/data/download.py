@@ -5,6 +5,7 @@ import json
 import logging
 import os
 import shutil
+from http import HTTPStatus
 from pathlib import Path
 
 import gdown
@@ -68,12 +69,23 @@ def _fetch(url: str, file: Path) -> None:
     try:
         _resume(url, file)
     except DownloadError as error:
-        if "byte range" not in str(
-            error
-        ):  # gdown has no error class for a server that can't resume.
+        # gdown says this of a server that cannot resume, and of one that is merely busy.
+        if "byte range" not in str(error):
             raise
-        shutil.rmtree(file.parent)
+        if _cannot_resume(url, sum(part.stat().st_size for part in file.parent.iterdir())):
+            shutil.rmtree(file.parent)
         _resume(url, file)
+
+
+def _cannot_resume(url: str, offset: int) -> bool:
+    """Only a server that sends the whole file in place of its rest, or has no rest, is sure."""
+    headers = {"Range": f"bytes={offset}-", "Accept-Encoding": "identity"}
+    with requests.get(url, headers=headers, stream=True, timeout=TIMEOUT_SECONDS) as response:
+        if response.status_code == HTTPStatus.REQUESTED_RANGE_NOT_SATISFIABLE:
+            return True
+        response.raise_for_status()
+        is_page = response.headers.get("Content-Type", "").startswith("text/html")
+        return response.status_code == HTTPStatus.OK and not is_page
 
 
 def _resume(url: str, file: Path) -> None:
