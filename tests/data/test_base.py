@@ -64,6 +64,16 @@ def test_base_and_new_divide_the_same_shots(counts, shots, seed):
     assert all(datum.classname == new.lab2cname[datum.label] for datum in new.test)
 
 
+@pytest.mark.parametrize(
+    ("classes", "part", "noted"),
+    [(1, "all", True), (2, "base", True), (3, "new", True), (3, "base", False), (4, "new", False)],
+)
+def test_a_single_class_is_warned_of_and_noted_in_the_results(caplog, classes, part, noted):
+    notes = made_up([2] * classes, part=part).notes
+    assert ["only one class" in note for note in notes] == [True] * noted
+    assert caplog.messages == notes
+
+
 def test_a_test_only_set_cannot_be_trained_on():
     with pytest.raises(CliptuneError, match=r"no training images.*--eval-only"):
         _ = made_up([2, 2], ["test"], training=True).train_x

@@ -74,6 +74,9 @@ class DatasetBase:
         part = getattr(cfg.DATASET, "SUBSAMPLE_CLASSES", "all")
         self._kept_labels = _choose_labels(len(self._all_classnames), part)
         self.classnames = [self._all_classnames[label] for label in self._kept_labels]
+        if len(self.classnames) == 1:
+            chosen = "" if part == "all" else f" with DATASET.SUBSAMPLE_CLASSES {part}"
+            self.note(f"{self.name} has only one class{chosen}, so every method scores 100%.")
         if self.reads_test_early:  # A fault in it should not wait until training is over.
             _ = self.test
 
