@@ -1,7 +1,6 @@
 """A user's own images: --root names a folder of class folders, or a CSV file."""
 
 import hashlib
-import logging
 import math
 import os
 from collections import defaultdict
@@ -9,13 +8,10 @@ from pathlib import Path
 
 from cliptune.data.base import DatasetBase, Datum, Split, by_label
 from cliptune.data.class_folders import read_class_folders
-from cliptune.data.class_names import spelling_key, unify_spellings
+from cliptune.data.class_names import spelling_key, unify_spellings, warn_of_doubtful_names
 from cliptune.data.manifest import find_manifest, read_manifest
-from cliptune.data.wording import some_of
 from cliptune.engine.registry import DATASET_REGISTRY
 from cliptune.errors import CliptuneError
-
-logger = logging.getLogger(__name__)
 
 HELD_OUT_ONE_IN = 5
 SPREADSHEETS = (".xls", ".xlsx", ".ods", ".numbers")
@@ -48,8 +44,7 @@ class Folder(DatasetBase):
                 f"{self._manifest or self.root} has only one class, {names[0]!r}. Give --root the "
                 "folder just above two or more class folders, or a CSV file of path and class."
             )
-        if all(name.isdecimal() for name in names):
-            logger.warning("CLIP reads class names, and these are numbers: %s.", some_of(names))
+        warn_of_doubtful_names(names)
 
         labels = {name: label for label, name in enumerate(names)}
         given: dict[Split, list[Datum]] = defaultdict(list)

@@ -52,6 +52,11 @@ def test_splits_share_their_labels(tmp_path):
     ]
 
 
+def test_doubtful_names_are_warned_of(tmp_path, caplog):
+    build("Folder", put(tmp_path, "n01440764/a.png", "n02085620/b.png"))
+    assert "WordNet ids: n01440764" in caplog.text
+
+
 def test_train_can_be_a_class(tmp_path):
     assert build("Folder", put(tmp_path, "bus/a.png", "train/b.png")).classnames == ["bus", "train"]
 

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
+from cliptune.data.class_names import warn_of_doubtful_names
 from cliptune.engine import TRAINER_REGISTRY, Trainer
 from cliptune.engine.config.options import section_name
 from cliptune.engine.config.settings import Settings
@@ -34,6 +35,7 @@ def check_classnames(classnames: Iterable[str]) -> list[str]:
         raise CliptuneError("Every class name must be text, and none may be blank.")
     if not 2 <= len(names) <= MOST_CLASSES:
         raise CliptuneError(f"Give from 2 to {MOST_CLASSES:,} class names, each on its own.")
+    warn_of_doubtful_names(names)
     return names
 
 

@@ -22,7 +22,7 @@ def _add_what_a_prompt_knows(parser: ArgumentParser) -> None:
         "--classes",
         nargs="+",
         metavar="NAME",
-        help="the class names, or a file with one a line (default: those of the learned prompt)",
+        help="the class names, or a file that lists them (default: those of the learned prompt)",
     )
     parser.add_argument(
         "--backbone",

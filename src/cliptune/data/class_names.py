@@ -3,24 +3,21 @@
 import logging
 import re
 import unicodedata
-from collections.abc import Iterable
+from collections import Counter
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from cliptune.errors import CliptuneError
-from cliptune.files import read_text
+from cliptune.list_files import SEVERAL_ENTRIES, read_list, tidy
+
+from .wording import some_of
 
 logger = logging.getLogger(__name__)
 
-HEADING = re.compile(r"(class|label|name|category|categorie|class ?name)(e?s)?|.*:|[-=_*]+")
-BULLET = re.compile(r"([-*•]|n\d{8}) ")  # or a WordNet id
-NUMBER = re.compile(r"(\d+)([.):,;\t] *| )(?=\S)")
-COLUMNS = re.compile(r"[,;|]\S|\t")
-
-
-def tidy(name: str) -> str:
-    """Without padding, doubled or invisible spaces, and with accents as single characters."""
-    visible = re.sub("[\0\u200b\ufeff]", "", name)
-    return " ".join(unicodedata.normalize("NFC", visible).split())
+HEADING = re.compile(r"(class|label|name|category|categorie|class ?name)(e?s)?|.*[:\[]|[-=_*]+")
+COLUMNS = re.compile(r"[,;|]\S")
+JOINED = re.compile(r"[|;]|,[^\s\d]|^\[['\"]")
+CODE = re.compile(r"(class|label)?[ _]?\d+|n\d{8}.*|\d{3}\.\D.*", re.IGNORECASE)
 
 
 def spelling_key(name: str) -> str:
@@ -40,41 +37,47 @@ def unify_spellings(names: Iterable[str]) -> dict[str, str]:
 
 
 def read_class_names(path: str | Path) -> list[str]:
-    """One name a line. Blank lines, `#` comments, bullets, numbering and quotes are dropped."""
-    numbered = enumerate(map(str.strip, read_text(Path(path)).splitlines()), start=1)
-    lines = {n: line.rstrip(",;\t ") for n, line in numbered if not line.startswith("#")}
-    lines = {number: line for number, line in lines.items() if tidy(line)}
+    """A JSON list, or one name a line, less comments, bullets, numbering and quotes."""
+    entries = read_list(Path(path))
     names: dict[str, str] = {}
-    for number, line in zip(lines, _without_list_marks(list(lines.values())), strict=True):
-        quoted = re.fullmatch(r'"([^"]+)"|\'([^\']+)\'|“(.+)”', line)
-        name = tidy(line[1:-1] if quoted else line)
-        key = spelling_key(name)
-        if not quoted and (HEADING.fullmatch(key) or not any(map(str.isalnum, key))):
-            problem = "looks like a heading. Remove it, or put it in quotes if it is a class"
-        elif not quoted and (COLUMNS.search(line) or (len(lines) == 1 and re.search("[,;]", line))):
-            problem = "seems to hold several entries. Write one name a line, or put it in quotes"
-        elif key in names:
-            problem = "is there twice. Remove one, or word them differently"
-        else:
-            names[key] = name
-            continue
-        raise CliptuneError(f"{path}, line {number}: {line[:80]!r} {problem}.")
+    for entry in entries:
+        key = spelling_key(entry.text)
+        if not entry.quoted:
+            if HEADING.fullmatch(key) or not any(map(str.isalnum, key)):
+                raise entry.refusal(
+                    "looks like a heading. Remove it, or put it in quotes if it is a class"
+                )
+            if COLUMNS.search(entry.text) or (len(entries) == 1 and re.search("[,;]", key)):
+                raise entry.refusal(SEVERAL_ENTRIES)
+        if key in names:
+            raise entry.refusal("is there twice. Remove one, or word them differently")
+        names[key] = entry.text
     if len(names) < 2:
         raise CliptuneError(f"{path} names fewer than two classes. Write one name a line.")
     return list(names.values())
 
 
-def _without_list_marks(lines: list[str]) -> list[str]:
-    """Marks count only if every line has one, and numbers only if they count the lines."""
-    bullets = [mark for line in lines if (mark := BULLET.match(line))]
-    numbers = [mark for line in lines if (mark := NUMBER.match(line))]
-    counts = [int(mark[1]) for mark in numbers]
-    if len(bullets) == len(lines):
-        return [mark.string[mark.end() :].strip() for mark in bullets]
-    # "1 dollar, 2 dollars" are names; with bare spaces, only a count from 0 is surely numbering.
-    punctuated = all(mark[2] != " " for mark in numbers)
-    if counts == list(range(len(lines))) or (
-        punctuated and counts == list(range(1, len(lines) + 1))
-    ):
-        return [mark.string[mark.end() :] for mark in numbers]
-    return lines
+def warn_of_doubtful_names(names: Sequence[str]) -> None:
+    """Of those that are allowed, but would give a poor result for no visible reason."""
+    counts = Counter(map(spelling_key, names))
+
+    def is_joined(name: str) -> bool:
+        parts = {spelling_key(part) for part in re.split(r"[,/+&]| and ", name)}
+        words = set(spelling_key(name).split())
+        return bool(JOINED.search(name)) or any(
+            len(pieces) > 1 and pieces <= counts.keys() for pieces in (parts, words)
+        )
+
+    if repeated := [name for name in names if counts[spelling_key(name)] > 1]:
+        logger.warning("Classes of one name share its probability: %s.", some_of(repeated))
+    if joined := [repr(name) for name in names if is_joined(name)]:
+        logger.warning(
+            "These look like several labels, but each is taken as one class: %s. An image can "
+            "have only one label.",
+            some_of(joined),
+        )
+    if len(codes := [name for name in names if CODE.fullmatch(name)]) > len(names) / 2:
+        logger.warning(
+            "CLIP reads class names, and these have numbers or WordNet ids: %s. Use words alone.",
+            some_of(codes),
+        )

@@ -12,9 +12,10 @@ from pathlib import Path
 
 from cliptune.errors import CliptuneError
 from cliptune.files import read_text
+from cliptune.list_files import tidy
 
 from .class_folders import SPLIT_NAMES, Example
-from .class_names import spelling_key, tidy
+from .class_names import spelling_key
 from .listing import entries, is_named_as_image
 from .wording import some_of
 

@@ -1,5 +1,6 @@
 """Hand-written prompts."""
 
+import re
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -9,23 +10,25 @@ from torch import Tensor
 from cliptune.backbone import Clip
 from cliptune.backbone.vocabulary import TEMPLATE_SETS
 from cliptune.errors import CliptuneError
-from cliptune.files import read_text
+from cliptune.list_files import SEVERAL_ENTRIES, read_list
 from cliptune.progress import progress_bar
 
 from .encoder import text_encoder, unit
 from .layout import written_prompts
 
+SEVERAL_TEMPLATES = re.compile(r"\{\}.*[,;|].*\{\}")
+
 
 def expand_templates(entries: Sequence[str]) -> list[str]:
-    """Each entry is a template with `{}`, the name of a set, or a file with a template a line."""
+    """Each entry is a template with `{}`, the name of a set, or a file that lists templates."""
     templates = []
     for entry in map(str, entries):
         if "{}" in entry:
             templates.append(entry)
         elif entry in TEMPLATE_SETS:
             templates += TEMPLATE_SETS[entry]
-        elif Path(entry).expanduser().is_file():
-            templates += _read_templates(Path(entry).expanduser())
+        elif (file := Path(entry).expanduser()).is_file():
+            templates += _read_templates(file)
         else:
             raise CliptuneError(
                 f"{entry!r} is not a template (it has no {{}} for the class name), a file of "
@@ -45,17 +48,12 @@ def template_features(clip: Clip, templates: Sequence[str], classnames: Sequence
 
 
 def _read_templates(path: Path) -> list[str]:
-    templates = []
-    for number, line in enumerate(map(str.strip, read_text(path).splitlines()), start=1):
-        if not line:
-            continue
-        # Quotes come from a Python list or a spreadsheet, and would silently join the prompt.
-        if "{}" not in line or line.startswith(('"', "'")):
-            raise CliptuneError(
-                f"{path}, line {number}: {line!r} is not a template. Write one a line, without "
-                "quotes, with {} for the class name."
-            )
-        templates.append(line)
-    if not templates:
+    entries = read_list(path)
+    for entry in entries:
+        if "{}" not in entry.text:
+            raise entry.refusal("is not a template. Write one a line, with {} for the class name")
+        if not entry.quoted and SEVERAL_TEMPLATES.search(entry.text):
+            raise entry.refusal(SEVERAL_ENTRIES)
+    if not entries:
         raise CliptuneError(f"{path} is empty. Write one template a line.")
-    return templates
+    return [entry.text for entry in entries]
