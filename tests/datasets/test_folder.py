@@ -106,6 +106,7 @@ def from_csv(folder, content):
         "\ufeffsep=;\r\nPath;Class;;\r\nimg\\a.png;cat;;\r\n;;;\r\nimg\\é b.png;dog;;\r\n",
         "My pets, 2024\n\nLabel\tnotes\tFile Name\n cat \tx\t./img/a.png\ndog\t\timg/e\u0301 b.png",
         '"path", "class"\n"img/a.png", "cat"\n# more\npath,class\n"img/é b.png", "dog"\n',
+        'path,class,note\nimg/a.png,"cat" ,"two, or\nthree lines"\nimg/é b.png,dog,12" wide\n',
         ",path,label,class\n0,img/a.png,7,cat\n1,img/é b.png,3,dog\n2,img/a.png,7,cat\n",
     ],
 )
@@ -135,6 +136,13 @@ def test_a_csv_gives_splits_groups_and_paths_elsewhere(tmp_path):
         ("path,class\nimg/a.png,cat, tabby\n", "line 2: there are more cells"),
         ("path,class\n\nimg/a.png,\n", "line 3: the class is empty"),
         ('path,class\nimg/a.png,"cat\nimg/é b.png,dog\n', "line 2.*quotes"),
+        ('path,class,note\nimg/a.png,cat,"dim\nimg/é b.png,dog,ok\n', "line 2.*quotes"),
+        ('path,class,note\nimg/a.png,cat,"dim\nimg/é b.png,dog,12"\n', "line 2.*quotes"),
+        ('note,path,class\n"dim,img/a.png,cat\n12",img/é b.png,dog\n', "line 2.*quotes"),
+        ('path,class,"note\nimg/a.png,cat,12"\nimg/é b.png,dog,ok\n', "line 1.*quotes"),
+        ("img/a.png,cat\npath,class\nimg/é b.png,dog\n", "line 1 stands above the header"),
+        ("path,class,note\nimg/a.png,cat,\0\0\0\0\n", "zero bytes"),
+        (f"path,class\n{'a' * 300},cat\n", "line 2.*not an image"),
         ("path,class,split\nimg/a.png,cat,1\n", "line 2: the split '1'"),
         ("path,class\nimg/a.png,cat\nimg/a.png,dog\n", "line 3.*listed before"),
         ("path,class\nimg/a.png,cat\nTotal,1\n", "line 3: 'Total' is not an image"),
@@ -148,6 +156,12 @@ def test_a_csv_that_is_ambiguous_says_where(tmp_path, content, message):
         from_csv(tmp_path, content)
 
 
+def test_a_row_that_starts_like_a_comment_counts_if_it_lists_an_image(tmp_path):
+    put(tmp_path, "no extension")
+    dataset = from_csv(tmp_path, "class,path\n#1,no extension\n# so, then\n#2,img/a.png\n")
+    assert rows(dataset) == [("no extension", "#1"), ("img/a.png", "#2")]
+
+
 def test_other_csv_files_do_not_pass_for_the_list(tmp_path):
     put(tmp_path, "cat/a.png", "dog/b.png")
     put(tmp_path, "predictions.csv", content="path,label,prediction\ncat/a.png,0,1\n")
@@ -158,7 +172,7 @@ def test_other_csv_files_do_not_pass_for_the_list(tmp_path):
 
 
 @given(
-    names=st.lists(st.text("ab,;|\"'é#", min_size=1), min_size=2, max_size=5, unique=True),
+    names=st.lists(st.text("ab1-,;|\"'é#[", min_size=1), min_size=2, max_size=5, unique=True),
     separator=st.sampled_from(",;\t"),
 )
 def test_any_names_survive_a_csv(tmp_path_factory, names, separator):

@@ -97,6 +97,10 @@ def test_benchmarks_decode_by_content_and_ignore_rotation(tmp_path):
     [
         (b"<html>", "not JSON"),
         (b"[]", "needs train, val and test"),
+        (SPLIT.replace(b" 1,", b" 1.5,"), "1.5, 'bee'] is not"),
+        (SPLIT.replace(b" 1,", b" Infinity,"), "inf, 'bee'] is not"),
+        (SPLIT.replace(b'"bee"', b"null"), "None] is not"),
+        (SPLIT[:-1] + b', "test": []}', "same key twice"),
         (SPLIT.replace(b" 1,", b" 2,"), "skip 1"),
         (SPLIT.replace(b" 1,", b" 0,"), "both 'ant' and 'bee'"),
         (SPLIT.replace(b".jpg", b".png"), "none of Food101's test images"),

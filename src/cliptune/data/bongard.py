@@ -1,6 +1,6 @@
 """Bongard-HOI's tasks: six pictures that show a concept, six that do not, and one query of each."""
 
-import json
+import os
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -8,10 +8,10 @@ from typing import Any, NamedTuple
 from PIL import Image
 
 from cliptune.errors import CliptuneError
-from cliptune.files import read_text
+from cliptune.list_files import read_json
 
 from .base import Datum
-from .images import UnreadableImage, read_image
+from .images import MOST_PIXELS, UnreadableImage, read_image
 
 # The boxes were drawn on copies of OpenImages' pictures that are smaller than the released ones.
 OPENIMAGES_SCALE = 1.6
@@ -88,11 +88,12 @@ class ImageFinder:
         return self._found[im_path]
 
     def _search(self, relative: Path) -> Path:
-        places = (place for place in self._places if (place / relative.parts[0]).exists())
+        """With os.path, as Path's own test fails on a name that is too long."""
+        places = (place for place in self._places if os.path.lexists(place / relative.parts[0]))
         place = next(places, self._places[0])
-        other = OTHER_PIC_FOLDER.get(relative.parent.as_posix())
-        if other and not (place / relative).exists() and (place / other / relative.name).exists():
-            return place / other / relative.name
+        if other := OTHER_PIC_FOLDER.get(relative.parent.as_posix()):
+            either = (place / relative, place / other / relative.name)
+            return next(filter(os.path.exists, either), either[0])
         return place / relative
 
 
@@ -100,20 +101,15 @@ def read_queries(
     file: Path, group: str, protocol: Protocol, finder: ImageFinder
 ) -> list[BongardQuery]:
     """The two queries of each task in a file: the positive one, then the negative one."""
-    try:
-        tasks = json.loads(read_text(file))
-    except ValueError as error:
-        raise CliptuneError(f"{file} is not JSON ({error}). Download it again.") from error
+    tasks = read_json(file, "Download it again.")
+    if not tasks or not isinstance(tasks, list):
+        raise CliptuneError(f"{file} is not a list of tasks. Download it again.")
     queries = []
-    for index, entry in enumerate(tasks if isinstance(tasks, list) else [tasks]):
+    for index, entry in enumerate(tasks):
         try:
-            positives, negatives, *_, concept = entry
-            sides = [_read_side(side, protocol, finder) for side in (positives, negatives)]
-        except (LookupError, TypeError, ValueError) as error:
-            raise CliptuneError(
-                f"Task {index} of {file} is not [positives, negatives, concept] with "
-                f"{RECORDS_A_SIDE} records of im_path and crop_bbox a side. Download it again."
-            ) from error
+            sides, concept = _read_task(entry, protocol, finder)
+        except ValueError as error:
+            raise CliptuneError(f"Task {index} of {file} {error}. Download it again.") from error
         asked = [side.pop(at) for side, at in zip(sides, protocol.queries, strict=True)]
         task = BongardTask(f"{file.stem}[{index}] {concept}", tuple(sides[0]), tuple(sides[1]))
         queries += [
@@ -123,14 +119,30 @@ def read_queries(
     return queries
 
 
-def _read_side(records: list[Any], protocol: Protocol, finder: ImageFinder) -> list[BongardImage]:
-    if len(records) != RECORDS_A_SIDE:
-        raise ValueError(len(records))
-    images = []
-    for record in records:
-        box = None
-        if protocol.crops:
-            left, top, right, bottom = map(int, record["crop_bbox"])
-            box = (left, top, right, bottom)
-        images.append(BongardImage(finder.find(record["im_path"]), box))
-    return images
+def _read_task(
+    entry: object, protocol: Protocol, finder: ImageFinder
+) -> tuple[list[list[BongardImage]], str]:
+    match entry:
+        # Some copies have a number before the concept. Lists there would be another task's.
+        case [list(positives), list(negatives), *between, str(concept)] if len(positives) == len(
+            negatives
+        ) == RECORDS_A_SIDE and not any(isinstance(value, list) for value in between):
+            sides = (positives, negatives)
+            return [[_read_record(r, protocol, finder) for r in side] for side in sides], concept
+    raise ValueError(f"is not [positives, negatives, concept] with {RECORDS_A_SIDE} records a side")
+
+
+def _read_record(record: Any, protocol: Protocol, finder: ImageFinder) -> BongardImage:
+    path = record.get("im_path") if isinstance(record, dict) else None
+    if not isinstance(path, str) or not Path(path).name:
+        raise ValueError("has a record whose im_path is not a file's path")
+    if not protocol.crops:
+        return BongardImage(finder.find(path), None)
+    match record.get("crop_bbox"):
+        case [left, top, right, bottom] as box if all(map(_is_coordinate, box)):
+            return BongardImage(finder.find(path), (int(left), int(top), int(right), int(bottom)))
+    raise ValueError(f"has a crop_bbox for {path} that is not four numbers of pixels")
+
+
+def _is_coordinate(value: Any) -> bool:
+    return type(value) in (int, float) and abs(value) < MOST_PIXELS

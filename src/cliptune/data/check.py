@@ -1,8 +1,8 @@
 """Compares a dataset's lists with what is on the disk."""
 
+import os
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from pathlib import Path
 
 from cliptune.progress import progress_bar
 
@@ -26,7 +26,7 @@ class Findings:
 
 def check(dataset: DatasetBase, decode: bool = True) -> Findings:
     listed = {datum.impath: datum for datum in dataset.inventory()}
-    present = {path: datum for path, datum in listed.items() if Path(path).exists()}
+    present = {path: listed[path] for path in filter(os.path.exists, listed)}
     on_disk = named_images(dataset.folder) if dataset.folder else ()
     return Findings(
         listed=len(listed),

@@ -57,8 +57,7 @@ def find_manifest(folder: Path) -> Path | None:
 def read_manifest(file: Path) -> list[Example]:
     logger.info("Reading the list of images in %s", file)
     examples: dict[Path, Example] = {}
-    for line, record in _records(file):
-        where = f"{file}, line {line}"
+    for where, record in _records(file):
         example = _example(record, file.parent, where)
         earlier = examples.setdefault(example.path, example)
         if earlier != example:
@@ -70,7 +69,7 @@ def read_manifest(file: Path) -> list[Example]:
             logger.warning("%s repeats an earlier row, and counts once.", where)
     if not examples:
         raise CliptuneError(f"{file} lists no images. Add a row for each below the header.")
-    if not any(path.exists() for path in examples):
+    if not any(map(os.path.exists, examples)):
         raise CliptuneError(
             f"None of the images in {file} exists; the first would be {next(iter(examples))}. "
             "Paths start from the file's own folder, or are absolute."
@@ -80,16 +79,16 @@ def read_manifest(file: Path) -> list[Example]:
 
 def _example(record: dict[str, str], folder: Path, where: str) -> Example:
     for column in ("path", "class", "split"):
-        if record.get(column) == "":
+        if column in record and not tidy(record[column]):
             raise CliptuneError(f"{where}: the {column} is empty. Fill it in or remove the row.")
-    path = _locate(record["path"], folder)
-    if not is_named_as_image(path.name) and not path.is_file():
+    if not _is_image(record["path"], folder):
         raise CliptuneError(
             f"{where}: {record['path']!r} is not an image's path. Correct it or remove the row."
         )
     split = SPLIT_NAMES.get(spelling_key(record.get("split", "")))
     if "split" in record and split is None:
         raise CliptuneError(f"{where}: the split {record['split']!r} is not train, val or test.")
+    path = _locate(record["path"], folder)
     return Example(path, tidy(record["class"]), split, tidy(record.get("group", "")))
 
 
@@ -102,35 +101,55 @@ def _locate(typed: str, folder: Path) -> Path:
     return path if path.is_relative_to(folder) else folder / os.path.relpath(path, folder.resolve())
 
 
-def _records(file: Path) -> Iterator[tuple[int, dict[str, str]]]:
-    """The line number and the known cells of each row below the header."""
+def _records(file: Path) -> Iterator[tuple[str, dict[str, str]]]:
+    """The place and the known cells of each row below the header."""
     text = read_text(file)
     if (found := _find_header(text)) is None:
         raise CliptuneError(
             f"{file} has no header row that names the columns `path` and `class`. Add one, with "
             "commas, semicolons or tabs between the cells; `split` and `group` are optional."
         )
+    if "\0" in text:
+        raise CliptuneError(f"{file} is damaged: it holds zero bytes. Save it again as UTF-8.")
     separator, header_line, headings = found
     columns = _choose_columns(headings, file)
     width = max(index for index, heading in enumerate(headings) if heading) + 1
     line = 0
     try:
         for line, cells in _rows(text, separator):
-            is_comment = cells[0].startswith("#") and not any(map(is_named_as_image, cells))
-            if line <= header_line or is_comment or _headings(cells) == headings:
-                continue
+            where = f"{file}, line {line}"
+            record = {column: (cells + [""] * width)[at] for column, at in columns.items()}
+            if any("\n" in cell for cell in record.values()) or any(
+                _swallows_rows(cell, separator, file.parent) for cell in cells
+            ):
+                raise CliptuneError(f"{where}: a cell runs on into the next row. Check the quotes.")
+            is_remark = cells[0].startswith("#") or _headings(cells) == headings
+            if is_remark or line < header_line:
+                if not (record["class"] and _is_image(record["path"], file.parent)):
+                    continue
+                if line < header_line:  # Sorting a sheet can move its header down.
+                    raise CliptuneError(f"{where} stands above the header. Move the header up.")
             if any(cells[width:]):
                 raise CliptuneError(
-                    f"{file}, line {line}: there are more cells than headings. Put quotes around "
-                    f"a value that contains {separator!r}."
+                    f"{where}: there are more cells than headings. Put quotes around a value that "
+                    f"contains {separator!r}."
                 )
-            cells += [""] * width
-            record = {column: cells[index] for column, index in columns.items()}
-            if any("\n" in cell for cell in record.values()):
-                raise CliptuneError(f"{file}, line {line}: a cell spans lines. Check the quotes.")
-            yield line, record
+            yield where, record
     except csv.Error as error:
         raise CliptuneError(f"{file}, after line {line}: {error}. Check the quotes.") from error
+
+
+def _swallows_rows(cell: str, separator: str, folder: Path) -> bool:
+    """A note may span lines, but one with a row in it comes of a stray quote."""
+    if "\n" not in cell or separator not in cell:
+        return False
+    pieces = cell.replace("\n", separator).split(separator)
+    return any(_is_image(piece.strip(' "'), folder) for piece in pieces)
+
+
+def _is_image(typed: str, folder: Path) -> bool:
+    # Path's own test fails on a name that is too long.
+    return is_named_as_image(typed) or os.path.isfile(_locate(typed, folder))  # noqa: PTH113
 
 
 def _choose_columns(headings: list[str], file: Path) -> dict[str, int]:

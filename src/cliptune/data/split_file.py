@@ -2,18 +2,23 @@
 
 import hashlib
 import json
+import os
+import re
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 
 from cliptune.errors import CliptuneError
-from cliptune.files import cache_dir, read_text
+from cliptune.files import cache_dir
+from cliptune.list_files import read_json
 
 from .base import SPLITS, Datum, Split
 from .benchmark import MOST_GIGABYTES_UNASKED, Benchmark
 from .sources import Download, Source
 from .wording import some_of
+
+REMEDY = "Remove it to have the published split file fetched."
 
 Rows = dict[Split, list[tuple[str, int, str]]]
 
@@ -51,7 +56,7 @@ class SplitFileBenchmark(Benchmark):
     def read_split(self, split: Split) -> list[Datum]:
         rows = self._rows[split]
         data = [Datum(f"{self.folder}/{path}", label, 0, name) for path, label, name in rows]
-        if split == "test" and data and not any(Path(datum.impath).exists() for datum in data):
+        if split == "test" and data and not any(map(os.path.exists, (d.impath for d in data))):
             raise CliptuneError(
                 f"{self.folder} holds none of {self.name}'s test images. Arrange it so that "
                 f"{data[0].impath} exists, or move it away to have the dataset downloaded."
@@ -80,18 +85,18 @@ class SplitFileBenchmark(Benchmark):
 
 
 def read_split_file(file: Path) -> Rows:
-    try:
-        content = json.loads(read_text(file))
-        return {
-            split: [(str(path), int(label), str(name)) for path, label, name in content[split]]
-            for split in SPLITS
-        }
-    except json.JSONDecodeError as error:
-        raise _bad_split(file, f"it is not JSON (line {error.lineno}: {error.msg})") from error
-    except (KeyError, TypeError, ValueError) as error:
-        raise _bad_split(
-            file, "it needs train, val and test lists of [path, label, name]"
-        ) from error
+    content = read_json(file, REMEDY)
+    if not isinstance(content, dict) or not all(isinstance(content.get(s), list) for s in SPLITS):
+        raise _bad_split(file, "it needs train, val and test lists of [path, label, name]")
+    return {split: [_read_row(row, file) for row in content[split]] for split in SPLITS}
+
+
+def _read_row(row: object, file: Path) -> tuple[str, int, str]:
+    match row:
+        case [str(path), label, str() | int() as name] if path and str(name).strip():
+            if whole := re.fullmatch(r"(\d{1,9})(\.0)?", str(label)):
+                return path, int(whole[1]), str(name)
+    raise _bad_split(file, f"{str(row)[:80]} is not [path, label, name]")
 
 
 def fingerprint(rows: Rows) -> str:
@@ -100,6 +105,4 @@ def fingerprint(rows: Rows) -> str:
 
 
 def _bad_split(file: Path, cause: str) -> CliptuneError:
-    return CliptuneError(
-        f"Cannot use the split file {file}: {cause}. Remove it to have the published one fetched."
-    )
+    return CliptuneError(f"Cannot use the split file {file}: {cause}. {REMEDY}")
