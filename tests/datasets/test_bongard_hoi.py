@@ -84,7 +84,17 @@ def test_boxes_are_scaled_for_openimages_and_truncated_files_are_read(tmp_path, 
         read_bongard_image(BongardImage(path, (200, 0, 300, 50)))
 
 
-@pytest.mark.parametrize("content", ["[[[], [], 'a']]", '[[[], [], "a"]]', "{}"])
+def test_a_box_is_cut_from_the_upright_picture_and_a_whole_one_is_not_turned(tmp_path):
+    stored, exif = Image.new("L", (32, 16)), Image.Exif()
+    stored.paste(255, (0, 0, 16, 16))
+    exif[274] = 6  # The stored left side, which is white, is the top.
+    path = str(put(tmp_path, "a.jpg", content=encoded(stored, "JPEG", exif=exif)) / "a.jpg")
+    top, bottom = (read_bongard_image(BongardImage(path, (0, y, 16, y + 16))) for y in (0, 16))
+    assert (top.getcolors(), bottom.getcolors()) == ([(256, (255,) * 3)], [(256, (0,) * 3)])
+    assert read_bongard_image(BongardImage(path, None)).size == (32, 16)
+
+
+@pytest.mark.parametrize("content", ["[[[], [], 'a']]", '[[[], [], "a"]]', "{}", "[]"])
 def test_a_malformed_file_is_named(tmp_path, content):
     put(tmp_path / "bongard_hoi", TEST_FILE, content=content)
     with pytest.raises(CliptuneError, match=TEST_FILE):

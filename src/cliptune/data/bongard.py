@@ -11,7 +11,7 @@ from cliptune.errors import CliptuneError
 from cliptune.list_files import read_json
 
 from .base import Datum
-from .images import MOST_PIXELS, UnreadableImage, read_image
+from .images import MOST_PIXELS, UnreadableImage, naming_failures, read_image, turn_upright
 
 # The boxes were drawn on copies of OpenImages' pictures that are smaller than the released ones.
 OPENIMAGES_SCALE = 1.6
@@ -62,6 +62,9 @@ def read_bongard_image(image: BongardImage) -> Image.Image:
     picture = read_image(image.path, as_displayed=False, truncated=True)
     if image.box is None:
         return picture
+    # The benchmark's loader, which crops, follows the EXIF rotation. TPT's does neither.
+    with naming_failures(image.path):
+        turn_upright(picture, picture.getexif())
     scale = OPENIMAGES_SCALE if Path(image.path).parent.match("openimages/images") else 1
     left, top, right, bottom = (
         min(max(int(edge * scale), 0), limit)
