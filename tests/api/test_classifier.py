@@ -1,3 +1,5 @@
+from enum import Enum
+
 import numpy as np
 import open_clip
 import pytest
@@ -5,6 +7,7 @@ import torch
 from PIL import Image
 
 from cliptune import Classifier, CliptuneError
+from cliptune.api.names import check_classnames
 from cliptune.backbone.loading import TOY_FOLDER
 from cliptune.data.toy_pictures import SHAPES, toy_folder
 from cliptune.engine import TRAINER_REGISTRY
@@ -84,6 +87,33 @@ def test_fit_save_and_load(tmp_path, sketches, method, options):
     assert (probabilities(loaded, sketches[1::50]) == probabilities(fitted, sketches[1::50])).all()
 
 
+def test_numpys_names_and_labels_survive_saving(tmp_path, sketches):
+    names, labels = np.unique(["cross", "circle"], return_inverse=True)
+    fitted = Classifier(names, np.str_("toy"), "CoOp")
+    fitted.fit(np.array([sketches[40], sketches[0]]), labels.astype(bool), epochs=1)
+    fitted.save(tmp_path / "prompt")
+    about = torch.load(tmp_path / "prompt", weights_only=True)["about"]
+    assert (about["classnames"], about["backbone"]) == (["circle", "cross"], "toy")
+
+
+@pytest.mark.parametrize(
+    "classes",
+    [
+        {1: "cross", 0: "circle"},
+        {"1": "cross", "0": "circle"},
+        {"cross": np.int64(1), "circle": np.int64(0)},
+        Enum("Shape", {"ROUND": "circle", "PLUS": "cross"}, type=str),
+    ],
+)
+def test_dicts_and_enums_of_names(classes):
+    assert [repr(name) for name in check_classnames(classes)] == ["'circle'", "'cross'"]
+
+
+def test_a_name_given_twice_is_warned_of(caplog):
+    assert check_classnames(["cross", "cross", "heart"]) == ["cross", "cross", "heart"]
+    assert "cross, cross" in caplog.text
+
+
 def test_fit_teaches_names_that_mean_nothing(sketches):
     labels = ["star"] * 8 + ["circle"] * 8  # The wrong way round.
     classifier = Classifier(["circle", "star"], "toy", "CoOp", options={"CSC": True})
@@ -102,6 +132,10 @@ def test_a_model_that_the_user_holds(sketches):
     [
         (lambda c: Classifier("cat dog", "toy"), "each on its own"),
         (lambda c: Classifier(["cat", " "], "toy"), "blank"),
+        (lambda c: Classifier(None, "toy"), "each on its own"),
+        (lambda c: Classifier({"n1": "cat", "n2": "dog"}, "toy"), "keys or its values"),
+        (lambda c: c.fit(["a.jpg"], {0: "star"}), "labels as a list"),
+        (lambda c: c.fit(["a.jpg"], np.eye(2)[:1]), "Unknown label"),
         (lambda c: Classifier(NAMES, "toy", "tpt"), "Did you mean 'TPT'"),
         (lambda c: Classifier(NAMES, "toy", options={"VIEWS": 3}), "N_VIEWS"),
         (lambda c: Classifier(NAMES, "toy", "BongardTPT"), "solve_bongard"),

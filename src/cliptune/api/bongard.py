@@ -39,6 +39,6 @@ def solve_bongard(
         return unit(clip.encode_pixels(pixels))
 
     positive, negative, query = map(features, groups)
-    classes = LabelTokenTuner(clip, seed).class_features(positive[None], negative[None])[0]
+    classes = LabelTokenTuner(clip, int(seed)).class_features(positive[None], negative[None])[0]
     logits = checked(clip.logits(query, classes), ["a query"] * len(query))
     return [Prediction.from_logits(row, ["positive", "negative"]) for row in logits]

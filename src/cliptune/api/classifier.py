@@ -4,7 +4,6 @@ import os
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from functools import cache
-from numbers import Integral
 from pathlib import Path
 from typing import Any, Self, overload
 
@@ -18,11 +17,12 @@ from cliptune.backbone.loading import BackboneSource, backbone_name
 from cliptune.data import UnreadableImage
 from cliptune.engine import AdaptiveTrainer
 from cliptune.engine.evaluation import Skipped
-from cliptune.errors import CliptuneError, unknown_name
+from cliptune.errors import CliptuneError
 from cliptune.progress import show_messages
 from cliptune.prompts.checkpoints import open_checkpoint, write_checkpoint
 
-from .method import build_method, check_classnames, classify, trainer_class
+from .method import build_method, classify, trainer_class
+from .names import ClassNames, check_classnames, label_indices, plain_text
 from .pictures import Picture, is_one_picture, listed, open_picture
 from .prediction import Prediction
 
@@ -39,7 +39,7 @@ class Classifier:
     @torch.inference_mode(False)
     def __init__(
         self,
-        classnames: Iterable[str],
+        classnames: ClassNames,
         backbone: BackboneSource = DEFAULT_BACKBONE,
         method: str = "TPT",
         prompt: str | os.PathLike[str] | None = None,
@@ -54,6 +54,7 @@ class Classifier:
         self.classnames = check_classnames(classnames)
         self.method = method
         self._options = dict(options or {})
+        backbone = plain_text(backbone) if isinstance(backbone, str) else backbone
         name = backbone_name(backbone)
         self._settings = {"MODEL.BACKBONE.NAME": name, "SEED": seed, "USE_CUDA": use_cuda}
         self._load = cache(lambda precision, fast: load_clip(backbone, precision, fast))
@@ -84,7 +85,7 @@ class Classifier:
 
         A test-time method learns its starting prompt with CoOp, and goes on tuning from there.
         """
-        pictures, indices = listed(images), [self._index_of(label) for label in labels]
+        pictures, indices = listed(images), label_indices(labels, self.classnames)
         if not pictures or len(pictures) != len(indices):
             raise CliptuneError(f"There are {len(pictures)} pictures and {len(indices)} labels.")
         for picture in pictures:
@@ -125,13 +126,3 @@ class Classifier:
             lambda cfg, precision: self._load(precision, cfg.MODEL.FAST_PATH),
             **inputs,
         )
-
-    def _index_of(self, label: Any) -> int:
-        label = label.item() if isinstance(label, Tensor) else label
-        if isinstance(label, Integral) and 0 <= int(label) < len(self.classnames):
-            return int(label)
-        if self.classnames.count(label) > 1:
-            raise CliptuneError(f"Two classes are called {label!r}. Label with indices.")
-        if label not in self.classnames:
-            raise unknown_name("label", str(label), self.classnames)
-        return self.classnames.index(label)

@@ -3,7 +3,6 @@
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
-from cliptune.data.class_names import warn_of_doubtful_names
 from cliptune.engine import TRAINER_REGISTRY, Trainer
 from cliptune.engine.config.options import section_name
 from cliptune.engine.config.settings import Settings
@@ -16,8 +15,6 @@ from cliptune.prompts.checkpoints import Checkpoint
 from .pictures import Picture, PictureDataset, PictureDatum
 from .prediction import Prediction
 
-MOST_CLASSES = 100_000
-
 
 def trainer_class(method: str) -> Any:
     trainer = TRAINER_REGISTRY.get(method)
@@ -27,16 +24,6 @@ def trainer_class(method: str) -> Any:
             "Bongard task in Python there is `cliptune.solve_bongard`."
         )
     return trainer
-
-
-def check_classnames(classnames: Iterable[str]) -> list[str]:
-    names = [] if isinstance(classnames, str) else list(classnames)
-    if not all(isinstance(name, str) and name.strip() for name in names):
-        raise CliptuneError("Every class name must be text, and none may be blank.")
-    if not 2 <= len(names) <= MOST_CLASSES:
-        raise CliptuneError(f"Give from 2 to {MOST_CLASSES:,} class names, each on its own.")
-    warn_of_doubtful_names(names)
-    return names
 
 
 def build_method(

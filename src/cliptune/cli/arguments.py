@@ -62,7 +62,7 @@ def backbone_name(args: Namespace, checkpoint: "Checkpoint | None") -> str:
 
 
 def classnames(args: Namespace, checkpoint: "Checkpoint | None") -> list[str]:
-    from cliptune.api.method import check_classnames
+    from cliptune.api.names import check_classnames
     from cliptune.data import read_class_names
 
     match args.classes:
