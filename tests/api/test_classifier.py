@@ -1,10 +1,11 @@
+import io
 from enum import Enum
 
 import numpy as np
 import open_clip
 import pytest
 import torch
-from PIL import Image
+from PIL import Image, ImageSequence
 
 from cliptune import Classifier, CliptuneError
 from cliptune.api.names import check_classnames
@@ -29,6 +30,9 @@ def test_every_form_of_a_picture_gives_one_answer_in_silence(sketches, capfd):
     forms = [
         path,
         str(path),
+        path.read_bytes(),
+        memoryview(path.read_bytes()),
+        io.BytesIO(path.read_bytes()),
         Image.open(path),
         array,
         array / 255,
@@ -41,6 +45,65 @@ def test_every_form_of_a_picture_gives_one_answer_in_silence(sketches, capfd):
     assert first.probabilities.sum() == pytest.approx(1)
     assert classifier.predict([]) == []
     assert capfd.readouterr() == ("", "")
+
+
+@pytest.fixture(scope="module")
+def zero_shot():
+    return Classifier(NAMES, "toy", "ZeroshotCLIP")
+
+
+def test_an_upload_is_one_picture(zero_shot, sketches):
+    written = io.BytesIO()
+    Image.open(sketches[40]).save(written, "PNG")
+    with sketches[40].open("rb") as file:
+        for upload in (written, written.getvalue(), bytearray(written.getvalue()), file, file):
+            assert zero_shot.predict(upload).name == "cross"
+
+
+def test_each_frame_of_an_iterator_gets_its_own_answer(zero_shot, sketches, tmp_path):
+    paths = [sketches[0], sketches[40], sketches[170]]
+    first, *others = frames = [Image.open(path).convert("RGB") for path in paths]
+    first.save(tmp_path / "film.tif", save_all=True, append_images=others)
+
+    def one_buffer():
+        buffer = np.array(first)
+        for frame in frames:
+            buffer[:] = frame
+            yield buffer
+
+    def closed_in_turn(open_it):
+        for path in paths:
+            with open_it(path) as opened:
+                yield opened
+
+    for pictures in (
+        ImageSequence.Iterator(Image.open(tmp_path / "film.tif")),
+        one_buffer(),
+        closed_in_turn(Image.open),
+        closed_in_turn(lambda path: path.open("rb")),
+        np.array([str(path) for path in paths]),
+    ):
+        assert [p.name for p in zero_shot.predict(pictures)] == ["circle", "cross", "star"]
+
+
+def test_one_unread_image_many_times(zero_shot, sketches):
+    assert {p.name for p in zero_shot.predict([Image.open(sketches[40])] * 16)} == {"cross"}
+
+
+def test_pictures_that_cannot_be_read_say_why(zero_shot, sketches):
+    with Image.open(sketches[0]) as unread, sketches[0].open() as text:
+        pass
+    for picture, message in (
+        (unread, "closed before"),
+        (text, "'rb'"),
+        (Image.open(io.BytesIO(sketches[0].read_bytes()[:200])), "truncated"),
+        (Image.new("RGB", (0, 0)), "no pixels"),
+        (Image.new("La", (4, 4)), "Cannot read"),
+        (b"<html>", "in memory is damaged"),
+        (sketches[0].parent, "is a folder.*find_images"),
+    ):
+        with pytest.raises(CliptuneError, match=message):
+            zero_shot.predict(picture)
 
 
 def test_it_answers_as_a_run_does(tmp_path, coop_run):

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
-from typing import Any, Self, overload
+from typing import IO, Any, Self, overload
 
 import numpy as np
 import torch
@@ -23,7 +23,7 @@ from cliptune.prompts.checkpoints import open_checkpoint, write_checkpoint
 
 from .method import build_method, classify, trainer_class
 from .names import ClassNames, check_classnames, label_indices, plain_text
-from .pictures import Picture, is_one_picture, listed, open_picture
+from .pictures import Encoded, Picture, is_one_picture, listed, open_picture
 from .prediction import Prediction
 
 
@@ -62,7 +62,9 @@ class Classifier:
         self._trainer = self._build(method, self._options, prompt=self._learned)
 
     @overload
-    def predict(self, images: str | os.PathLike[str] | Image.Image) -> Prediction: ...  # type: ignore[overload-overlap]
+    def predict(  # type: ignore[overload-overlap]
+        self, images: str | os.PathLike[str] | Encoded | IO[bytes] | Image.Image
+    ) -> Prediction: ...
     @overload
     def predict(self, images: np.ndarray | Tensor) -> Any: ...
     @overload

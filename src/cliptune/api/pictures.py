@@ -1,31 +1,43 @@
-"""Pictures as callers hold them: paths, PIL images or arrays."""
+"""Pictures as callers hold them: paths, uploads, PIL images or arrays."""
 
+import inspect
+import io
 import os
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, cast
+from typing import IO, Any, cast
 
 import numpy as np
-from PIL import Image
+from PIL import Image, ImageFile
 from torch import Tensor
 from yacs.config import CfgNode
 
 from cliptune.data import DatasetBase, Datum, read_image, to_rgb
+from cliptune.data.images import decode_image, naming_failures
 from cliptune.errors import CliptuneError
 
-Picture = str | os.PathLike[str] | Image.Image | np.ndarray | Tensor
+Encoded = bytes | bytearray | memoryview
+Picture = str | os.PathLike[str] | Encoded | IO[bytes] | Image.Image | np.ndarray | Tensor
 CHANNELS = (1, 3, 4)
+IN_MEMORY = "in memory"
 
 
 def is_one_picture(given: Any) -> bool:
+    if isinstance(given, np.ndarray) and given.dtype.kind in "OUT":  # Of paths or other objects.
+        return given.ndim == 0
     if isinstance(given, np.ndarray | Tensor):
         return given.ndim != 4
-    return isinstance(given, str | os.PathLike) or not isinstance(given, Iterable)
+    is_file = isinstance(given, str | os.PathLike | Encoded) or hasattr(given, "read")
+    return is_file or not isinstance(given, Iterable)
 
 
 def listed(given: Any) -> list[Picture]:
-    return [given] if is_one_picture(given) else list(given)
+    """Pictures that threads can open later, and more than once."""
+    pictures = [given] if is_one_picture(given) else given
+    # An iterator may give one object again and again, with each frame in turn in it.
+    lasting = isinstance(pictures, list | tuple | np.ndarray | Tensor)
+    return [_secured(picture, lasting) for picture in pictures]
 
 
 def open_picture(picture: Picture) -> Image.Image:
@@ -33,11 +45,46 @@ def open_picture(picture: Picture) -> Image.Image:
         return read_image(Path(picture).expanduser())
     if isinstance(picture, np.ndarray | Tensor):
         picture = _from_array(picture)
-    if not isinstance(picture, Image.Image):
+    if not isinstance(picture, Image.Image | Encoded):
         raise CliptuneError(
-            f"A {type(picture).__name__} is not a picture. Give a path, a PIL image or an array."
+            f"A value of type {type(picture).__name__} is not a picture. Give a path, a file's "
+            "bytes, an open file, a PIL image or an array."
         )
-    return to_rgb(picture)
+    with naming_failures(IN_MEMORY):
+        if isinstance(picture, Encoded):
+            return decode_image(io.BytesIO(picture))
+        if 0 in picture.size:
+            raise ValueError("it has no pixels")
+        return to_rgb(picture)
+
+
+def _secured(picture: Any, lasting: bool) -> Picture:
+    if isinstance(picture, str | os.PathLike):
+        return picture
+    if isinstance(picture, Encoded):
+        return bytes(picture)
+    if hasattr(picture, "read"):
+        return _content_of(picture)
+    if isinstance(picture, ImageFile.ImageFile):
+        if picture.tile and (picture.fp is None or getattr(picture.fp, "closed", False)):
+            raise CliptuneError(
+                "A PIL image's file was closed before it was read. Call load() while it is open."
+            )
+        with naming_failures(picture.filename or IN_MEMORY):
+            picture.load()  # Pillow reads on first use, which two threads must not do at once.
+    return picture if lasting else open_picture(picture)
+
+
+def _content_of(file: Any) -> bytes:
+    """From its start, as Pillow reads it: a buffer that was just written stands at its end."""
+    if isinstance(file, io.TextIOBase) or inspect.iscoroutinefunction(file.read):
+        raise CliptuneError(
+            "An open file must give bytes. Open it with 'rb', or pass `await file.read()`."
+        )
+    with naming_failures(getattr(file, "name", IN_MEMORY)):
+        if hasattr(file, "seekable") and file.seekable():
+            file.seek(0)
+        return file.read()
 
 
 def _from_array(array: np.ndarray | Tensor) -> Image.Image:
