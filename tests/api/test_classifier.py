@@ -1,4 +1,6 @@
+import copy
 import io
+import pickle
 from enum import Enum
 
 import numpy as np
@@ -147,7 +149,20 @@ def test_fit_save_and_load(tmp_path, sketches, method, options):
     loaded = Classifier(
         NAMES, "toy", method, tmp_path / "prompt", options=FEW_VIEWS if method == "TPT" else {}
     )
-    assert (probabilities(loaded, sketches[1::50]) == probabilities(fitted, sketches[1::50])).all()
+    expected = probabilities(fitted, sketches[1::50])
+    assert (probabilities(loaded, sketches[1::50]) == expected).all()
+
+    (tmp_path / "prompt").unlink()
+    for twin in (pickle.loads(pickle.dumps(loaded)), copy.deepcopy(fitted)):
+        assert (probabilities(twin, sketches[1::50]) == expected).all()
+
+
+def test_fitting_a_copy_leaves_the_original(sketches):
+    original = Classifier(NAMES, "toy", options=FEW_VIEWS)
+    before = probabilities(original, sketches[:1])
+    twin = copy.copy(original).fit([sketches[0], sketches[40]], ["star", "heart"], epochs=3)
+    assert (probabilities(twin, sketches[:1]) != before).any()
+    assert (probabilities(original, sketches[:1]) == before).all()
 
 
 def test_numpys_names_and_labels_survive_saving(tmp_path, sketches):
@@ -188,6 +203,15 @@ def test_a_model_that_the_user_holds(sketches):
     model = open_clip.create_model(f"local-dir:{TOY_FOLDER}")
     held, named = (Classifier(NAMES, backbone, options=FEW_VIEWS) for backbone in (model, "toy"))
     assert (probabilities(held, sketches[:2]) == probabilities(named, sketches[:2])).all()
+    unpickled = pickle.loads(pickle.dumps(held))
+    assert (probabilities(unpickled, sketches[:2]) == probabilities(named, sketches[:2])).all()
+
+    model.logit_scale.data += 1
+    assert (
+        probabilities(copy.deepcopy(held), sketches[:2]) == probabilities(named, sketches[:2])
+    ).all()
+    with pytest.raises(CliptuneError, match="has changed"):
+        pickle.loads(pickle.dumps(held))
 
 
 @pytest.mark.parametrize(

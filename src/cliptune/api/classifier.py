@@ -3,8 +3,8 @@
 import os
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
-from functools import cache
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import IO, Any, Self, overload
 
 import numpy as np
@@ -12,7 +12,7 @@ import torch
 from PIL import Image
 from torch import Tensor
 
-from cliptune.backbone import DEFAULT_BACKBONE, load_clip
+from cliptune.backbone import DEFAULT_BACKBONE
 from cliptune.backbone.loading import BackboneSource, backbone_name
 from cliptune.data import UnreadableImage
 from cliptune.engine import AdaptiveTrainer
@@ -21,6 +21,7 @@ from cliptune.errors import CliptuneError
 from cliptune.progress import show_messages
 from cliptune.prompts.checkpoints import open_checkpoint, write_checkpoint
 
+from .backbone import OwnBackbone
 from .method import build_method, classify, trainer_class
 from .names import ClassNames, check_classnames, label_indices, plain_text
 from .pictures import Encoded, Picture, is_one_picture, listed, open_picture
@@ -30,9 +31,10 @@ from .prediction import Prediction
 class Classifier:
     """Tells which of `classnames` a picture shows.
 
-    `backbone` is a name, a folder, a file, or a model from open_clip or from OpenAI's `clip.load`,
-    which is copied and left as it is. `method` is any trainer that `cliptune list` shows, and
-    `options` are its own, such as {"N_VIEWS": 32}. `prompt` is a run folder or a checkpoint.
+    `backbone` is a name, a folder, a file, or a model from open_clip, transformers or OpenAI's
+    `clip.load`, which is copied and left as it is. `method` is any trainer that `cliptune list`
+    shows, and `options` are its own, such as {"N_VIEWS": 32}. `prompt` is a run folder or a
+    checkpoint.
     """
 
     # Tuning needs gradients, which a caller's inference mode would forbid for good.
@@ -57,7 +59,7 @@ class Classifier:
         backbone = plain_text(backbone) if isinstance(backbone, str) else backbone
         name = backbone_name(backbone)
         self._settings = {"MODEL.BACKBONE.NAME": name, "SEED": seed, "USE_CUDA": use_cuda}
-        self._load = cache(lambda precision, fast: load_clip(backbone, precision, fast))
+        self._backbone = OwnBackbone(backbone)
         self._learned = open_checkpoint(Path(prompt)) if prompt else None
         self._trainer = self._build(method, self._options, prompt=self._learned)
 
@@ -119,12 +121,28 @@ class Classifier:
             raise CliptuneError("There is nothing to save. Call `fit` first.")
         write_checkpoint(replace(self._learned, path=Path(path).expanduser(), optimizer=None))
 
+    def __getstate__(self) -> dict[str, Any]:
+        """A trainer holds locks and gradients, so a copy builds its own."""
+        state = {key: value for key, value in vars(self).items() if key != "_trainer"}
+        return state | {"_fingerprint": self._trainer.image_model.fingerprint}
+
+    @torch.inference_mode(False)
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        fingerprint = state.pop("_fingerprint")
+        vars(self).update(state)
+        with TemporaryDirectory() as folder:  # Trainers load what they learned from a file.
+            prompt = None
+            if self._learned:
+                self.save(Path(folder, "prompt"))
+                prompt = open_checkpoint(Path(folder, "prompt"))
+            self._trainer = self._build(self.method, self._options, prompt=prompt)
+        if self._trainer.image_model.fingerprint != fingerprint:
+            raise CliptuneError(
+                f"The backbone {self._settings['MODEL.BACKBONE.NAME']} has changed since this "
+                "classifier was made. Put it back, or make the classifier again."
+            )
+
     def _build(self, method: str, options: Mapping[str, Any], **inputs: Any) -> Any:
         return build_method(
-            method,
-            self.classnames,
-            options,
-            self._settings,
-            lambda cfg, precision: self._load(precision, cfg.MODEL.FAST_PATH),
-            **inputs,
+            method, self.classnames, options, self._settings, self._backbone, **inputs
         )
