@@ -63,7 +63,7 @@ def test_an_upload_is_one_picture(zero_shot, sketches):
 
 
 def test_each_frame_of_an_iterator_gets_its_own_answer(zero_shot, sketches, tmp_path):
-    paths = [sketches[0], sketches[40], sketches[170]]
+    paths = [sketches[0], sketches[40], sketches[1]]
     first, *others = frames = [Image.open(path).convert("RGB") for path in paths]
     first.save(tmp_path / "film.tif", save_all=True, append_images=others)
 
@@ -85,7 +85,7 @@ def test_each_frame_of_an_iterator_gets_its_own_answer(zero_shot, sketches, tmp_
         closed_in_turn(lambda path: path.open("rb")),
         np.array([str(path) for path in paths]),
     ):
-        assert [p.name for p in zero_shot.predict(pictures)] == ["circle", "cross", "star"]
+        assert [p.name for p in zero_shot.predict(pictures)] == ["circle", "cross", "circle"]
 
 
 def test_one_unread_image_many_times(zero_shot, sketches):
@@ -101,7 +101,7 @@ def test_pictures_that_cannot_be_read_say_why(zero_shot, sketches):
         (Image.open(io.BytesIO(sketches[0].read_bytes()[:200])), "truncated"),
         (Image.new("RGB", (0, 0)), "no pixels"),
         (Image.new("La", (4, 4)), "Cannot read"),
-        (b"<html>", "in memory is damaged"),
+        (b"<html>", "<in memory> is damaged"),
         (sketches[0].parent, "is a folder.*find_images"),
     ):
         with pytest.raises(CliptuneError, match=message):

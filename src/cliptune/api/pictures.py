@@ -20,7 +20,7 @@ from cliptune.errors import CliptuneError
 Encoded = bytes | bytearray | memoryview
 Picture = str | os.PathLike[str] | Encoded | IO[bytes] | Image.Image | np.ndarray | Tensor
 CHANNELS = (1, 3, 4)
-IN_MEMORY = "in memory"
+IN_MEMORY = "<in memory>"
 
 
 def is_one_picture(given: Any) -> bool:

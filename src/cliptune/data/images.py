@@ -79,12 +79,12 @@ def naming_failures(name: object) -> Iterator[None]:
     except UnidentifiedImageError as error:
         avif = "" if ".avif" in Image.registered_extensions() else "; AVIF needs Pillow 11.3"
         raise UnreadableImage(
-            f"The image {name} is damaged, or in a format that cannot be read (HEIC and camera raw "
-            f"files are such{avif}). Save it again as JPEG or PNG."
+            f"{name} is damaged, or in a format that cannot be read (HEIC and camera raw files are "
+            f"such{avif}). Save it again as JPEG or PNG."
         ) from error
     except Image.DecompressionBombError as error:
         raise UnreadableImage(
-            f"The image {name} is over the limit of {MOST_PIXELS / 1e6:.0f} megapixels "
+            f"{name} is over the limit of {MOST_PIXELS / 1e6:.0f} megapixels "
             f"({MOST_JPEG_PIXELS / 1e6:.0f} for a JPEG). Scale it down."
         ) from error
     except Exception as error:  # Pillow's decoders raise every kind of error on a damaged file.
