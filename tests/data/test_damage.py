@@ -102,7 +102,9 @@ def test_a_senseless_value_in_a_bongard_task(folder, place):
         for key in place[:-1]:
             part = part[key]
         part[place[-1]] = value
-        is_sound = (place == (2,) and isinstance(value, str)) or (len(place) == 4 and value == 1.5)
-        if not is_sound:
+        is_concept = place == (2,) and isinstance(value, str)
+        if is_concept or (len(place) == 4 and value in (1.5, "1234")):
+            assert count_queries(folder, json.dumps([damaged])) == 2
+        else:
             with pytest.raises(CliptuneError):
                 count_queries(folder, json.dumps([damaged]))

@@ -148,4 +148,5 @@ def _read_record(record: Any, protocol: Protocol, finder: ImageFinder) -> Bongar
 
 
 def _is_coordinate(value: Any) -> bool:
+    value = int(value) if isinstance(value, str) and value.isdecimal() else value
     return type(value) in (int, float) and abs(value) < MOST_PIXELS
