@@ -138,6 +138,7 @@ def test_a_csv_gives_splits_groups_and_paths_elsewhere(tmp_path):
         ('path,class\nimg/a.png,"cat\nimg/é b.png,dog\n', "line 2.*quotes"),
         ('path,class,note\nimg/a.png,cat,"dim\nimg/é b.png,dog,ok\n', "line 2.*quotes"),
         ('path,class,note\nimg/a.png,cat,"dim\nimg/é b.png,dog,12"\n', "line 2.*quotes"),
+        ('path,class,note\nimg/a.png,cat,"\nimg/é b.png,dog,ok\n', "line 2.*quotes"),
         ('note,path,class\n"dim,img/a.png,cat\n12",img/é b.png,dog\n', "line 2.*quotes"),
         ('path,class,"note\nimg/a.png,cat,12"\nimg/é b.png,dog,ok\n', "line 1.*quotes"),
         ("img/a.png,cat\npath,class\nimg/é b.png,dog\n", "line 1 stands above the header"),

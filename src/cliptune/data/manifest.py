@@ -116,11 +116,11 @@ def _records(file: Path) -> Iterator[tuple[str, dict[str, str]]]:
     width = max(index for index, heading in enumerate(headings) if heading) + 1
     line = 0
     try:
-        for line, cells in _rows(text, separator):
-            where = f"{file}, line {line}"
+        for line, row in _rows(text, separator):
+            where, cells = f"{file}, line {line}", [cell.strip() for cell in row]
             record = {column: (cells + [""] * width)[at] for column, at in columns.items()}
             if any("\n" in cell for cell in record.values()) or any(
-                _swallows_rows(cell, separator, file.parent) for cell in cells
+                _swallows_rows(cell, separator, file.parent) for cell in row
             ):
                 raise CliptuneError(f"{where}: a cell runs on into the next row. Check the quotes.")
             is_remark = cells[0].startswith("#") or _headings(cells) == headings
@@ -185,8 +185,8 @@ def _rows(text: str, separator: str) -> Iterator[tuple[int, list[str]]]:
     reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True)
     line = 1
     for row in reader:
-        if any(cells := [cell.strip() for cell in row]):
-            yield line, cells
+        if any(map(str.strip, row)):
+            yield line, row
         line = reader.line_num + 1
 
 
