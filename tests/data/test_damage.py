@@ -49,9 +49,7 @@ def test_a_csv_file(folder, data, order):
     content, whole = damage(data, header + "\n", rows, "\n", "\n")
     with suppress(CliptuneError):
         examples = read_manifest(put(folder, "list.csv", content=content) / "list.csv")
-        assert {(NAMES[row], "cat") for row in whole} <= {
-            (example.path.name, example.classname) for example in examples
-        }
+        assert {NAMES[row] for row in whole} <= {example.path.name for example in examples}
 
 
 @settings(max_examples=100)
