@@ -2,11 +2,10 @@
 
 import json
 from contextlib import suppress
+from random import Random
 
 import pytest
 from data.helpers import put
-from hypothesis import given, settings
-from hypothesis import strategies as st
 
 from cliptune import CliptuneError
 from cliptune.data import read_bongard_image
@@ -25,42 +24,40 @@ def folder(tmp_path_factory):
     return put(tmp_path_factory.mktemp("damage"), *NAMES, "pic/image/val/a.png")
 
 
-def damage(data, head, rows, between, tail):
+def damage(random, head, rows, between, tail):
     """The bytes after a few edits, and the indices of the rows that no edit came near."""
     pieces = [head, *(row + between for row in rows[:-1]), rows[-1] + tail]
     owners = [index for index, piece in enumerate(pieces, start=-1) for _ in piece]
     characters, touched = list("".join(pieces)), set()
-    edges = [at for at, character in enumerate(characters) if character in ",\n]"]
-    after_an_edge = st.sampled_from(edges).map(lambda at: at + 1)
-    for _ in range(data.draw(st.integers(1, 3))):
-        start = data.draw(after_an_edge | st.integers(0, len(owners))) % len(owners)
-        end = start + data.draw(st.sampled_from([0, 0, 1, 4]))
+    cell_starts = [at + 1 for at, character in enumerate(characters[:-1]) if character in ",\n]"]
+    for _ in range(random.randint(1, 3)):
+        start = random.choice(random.choice([cell_starts, range(len(owners))]))
+        end = start + random.choice([0, 0, 1, 4])
         touched |= set(owners[max(start - 1, 0) : end + 1])
         characters[start:end] = [""] * len(characters[start:end])
-        characters[start] = data.draw(st.sampled_from(INSERTED)) + characters[start]
+        characters[start] = random.choice(INSERTED) + characters[start]
     return "".join(characters).encode("latin-1"), set(range(len(rows))) - touched
 
 
-@settings(max_examples=200)
-@given(data=st.data(), order=st.permutations(range(3)))
-def test_a_csv_file(folder, data, order):
+def test_a_csv_file(folder):
     table = [("path", "class", "note"), *((name, "cat", "ok") for name in NAMES)]
-    header, *rows = (",".join(row[column] for column in order) for row in table)
-    content, whole = damage(data, header + "\n", rows, "\n", "\n")
-    with suppress(CliptuneError):
-        examples = read_manifest(put(folder, "list.csv", content=content) / "list.csv")
-        assert {NAMES[row] for row in whole} <= {example.path.name for example in examples}
+    for random in map(Random, range(500)):
+        order = random.sample(range(3), 3)
+        header, *rows = (",".join(row[column] for column in order) for row in table)
+        content, whole = damage(random, header + "\n", rows, "\n", "\n")
+        with suppress(CliptuneError):
+            examples = read_manifest(put(folder, "list.csv", content=content) / "list.csv")
+            assert {NAMES[row] for row in whole} <= {e.path.name for e in examples}, content
 
 
-@settings(max_examples=100)
-@given(data=st.data())
-def test_a_split_file(folder, data):
+def test_a_split_file(folder):
     rows = [(name, label, f"class {label}") for label, name in enumerate(NAMES)]
     head = '{"train": [], "val": [], "test": ['
-    content, whole = damage(data, head, [json.dumps(row) for row in rows], ", ", "]}")
-    with suppress(CliptuneError):
-        test = read_split_file(put(folder, "split.json", content=content) / "split.json")["test"]
-        assert len(test) == len(rows) and {rows[row] for row in whole} <= set(test)
+    for random in map(Random, range(300)):
+        content, whole = damage(random, head, [json.dumps(row) for row in rows], ", ", "]}")
+        with suppress(CliptuneError):
+            test = read_split_file(put(folder, "s.json", content=content) / "s.json")["test"]
+            assert len(test) == len(rows) and {rows[row] for row in whole} <= set(test), content
 
 
 def task():
@@ -76,12 +73,11 @@ def count_queries(folder, content):
     return len(queries)
 
 
-@settings(max_examples=100)
-@given(data=st.data())
-def test_a_bongard_file(folder, data):
-    content, _ = damage(data, "[", [json.dumps(task())] * 2, ", ", "]")
-    with suppress(CliptuneError):
-        assert count_queries(folder, content) == 4
+def test_a_bongard_file(folder):
+    for random in map(Random, range(300)):
+        content, _ = damage(random, "[", [json.dumps(task())] * 2, ", ", "]")
+        with suppress(CliptuneError):
+            assert count_queries(folder, content) == 4, content
 
 
 def test_two_bongard_tasks_run_together_are_refused(folder):
