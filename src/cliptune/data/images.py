@@ -33,15 +33,15 @@ class UnreadableImage(CliptuneError):
 
 def read_image(
     path: str | Path,
-    as_displayed: bool = True,
-    *,
-    truncated: bool = False,
     faithful: bool | None = None,
+    *,
+    as_displayed: bool = True,
+    truncated: bool = False,
 ) -> Image.Image:
     """The RGB picture in a file, whatever its extension says.
 
-    `as_displayed`, or `faithful`, gives what `to_rgb` does; without it, Pillow's plain conversion,
-    which the published figures rest on. `truncated` accepts a JPEG that is cut short.
+    `as_displayed` gives what `to_rgb` does; without it, Pillow's plain conversion, which the
+    published figures rest on. `faithful` is its older name. `truncated` accepts a JPEG cut short.
     """
     as_displayed = as_displayed if faithful is None else faithful
     with naming_failures(path), Path(path).open("rb") as file:
