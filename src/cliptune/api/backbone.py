@@ -9,7 +9,7 @@ from cliptune.backbone.loading import BackboneSource
 
 
 class OwnBackbone:
-    """Loads its source once. Copies share what is loaded, and a pickle holds only the source."""
+    """Gives each trainer its own model, copied from the last. A pickle holds only the source."""
 
     def __init__(self, source: BackboneSource) -> None:
         self._source = source
@@ -17,9 +17,9 @@ class OwnBackbone:
 
     def __call__(self, cfg: CfgNode, precision: Precision) -> Clip:
         key = precision, cfg.MODEL.FAST_PATH
-        if key not in self._loaded:
-            self._loaded[key] = load_clip(self._source, *key)
-        return self._loaded[key]
+        last = self._loaded.get(key)
+        self._loaded[key] = clip = (last and last.as_loaded()) or load_clip(self._source, *key)
+        return clip
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:
         return self
