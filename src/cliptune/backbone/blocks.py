@@ -1,5 +1,6 @@
 """A transformer block taken apart, so that callers can run attention their own way."""
 
+import math
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import partial
@@ -11,6 +12,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 QUICK_GELU_SLOPE = 1.702
+ROWS_IN_CACHE = 48  # Few enough that several passes over them stay in the processor's cache.
 
 Edit = Callable[[int, Tensor], Tensor]  # From a block's index and input to the input it gets.
 
@@ -92,8 +94,9 @@ def finish_block(block: Any, x: Tensor, attended: Tensor) -> Tensor:
 def _mlp(mlp: Any, x: Tensor) -> Tensor:
     if not isinstance(mlp.gelu, QuickGELU):
         hidden = mlp.c_fc(x)
-        if isinstance(mlp.gelu, nn.GELU) and not hidden.requires_grad:
-            return mlp.c_proj(torch.ops.aten.gelu_(hidden, approximate=mlp.gelu.approximate))
+        in_place = hidden.is_cpu and hidden.dtype == torch.float32 and not hidden.requires_grad
+        if in_place and getattr(mlp.gelu, "approximate", None) == "tanh":
+            return mlp.c_proj(_tanh_gelu_(hidden))
         return mlp.c_proj(mlp.gelu(hidden))
     # QuickGELU(h) = SiLU(s h) / s, and the scaling can be done on the narrow tensors. That is one
     # pass over the wide tensor in place of three, and half as much to keep for the backward pass.
@@ -101,3 +104,11 @@ def _mlp(mlp: Any, x: Tensor) -> Tensor:
     hidden = F.linear(slope * x, mlp.c_fc.weight, slope * mlp.c_fc.bias)
     hidden = F.silu(hidden, inplace=not hidden.requires_grad)
     return F.linear(hidden, mlp.c_proj.weight, slope * mlp.c_proj.bias) / slope
+
+
+def _tanh_gelu_(hidden: Tensor) -> Tensor:
+    """SigLIP's activation h (1 + tanh u) / 2 as h sigmoid(2u), since a CPU's tanh is slow."""
+    slope = hidden.new_tensor(2 * math.sqrt(2 / math.pi))
+    for rows in hidden.view(-1, hidden.shape[-1]).split(ROWS_IN_CACHE):
+        rows.mul_(slope.addcmul(rows, rows, value=0.044715 * float(slope)).mul_(rows).sigmoid_())
+    return hidden
