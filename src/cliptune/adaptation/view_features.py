@@ -74,9 +74,9 @@ class ViewEncoder:
     def prepare(self, image: Image.Image) -> PreparedImage:
         """The part of the work that a worker thread can do ahead of the encoder."""
         prepared = PreparedImage(image)
-        if self._cache:
+        if cache := self._cache:  # `encode` may take it away at any moment.
             prepared.digest = image_digest(image)
-            stored = self._cache.get(self._key(prepared))
+            stored = cache.get(self._key(prepared))
             if stored is not None and len(stored) >= self._maker.count:
                 prepared.features = torch.from_numpy(stored[: self._maker.count])
                 return prepared

@@ -14,7 +14,7 @@ class Imprint:
     def __init__(self, model: nn.Module, image: bool) -> None:
         self._model, self._image = model, image
         self._layers, self._writes = self._describe_layers(), self._count_writes()
-        self._checksums = {every: self._checksum(every) for every in (False, True)}
+        self._samples, self._sums = self._sample(), self._add_bits()
 
     def same_layers(self) -> bool:
         """Whether none is hooked, replaced or set to train. The fast paths would not notice."""
@@ -30,8 +30,11 @@ class Imprint:
 
     def unchanged(self, every_value: bool) -> bool:
         """Also looks at the weights' values, as a write through `.data` leaves no other trace."""
-        depths = (False, True) if every_value else (False,)
-        return self.untouched() and all(self._checksum(d) == self._checksums[d] for d in depths)
+        return (
+            self.untouched()
+            and self._sample() == self._samples
+            and (not every_value or self._add_bits() == self._sums)
+        )
 
     def _own(self, named: Any) -> list[Any]:
         return [one for name, one in named if not name or name.startswith("visual") == self._image]
@@ -46,10 +49,12 @@ class Imprint:
     def _count_writes(self) -> list[tuple[int, bool]]:
         return [(weight._version, weight.requires_grad) for weight in self._weights()]
 
-    def _checksum(self, every_value: bool) -> list[int]:
-        def of(weight: Tensor) -> Tensor:
-            step = 1 if every_value else weight.numel() // SAMPLES_OF_A_WEIGHT + 1
-            bits = weight.detach().float().flatten().view(torch.int32)
-            return bits[::step].sum(dtype=torch.int32)
+    def _bits(self) -> list[Tensor]:
+        return [weight.detach().float().flatten().view(torch.int32) for weight in self._weights()]
 
-        return torch.stack([of(weight) for weight in self._weights()]).tolist()
+    def _sample(self) -> bytes:
+        samples = [bits[:: len(bits) // SAMPLES_OF_A_WEIGHT + 1] for bits in self._bits()]
+        return torch.cat(samples).cpu().numpy().tobytes()
+
+    def _add_bits(self) -> list[int]:
+        return torch.stack([bits.sum(dtype=torch.int32) for bits in self._bits()]).tolist()
