@@ -20,6 +20,7 @@ logger = logging.getLogger(__name__)
 
 COARSE_EXPONENTS = (6, 4, 2, 0, -2, -4, -6)
 REFINEMENTS = 8
+TOLERANCE = 1e-7  # Of the gradient of the summed loss.
 NEVER = -1e4  # The bias of a class that has no training image.
 
 Arrays = tuple[np.ndarray, np.ndarray]  # Features [N, D] and labels [N].
@@ -66,7 +67,7 @@ class LinearProbe(FittedTrainer):
     """Logistic regression on the image features, with C chosen on the validation shots."""
 
     options: LinearProbeOptions
-    revision = 1
+    revision = 2
 
     def build_model(self) -> None:
         self.register_model("probe", LinearHead(self.clip, self.dataset.classnames))
@@ -110,7 +111,7 @@ class LinearProbe(FittedTrainer):
 
 
 def _arrays(examples: Examples) -> Arrays:
-    return examples.views.raw_features[:, 0].cpu().numpy(), examples.labels.cpu().numpy()
+    return examples.views.raw_features[:, 0].cpu().double().numpy(), examples.labels.cpu().numpy()
 
 
 def best_exponent(accuracy: Callable[[float], float]) -> float:
@@ -131,15 +132,21 @@ def _fit(examples: Arrays, strength: float, classes: int) -> dict[str, Tensor]:
     from sklearn.exceptions import ConvergenceWarning
     from sklearn.linear_model import LogisticRegression
 
-    if len(set(examples[1])) < 2:
+    features, labels = examples
+    mean = features.mean(0)  # Taking it out changes only the bias, and saves most iterations.
+    if len(set(labels)) < 2:
         raise CliptuneError("A linear probe needs training images of at least two classes.")
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", ConvergenceWarning)
         warnings.filterwarnings("ignore", "The number of unique classes")
-        model = LogisticRegression(C=strength, max_iter=1000).fit(*examples)
-    weight, bias = np.zeros((classes, examples[0].shape[1])), np.full(classes, NEVER)
+        # Its loss is a mean, so the penalty's gradient shrinks with C and the number of images.
+        tolerance = TOLERANCE / (max(strength, 1) * len(labels))
+        model = LogisticRegression(C=strength, tol=tolerance, max_iter=1000).fit(
+            features - mean, labels
+        )
+    weight, bias = np.zeros((classes, len(mean))), np.full(classes, NEVER)
     # With two classes scikit-learn keeps one row, the second class's against zero.
     bias[model.classes_] = 0
     rows = model.classes_[-len(model.coef_) :]
-    weight[rows], bias[rows] = model.coef_, model.intercept_
+    weight[rows], bias[rows] = model.coef_, model.intercept_ - model.coef_ @ mean
     return {"weight": torch.from_numpy(weight), "bias": torch.from_numpy(bias)}

@@ -157,11 +157,9 @@ def test_few_views_and_few_classes(name, views, make):
 
 @pytest.mark.parametrize("name", TRAINERS)
 def test_the_fast_path_equals_the_plain_one(name, make, tmp_path):
-    # The search may choose so large a C that rounding decides where the fit stops.
-    settings = ("TRAINER.LINEARPROBE.C", 1) if name == "LinearProbe" else ()
     for fast in (True, False):
         folder = tmp_path / str(fast)
-        make(name, *FEW_IMAGES, *settings, "MODEL.FAST_PATH", fast, folder=folder).train()
+        make(name, *FEW_IMAGES, "MODEL.FAST_PATH", fast, folder=folder).train()
     assert answers(tmp_path / "True") == answers(tmp_path / "False")
     assert_close(confidences(tmp_path / "True"), confidences(tmp_path / "False"), atol=1e-3, rtol=0)
 

@@ -17,7 +17,7 @@ from cliptune.backbone import Precision
 from cliptune.engine.run.job import Job, build_config
 from cliptune.trainers.linear_probe import best_exponent
 from plain import adamw, encode, entropy, image_features
-from runs import logits_of, toy_trainer
+from runs import confidences, logits_of, run_toy, toy_trainer
 
 
 class Case:
@@ -267,8 +267,10 @@ def test_ensembles(coop_run, cocoop_run):
     assert_close(logits_of(of_probabilities, items).softmax(1), each.softmax(2).mean(0))
 
 
-def test_linear_probe_equals_scikit_learn_and_carries_to_a_subset(tmp_path):
-    probe = toy_trainer("LinearProbe", "TRAINER.LINEARPROBE.C", 0.5, folder=tmp_path / "all")
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("strength", [0.5, 10])
+def test_linear_probe_equals_newtons_method_and_carries_to_a_subset(tmp_path, strength):
+    probe = toy_trainer("LinearProbe", "TRAINER.LINEARPROBE.C", strength, folder=tmp_path / "all")
     probe.train()
 
     def features(items):
@@ -276,13 +278,22 @@ def test_linear_probe_equals_scikit_learn_and_carries_to_a_subset(tmp_path):
         return probe.clip.encode_images(probe.clip.normalize(pixels)).numpy()
 
     train, items = probe.dataset.train_x, probe.dataset.test[::20]
-    theirs = LogisticRegression(C=0.5, max_iter=1000).fit(features(train), [d.label for d in train])
+    theirs = LogisticRegression(C=strength, solver="newton-cg", tol=1e-14, max_iter=1000)
+    theirs.fit(features(train).astype(float), [datum.label for datum in train])
     ours = logits_of(probe, items)
     assert ours.softmax(1).numpy() == pytest.approx(theirs.predict_proba(features(items)), abs=1e-4)
     subset = toy_trainer(
         "LinearProbe", "DATASET.SUBSAMPLE_CLASSES", "new", model_dir=str(tmp_path / "all")
     )
     assert_close(logits_of(subset, items), ours[:, 5:])
+
+
+def test_the_chosen_c_is_recorded(tmp_path):
+    chosen = run_toy("LinearProbe", tmp_path / "searched")["options"]["C"]
+    run_toy("LinearProbe", tmp_path / "given", "TRAINER.LINEARPROBE.C", chosen)
+    assert torch.equal(confidences(tmp_path / "searched"), confidences(tmp_path / "given"))
+    loaded = {"model_dir": str(tmp_path / "searched"), "eval_only": True}
+    assert run_toy("LinearProbe", tmp_path / "again", **loaded)["options"]["C"] == chosen
 
 
 def test_the_search_for_c_closes_in_on_the_peak():
