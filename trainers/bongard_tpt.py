@@ -62,7 +62,7 @@ class BongardTPT(Trainer):
     """For each task, learns a context and two label tokens on the support images alone."""
 
     options: BongardOptions
-    revision = 1
+    revision = 2
     default_backbone = "RN50"
     solves_tasks = True
 

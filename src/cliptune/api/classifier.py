@@ -15,7 +15,7 @@ from torch import Tensor
 from cliptune.backbone import DEFAULT_BACKBONE
 from cliptune.backbone.loading import BackboneSource, backbone_name
 from cliptune.data import UnreadableImage
-from cliptune.engine import AdaptiveTrainer
+from cliptune.engine import AdaptiveTrainer, OnlineTrainer
 from cliptune.engine.evaluation import Skipped
 from cliptune.errors import CliptuneError
 from cliptune.progress import show_messages
@@ -114,6 +114,11 @@ class Classifier:
         else:
             self._trainer = learner
         return self
+
+    def reset(self) -> None:
+        """Empty an online method's memory of the pictures that it has seen."""
+        if isinstance(self._trainer, OnlineTrainer):
+            self._trainer.reset()
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write what was learned as a checkpoint, for `prompt` or for --model-dir."""

@@ -11,6 +11,7 @@ import torch
 from torch import nn
 
 from cliptune.errors import CliptuneError, unknown_name
+from cliptune.file_kinds import Kind, refuse_misplaced
 
 from . import open_clip_format, transformers_format
 from .clip import Clip, Parts
@@ -73,6 +74,7 @@ def _load(name: str) -> Parts:
         return load_pretrained(name, name)
 
     path = Path(name).expanduser()
+    refuse_misplaced(path, Kind.BACKBONE)
     if path.is_dir():
         return _from_folder(path, name)
     if path.is_file():
@@ -81,6 +83,7 @@ def _load(name: str) -> Parts:
     architecture, _, file = name.partition(":")
     architecture = OPENAI_ARCHITECTURES.get(architecture, architecture)
     if file and architecture in open_clip.list_models():
+        refuse_misplaced(file, Kind.BACKBONE)
         weights = unwrapped(read_stored(Path(file).expanduser()), file)
         return load_open_clip(architecture, weights, name)
 
@@ -133,16 +136,12 @@ def _by_config(file: Path, weights: Weights, name: str) -> Parts:
             f"ViT-B-32:{file}."
         )
     else:
-        raise not_a_backbone(file, weights)
+        held = f"its keys begin with {next(iter(weights))!r}" if weights else "it has no tensors"
+        raise CliptuneError(f"{file} does not hold a CLIP or SigLIP model: {held}.")
     raise CliptuneError(
         f"The weights in {file} do not say what model they are for: its activation, such as GELU "
         f"or QuickGELU, or its heads. {remedy}"
     )
-
-
-def not_a_backbone(file: Path, weights: Weights) -> CliptuneError:
-    held = f"its keys begin with {next(iter(weights))!r}" if weights else "it has no tensors"
-    return CliptuneError(f"{file} does not hold a CLIP or SigLIP model: {held}.")
 
 
 def _adopt(given: nn.Module) -> Parts:

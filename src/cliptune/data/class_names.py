@@ -8,6 +8,7 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from cliptune.errors import CliptuneError
+from cliptune.file_kinds import Kind, refuse_misplaced
 from cliptune.list_files import SEVERAL_ENTRIES, read_list, tidy
 
 from .wording import some_of
@@ -38,6 +39,7 @@ def unify_spellings(names: Iterable[str]) -> dict[str, str]:
 
 def read_class_names(path: str | Path) -> list[str]:
     """A JSON list, or one name a line, less comments, bullets, numbering and quotes."""
+    refuse_misplaced(path, Kind.CLASS_LIST)
     entries = read_list(Path(path))
     names: dict[str, str] = {}
     for entry in entries:

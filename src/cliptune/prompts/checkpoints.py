@@ -2,8 +2,10 @@
 
 import hashlib
 import io
+import json
 import logging
 import re
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -14,6 +16,7 @@ from torch import Tensor
 from cliptune.backbone import Clip
 from cliptune.backbone.archive import read_archive
 from cliptune.errors import CliptuneError
+from cliptune.file_kinds import Kind, refuse_misplaced
 from cliptune.files import write_atomically
 
 logger = logging.getLogger(__name__)
@@ -84,6 +87,11 @@ def saved_epochs(folder: Path) -> list[int]:
     return sorted(int(match[1]) for match in matches if match)
 
 
+def checkpoint_files(folder: Path) -> list[Path]:
+    files = [folder / BEST_FILE, *(folder / epoch_file(epoch) for epoch in saved_epochs(folder))]
+    return [file for file in files if file.is_file()]
+
+
 def open_checkpoint(place: str | Path, epoch: int | None = None) -> Checkpoint:
     """Read what `find_checkpoint` finds. A run that stopped early has to be asked for by epoch."""
     checkpoint = read_checkpoint(find_checkpoint(place, epoch))
@@ -101,10 +109,11 @@ def open_checkpoint(place: str | Path, epoch: int | None = None) -> Checkpoint:
 def find_checkpoint(place: str | Path, epoch: int | None = None) -> Path:
     """In a run folder: the given epoch, else the best, else the last. A file is itself."""
     place = Path(place).expanduser()
+    refuse_misplaced(place, Kind.CHECKPOINT, Kind.RUN)
     if place.is_file():
         return place
     models = {file.parent for file in place.glob("*/model*.pth.tar*")}
-    folder = place / PROMPT_FOLDER
+    folder = place / _model_name(place)
     if not folder.is_dir():
         folder = models.pop() if len(models) == 1 else place
     epochs = saved_epochs(folder)
@@ -124,6 +133,13 @@ def find_checkpoint(place: str | Path, epoch: int | None = None) -> Path:
             "or leave it out."
         )
     return folder / epoch_file(epochs[-1] if epoch is None else epoch)
+
+
+def _model_name(run_folder: Path) -> str:
+    """As run.json has it, so that a user's copy beside the checkpoints' folder does not confuse."""
+    with suppress(OSError, ValueError, LookupError, TypeError):
+        return Path(json.loads((run_folder / "run.json").read_bytes())["model"]).name
+    return PROMPT_FOLDER
 
 
 def read_checkpoint(path: Path) -> Checkpoint:

@@ -12,13 +12,13 @@ Prompt = tuple[int, ...]
 NAME_POSITIONS = ("end", "middle", "front")
 
 
-def spoken(name: str) -> str:
+def prompt_words(name: str) -> str:
     return name.replace("_", " ")
 
 
 def written_prompts(clip: Clip, template: str, classnames: Sequence[str]) -> list[Prompt]:
     """The template with each class name in place of `{}`."""
-    texts = [template.replace("{}", spoken(name)) for name in classnames]
+    texts = [template.replace("{}", prompt_words(name)) for name in classnames]
     return [_framed(clip, clip.text.tokenize(text), text) for text in texts]
 
 
@@ -29,7 +29,7 @@ def context_prompts(
     before_name = {"end": length, "middle": length // 2, "front": 0}[position]
     tokenize = clip.text.tokenize_continuation if before_name else clip.text.tokenize
     prompts = []
-    for label, name in enumerate(map(spoken, classnames)):
+    for label, name in enumerate(map(prompt_words, classnames)):
         first = label * length if class_specific else 0
         context = [~slot for slot in range(first, first + length)]
         # Tokenized together, as the original does: a final bracket merges with the stop.

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from cliptune.backbone import Clip
 from cliptune.errors import CliptuneError
 
-from .layout import context_prompts, spoken
+from .layout import context_prompts, prompt_words
 from .model import PromptModule, Prompts
 
 META_NET_REDUCTION = 16
@@ -63,7 +63,7 @@ def initial_context(
     leading = () if sets is None else (sets,)
     if words.strip():
         tokenize = clip.text.tokenize_continuation if position == "front" else clip.text.tokenize
-        embeddings = clip.text.embed(tokenize(spoken(words)))
+        embeddings = clip.text.embed(tokenize(prompt_words(words)))
         return embeddings.expand(*leading, -1, -1)
     if length >= clip.text.context_length:
         raise CliptuneError(

@@ -1,10 +1,10 @@
 """The plain text encoder: every prompt padded to full length and run through open_clip."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import partial
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from cliptune.backbone import Clip
 from cliptune.backbone.blocks import editing_inputs
@@ -38,7 +38,9 @@ class PlainEncoder:
             one_copy = embeddings[: len(tokens)].flatten(0, 1)
             return fill_slots(one_copy, tokens.flatten(), vectors).reshape(embeddings.shape)
 
-        deep = text.blocks if vectors.dim() == 4 and vectors.shape[1] > 1 else []
+        deep: Iterable[nn.Module] = (
+            text.blocks if vectors.dim() == 4 and vectors.shape[1] > 1 else []
+        )
         with (
             self._clip.precision.autocast(),
             editing_inputs(deep, partial(fill_deep_slots, tokens, vectors)),

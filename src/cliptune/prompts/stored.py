@@ -8,7 +8,7 @@ from torch import Tensor
 from cliptune.backbone import Clip
 
 from .checkpoints import Checkpoint, same_vectors
-from .layout import spoken
+from .layout import prompt_words
 from .learner import PromptLearner
 
 logger = logging.getLogger(__name__)
@@ -34,7 +34,7 @@ def stored_prompt(
     try:
         learner.load_state_dict(weights)
     except RuntimeError as error:
-        raise checkpoint.misfit(
+        raise checkpoint.mismatch(
             f"it is not a CoOp or CoCoOp prompt for the backbone {clip.name}. {error}"
         ) from error
     return learner
@@ -44,10 +44,10 @@ def stored_context(checkpoint: Checkpoint, clip: Clip) -> Tensor:
     """[M, W], or class-specific [C, M, W]."""
     context = checkpoint.weights.get("ctx")
     if context is None or context.dim() not in (2, 3):
-        raise checkpoint.misfit("it holds no learned context. Give a CoOp or CoCoOp checkpoint.")
+        raise checkpoint.mismatch("it holds no learned context. Give a CoOp or CoCoOp checkpoint.")
     checkpoint.check_backbone(clip)
     if context.shape[-1] != clip.text.width:
-        raise checkpoint.misfit(
+        raise checkpoint.mismatch(
             f"its context has width {context.shape[-1]} and the backbone {clip.name} has "
             f"{clip.text.width}. Give --backbone the model that it was trained on."
         )
@@ -58,8 +58,8 @@ def class_order(checkpoint: Checkpoint, clip: Clip, classnames: Sequence[str]) -
     """For each class, its row in a class-specific context."""
     if len(checkpoint.weights["ctx"]) == len(classnames):
         if "classnames" in checkpoint.about:
-            stored = list(map(spoken, checkpoint.about["classnames"]))
-            given = list(map(spoken, classnames))
+            stored = list(map(prompt_words, checkpoint.about["classnames"]))
+            given = list(map(prompt_words, classnames))
             if sorted(stored) == sorted(given):
                 rows = dict(zip(_alphabetical(given), _alphabetical(stored), strict=True))
                 return [rows[label] for label in range(len(given))]
@@ -67,7 +67,7 @@ def class_order(checkpoint: Checkpoint, clip: Clip, classnames: Sequence[str]) -
             return list(range(len(classnames)))
     # The originals keep no names to put in order.
     order = "" if "classnames" in checkpoint.about else ", or for these in another order"
-    raise checkpoint.misfit(
+    raise checkpoint.mismatch(
         f"its context is class-specific, and for other classes than these {len(classnames)}"
         f"{order}. Only a shared context (CSC False) carries over to other classes."
     )
@@ -80,7 +80,7 @@ def _alphabetical(names: list[str]) -> list[int]:
 
 def _embeds_classes(checkpoint: Checkpoint, clip: Clip, classnames: Sequence[str]) -> bool:
     for name, stored in zip(classnames, checkpoint.weights.get("token_suffix", []), strict=False):
-        words = clip.text.embed(clip.text.tokenize(f"{spoken(name)}."))
+        words = clip.text.embed(clip.text.tokenize(f"{prompt_words(name)}."))
         if not same_vectors(stored[: len(words)], words):
             return False
     return True

@@ -10,6 +10,7 @@ from torch import Tensor
 from cliptune.backbone import Clip
 from cliptune.backbone.vocabulary import TEMPLATE_SETS
 from cliptune.errors import CliptuneError
+from cliptune.file_kinds import Kind, refuse_misplaced
 from cliptune.list_files import SEVERAL_ENTRIES, read_list
 from cliptune.progress import progress_bar
 
@@ -48,6 +49,7 @@ def template_features(clip: Clip, templates: Sequence[str], classnames: Sequence
 
 
 def _read_templates(path: Path) -> list[str]:
+    refuse_misplaced(path, Kind.TEMPLATES, Kind.CLASS_LIST)
     entries = read_list(path)
     for entry in entries:
         if "{}" not in entry.text:

@@ -19,7 +19,7 @@ RESULTS_FILE = "results.json"
 PREDICTIONS_FILE = "predictions.csv"
 CONFIG_FILE = "config.yaml"
 
-_REMEDY = "Run it again with --overwrite."
+_REMEDY = f"Delete its {RESULTS_FILE} and give the run's command again; training is kept."
 
 
 class PredictionRow(NamedTuple):

@@ -16,7 +16,12 @@ from cliptune.engine.run import identity
 from cliptune.engine.run.folder import open_run
 from cliptune.engine.run.test_images import signatures
 from cliptune.engine.training import in_folder, loop
-from cliptune.engine.training.batches import TrainingBatches, check_transforms, readable_items
+from cliptune.engine.training.batches import (
+    TrainingBatches,
+    check_readable,
+    check_transforms,
+    readable_items,
+)
 from cliptune.engine.training.optimization import build_optimizer
 from cliptune.engine.training.scalars import Metrics
 from cliptune.engine.training.step import Gradients, Stepper
@@ -181,6 +186,8 @@ class FewShotTrainer(Trainer):
     def train(self) -> None:
         self._trained_here = True
         with open_run(self, in_folder.resumed_from(self)) as folder:
+            if not in_folder.has_begun(self):
+                check_readable(self)
             in_folder.train(self, folder, partial(results.measure, self, self.score, folder, "val"))
             if not self.cfg.TEST.NO_TEST:
                 results.finish(self, self.score, folder)

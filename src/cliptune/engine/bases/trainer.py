@@ -151,6 +151,10 @@ class Trainer(Setup):
         cache = FeatureCache(self.cfg.CACHE.LIMIT_GB * 1e9) if self.cfg.CACHE.ENABLED else None
         return ViewEncoder(self.clip, self.view_maker, cache)
 
+    @property
+    def cache_hits(self) -> int:
+        return self.view_encoder.hits if "view_encoder" in vars(self) else 0
+
     def skip(self, datum: Datum, error: UnreadableImage) -> Skipped:
         return scoring.skip(self, datum, error)
 

@@ -4,36 +4,40 @@ Each process appends fixed-size, checksummed records to a file of its own. Whate
 half written is not read, and so is computed again. The number of processes may change in between.
 """
 
+import hashlib
 import os
-import shutil
 import struct
 import time
 import uuid
 import zlib
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
 
+from cliptune.engine.run.folder import JOURNAL_FILES, OLD_JOURNAL_FILES, remove_files
 from cliptune.files import write_failure
 
 SECONDS_BETWEEN_SYNCS = 5
-_CHECKSUM, _INDEX = struct.Struct("<I"), struct.Struct("<q")
-_SUFFIX = ".logits-v1"
+_CHECKSUM, _KEY = struct.Struct("<I"), struct.Struct("<q")
 
 
 class Journal:
-    def __init__(self, folder: Path, classes: int) -> None:
+    """`marks` tell the items apart, so a record outlives a change to the others in the list."""
+
+    def __init__(self, folder: Path, classes: int, marks: Sequence[str]) -> None:
         self._folder = folder
         self._classes = classes
-        self._record_size = _CHECKSUM.size + _INDEX.size + 4 * classes
-        self._own_file = folder / f"{uuid.uuid4().hex}{_SUFFIX}"
+        self._keys = list(_keys(marks))
+        self._record_size = _CHECKSUM.size + _KEY.size + 4 * classes
+        self._own_file = folder / f"{uuid.uuid4().hex}.logits-v2"
         self._synced = time.monotonic()
 
     def append(self, indices: Sequence[int], logits: np.ndarray) -> None:
         """Store the logits [B, C] of B items."""
         rows = zip(indices, logits.astype("<f4"), strict=True)
-        bodies = [_INDEX.pack(index) + row.tobytes() for index, row in rows]
+        bodies = [_KEY.pack(self._keys[index]) + row.tobytes() for index, row in rows]
         try:
             self._folder.mkdir(parents=True, exist_ok=True)
             with self._own_file.open("ab") as file:
@@ -47,20 +51,30 @@ class Journal:
 
     def places(self) -> dict[int, tuple[Path, int]]:
         """The file and offset of each item's record."""
-        found = {}
-        for path in self._folder.glob(f"*{_SUFFIX}"):
+        found, by_key = {}, {key: index for index, key in enumerate(self._keys)}
+        for path in self._folder.glob(JOURNAL_FILES):
+            by_index = path.match(OLD_JOURNAL_FILES)
             with path.open("rb") as file:
                 while len(record := file.read(self._record_size)) == self._record_size:
                     body = record[_CHECKSUM.size :]
-                    if _CHECKSUM.unpack_from(record)[0] == zlib.crc32(body):
-                        found[_INDEX.unpack_from(body)[0]] = path, file.tell() - self._record_size
+                    (key,) = _KEY.unpack_from(body)
+                    index = key if by_index else by_key.get(key)
+                    if index is not None and _CHECKSUM.unpack_from(record)[0] == zlib.crc32(body):
+                        found[index] = path, file.tell() - self._record_size
         return found
 
     def records(self) -> Iterator[tuple[int, np.ndarray]]:
         """Each item's index and logits [C], in order."""
         for index, (path, offset) in sorted(self.places().items()):
-            start = offset + _CHECKSUM.size + _INDEX.size
+            start = offset + _CHECKSUM.size + _KEY.size
             yield index, np.fromfile(path, "<f4", self._classes, offset=start)
 
     def delete(self) -> None:
-        shutil.rmtree(self._folder, ignore_errors=True)
+        remove_files(self._folder, JOURNAL_FILES)
+
+
+def _keys(marks: Sequence[str]) -> Iterator[int]:
+    repeats: Counter[str] = Counter()
+    for mark in marks:
+        repeats[mark] += 1
+        yield _KEY.unpack_from(hashlib.sha256(ascii((mark, repeats[mark])).encode()).digest())[0]

@@ -11,11 +11,11 @@ import numpy as np
 import torch
 from yacs.config import CfgNode
 
-from cliptune.data import DatasetBase, Datum
+from cliptune.data import BongardQuery, DatasetBase, Datum
 from cliptune.engine.config.registry import EVALUATOR_REGISTRY
 from cliptune.engine.run import ranks
-from cliptune.engine.run.folder import PROGRESS_FOLDER
-from cliptune.engine.run.identity import relative_path
+from cliptune.engine.run.folder import JOURNAL_FILES, PROGRESS_FOLDER, remove_files
+from cliptune.engine.run.identity import image_marks, relative_path
 from cliptune.engine.run.prefetch import batches
 from cliptune.engine.run.setup import Setup
 from cliptune.errors import CliptuneError
@@ -40,7 +40,8 @@ RECORDS_AT_ONCE = 256
 
 def measure(setup: Setup, score: Scorer, folder: Path, split: str) -> float:
     """The accuracy on a split, leaving nothing behind."""
-    items, journal = setup.test_items(split), _journal(setup, folder, "scratch")
+    items = setup.test_items(split)
+    journal = _journal(setup, folder / PROGRESS_FOLDER / "scratch", items)
     ranks.on_first(journal.delete)
     score_remaining(setup, score, items, journal)
     metrics = ranks.on_first(lambda: summarize(setup.cfg, setup.dataset, items, journal)[0])
@@ -55,7 +56,7 @@ def finish(setup: Setup, score: Scorer, folder: Path) -> dict[str, Any]:
     else:
         _evaluate(setup, score, folder)
     setup.results = results = ranks.on_first(lambda: read_results(folder))
-    ranks.on_first(_journal(setup, folder, "").delete)
+    ranks.on_first(lambda: remove_files(folder / PROGRESS_FOLDER, f"*/{JOURNAL_FILES}"))
     lines = result_lines(results, setup.cfg.TEST.PER_CLASS_RESULT)
     setup.log.write(lines)
     if setup.cfg.VERBOSE and ranks.rank() == 0:
@@ -64,21 +65,33 @@ def finish(setup: Setup, score: Scorer, folder: Path) -> dict[str, Any]:
 
 
 def _evaluate(setup: Setup, score: Scorer, folder: Path) -> None:
-    started = time.monotonic()
-    items, journal = setup.test_items(), _journal(setup, folder, setup.cfg.TEST.SPLIT)
+    items = setup.test_items()
+    journal = _journal(setup, folder / PROGRESS_FOLDER / setup.cfg.TEST.SPLIT, items)
+    started, earlier_hits = time.monotonic(), setup.cache_hits
     resumed, skipped = score_remaining(setup, score, items, journal)
+    seconds, cached = (
+        time.monotonic() - started,
+        sum(ranks.all_gather(setup.cache_hits - earlier_hits)),
+    )
 
     def store() -> None:
         metrics, predictions = summarize(setup.cfg, setup.dataset, items, journal)
-        work = {"resumed": resumed, "seconds": round(time.monotonic() - started, 3)}
+        work = {"resumed": resumed, "cached": cached, "seconds": round(seconds, 3)}
+        # With a cache hit, the time says nothing of what the method costs.
+        timed = 0 if cached else len(predictions) - resumed
+        per_image = {"seconds_per_image": round(seconds / timed, 4) if timed else None}
         write_predictions(folder, predictions)
-        write_results(folder, metrics | setup.describe(skipped) | work)
+        write_results(folder, metrics | setup.describe(skipped) | work | per_image)
 
     ranks.on_first(store)
 
 
-def _journal(setup: Setup, folder: Path, name: str) -> Journal:
-    return Journal(folder / PROGRESS_FOLDER / name, setup.dataset.num_classes)
+def _journal(setup: Setup, folder: Path, items: Sequence[Datum]) -> Journal:
+    tasks = (datum.task.name if isinstance(datum, BongardQuery) else "" for datum in items)
+    marks = [
+        mark + task for mark, task in zip(image_marks(setup.dataset, items), tasks, strict=True)
+    ]
+    return Journal(folder, setup.dataset.num_classes, marks)
 
 
 def summarize(

@@ -63,4 +63,4 @@ class _DasslDataset(DatasetBase):
         return [Datum(datum.impath, datum.label, datum.domain) for datum in data]
 
     def read(self, datum: Datum) -> Image.Image:
-        return read_image(datum.impath, faithful=False)
+        return read_image(datum.impath, as_displayed=False)

@@ -2,9 +2,8 @@
 
 import json
 import logging
-import shutil
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -16,10 +15,11 @@ from cliptune.engine.config.defaults import DASSL_ONLY
 from cliptune.engine.config.settings import default_settings, own_settings, set_keys
 from cliptune.errors import CliptuneError
 from cliptune.files import read_text, write_atomically
+from cliptune.prompts.checkpoints import PROMPT_FOLDER, checkpoint_files
 from cliptune.report.runs import CONFIG_FILE, PREDICTIONS_FILE, RESULTS_FILE
 
 from . import ranks
-from .identity import REVISIONS, SOURCE, TEST_IMAGES
+from .identity import REVISIONS, SOURCE, TEST_IMAGES, TRAINING_IMAGES, images_digest
 from .log import LOG_FILE
 from .setup import Setup
 
@@ -32,11 +32,19 @@ PROGRESS_FOLDER = "progress"
 TENSORBOARD_FOLDER = "tensorboard"
 MOST_DIFFERENCES_NAMED = 5
 
-_CHECKPOINTS = ("*/model.pth.tar-*", "*/model-best.pth.tar")
-_WORK = (RESULTS_FILE, f"{PROGRESS_FOLDER}/*/*", *_CHECKPOINTS)
-# What a run writes, and --overwrite removes, results first. Anything else is the user's.
-_OURS = (*_WORK, PREDICTIONS_FILE, CONFIG_FILE, SHOTS_FILE, TENSORBOARD_FOLDER)
+JOURNAL_FILES, OLD_JOURNAL_FILES = "*.logits-v[12]", "*.logits-v1"
+
+_RECORDS = (RESULTS_FILE, PREDICTIONS_FILE, CONFIG_FILE, SHOTS_FILE)  # Results are removed first.
 _ONLY_FOR_TESTING = {TEST_IMAGES, "TEST.MAX_SAMPLES", "TEST.SPLIT", "TEST.EVALUATOR"}
+
+
+def remove_files(folder: Path, pattern: str) -> None:
+    """And the folders that this leaves empty. Whatever else is there is the user's."""
+    for file in list(folder.glob(pattern)):
+        file.unlink(missing_ok=True)
+    for emptied in (*folder.glob("*/"), folder):
+        with suppress(OSError):
+            emptied.rmdir()
 
 
 @contextmanager
@@ -63,7 +71,7 @@ class RunFolder:
     def __init__(self, setup: Setup, inputs: Sequence[Path]) -> None:
         self.path = Path(setup.cfg.OUTPUT_DIR).expanduser()
         self.lock = FileLock(self.path / ".lock")
-        self._setup = setup
+        self._setup, self._progress = setup, self.path / PROGRESS_FOLDER
         self._identity = json.loads(json.dumps(setup.identity()))
         self._holds_an_input = any(
             self.path.resolve() == file.resolve().parent.parent for file in inputs
@@ -84,28 +92,44 @@ class RunFolder:
             ) from error
 
         if not (self.path / RUN_FILE).exists():
-            if theirs := self._matching(_OURS):
-                raise CliptuneError(
-                    f"{self.path} holds another program's run, or a file of yours that a run "
-                    f"would replace ({theirs[0].name}). Give another --output-dir."
-                )
+            self._refuse_if_it_holds_anothers_files()
         elif overwrite:
             self._clear()
-        elif self._matching(_WORK):
+        elif (
+            self._finished or self._checkpoints() or any(self._progress.glob(f"*/{JOURNAL_FILES}"))
+        ):
             if not (differences := self._differences()):
                 return
-            if differences.keys() == {REVISIONS} and (self.path / RESULTS_FILE).exists():
+            if differences.keys() == {REVISIONS} and self._finished:
                 logger.warning("The method has changed since this run: %s.", differences[REVISIONS])
                 return
             self._refuse_unless_only_the_test_changed(differences)
-        run = {"format": RUN_FORMAT, "identity": self._identity}
+        model = getattr(self._setup, "model_name", None)
+        run = {"format": RUN_FORMAT, "identity": self._identity, "model": model}
         write_atomically(self.path / RUN_FILE, json.dumps(run, indent=2) + "\n")
-        write_atomically(
-            self.path / CONFIG_FILE, set_keys(CfgNode(), own_settings(self._setup.cfg)).dump()
-        )
+        settings = set_keys(CfgNode(), own_settings(self._setup.cfg))
+        write_atomically(self.path / CONFIG_FILE, settings.dump())
 
-    def _matching(self, patterns: Sequence[str]) -> list[Path]:
-        return [path for pattern in patterns for path in self.path.glob(pattern)]
+    @property
+    def _finished(self) -> bool:
+        return (self.path / RESULTS_FILE).exists()
+
+    def _refuse_if_it_holds_anothers_files(self) -> None:
+        patterns = (*_RECORDS, TENSORBOARD_FOLDER, f"{PROGRESS_FOLDER}/*/*", "*/model*.pth.tar*")
+        if theirs := [path for pattern in patterns for path in self.path.glob(pattern)]:
+            raise CliptuneError(
+                f"{self.path} holds another program's run, or a file of yours that a run "
+                f"would replace ({theirs[0].name}). Give another --output-dir."
+            )
+
+    def _checkpoints(self) -> list[Path]:
+        """Those that a run wrote, and not a user's copies of them."""
+        models = {getattr(self._setup, "model_name", None)}
+        with suppress(CliptuneError):
+            run = self._stored_run()
+            models |= {run["model"]} if "model" in run else {PROMPT_FOLDER, "probe"}
+        folders = [self.path / Path(model).name for model in models if isinstance(model, str)]
+        return [file for folder in folders for file in checkpoint_files(folder)]
 
     def _clear(self) -> None:
         if self._holds_an_input:
@@ -113,23 +137,30 @@ class RunFolder:
                 f"--overwrite would delete the checkpoint in {self.path} that this run reads. "
                 "Give another --output-dir."
             )
-        pointers = {file.with_name("checkpoint") for file in self._matching(_CHECKPOINTS)}
-        for path in (*self._matching(_OURS), *pointers, self.path / LOG_FILE):
-            if path.is_dir():
-                shutil.rmtree(path)
-            else:
-                path.unlink(missing_ok=True)
+        checkpoints = self._checkpoints()
+        pointers = [file.with_name("checkpoint") for file in checkpoints]
+        for file in (
+            *(self.path / name for name in (*_RECORDS, LOG_FILE)),
+            *checkpoints,
+            *pointers,
+        ):
+            file.unlink(missing_ok=True)
+        remove_files(self._progress, f"*/{JOURNAL_FILES}")
+        remove_files(self.path / TENSORBOARD_FOLDER, "events.out.tfevents.*")
 
-    def _differences(self) -> dict[str, str]:
+    def _stored_run(self) -> dict[str, Any]:
         try:
             run = json.loads(read_text(self.path / RUN_FILE))
-            version, stored = run["format"], run["identity"]
+            is_newer, run["identity"] = run["format"] > RUN_FORMAT, dict(run["identity"])
         except (CliptuneError, ValueError, KeyError, TypeError) as error:
             raise self._refusal(f"has a damaged {RUN_FILE}") from error
-        if version > RUN_FORMAT:
+        if is_newer:
             raise self._refusal("was made by a newer cliptune")
-        if version == 1:  # It digested our own trainers' text too, which has changed since.
-            stored[SOURCE] = self._identity[SOURCE]
+        return run
+
+    def _differences(self) -> dict[str, str]:
+        run = self._stored_run()
+        stored = self._migrated(run["identity"]) if run["format"] == 1 else run["identity"]
         # What one side does not record had its default.
         then = {REVISIONS: {}, **self._at_default(), **stored}
         now = {key: DASSL_ONLY[key] for key in stored.keys() & DASSL_ONLY} | self._identity
@@ -138,6 +169,16 @@ class RunFolder:
             for key, value in json.loads(json.dumps(now)).items()
             if then.get(key) != value
         }
+
+    def _migrated(self, stored: dict[str, Any]) -> dict[str, Any]:
+        """Format 1 digested our own trainers' text, and knew a user's files by their sizes."""
+        dataset, same = self._setup.dataset, [SOURCE]
+        lists = {TEST_IMAGES: self._setup.test_items()}
+        if self._identity.get(TRAINING_IMAGES):
+            lists[TRAINING_IMAGES] = dataset.train_x
+        for key, items in lists.items():
+            same += [key] * (stored.get(key) == images_digest(dataset, items, by_size=True))
+        return stored | {key: self._identity.get(key) for key in same}
 
     def _at_default(self) -> dict[str, Any]:
         """The identity's settings at their defaults. An automatic option stays as it is."""
@@ -149,13 +190,17 @@ class RunFolder:
         }
 
     def _refuse_unless_only_the_test_changed(self, differences: dict[str, str]) -> None:
-        """Training is kept when, say, a damaged test image was removed after it stopped the run."""
+        """What is finished is kept when, say, a damaged test image was replaced or removed."""
         advice = ""
-        if differences.keys() <= _ONLY_FOR_TESTING and self._matching(_CHECKPOINTS):
-            if not (self.path / RESULTS_FILE).exists():
-                shutil.rmtree(self.path / PROGRESS_FOLDER, ignore_errors=True)
+        if differences.keys() <= _ONLY_FOR_TESTING:
+            if not self._finished:
+                # These know an image by its place in the list.
+                remove_files(self._progress, f"*/{OLD_JOURNAL_FILES}")
                 return
-            advice = f" With --eval-only --model-dir {self.path} there is no need to train again."
+            if self._checkpoints():
+                advice = (
+                    f" With --eval-only --model-dir {self.path} there is no need to train again."
+                )
         named = "; ".join(list(differences.values())[:MOST_DIFFERENCES_NAMED])
         raise self._refusal(f"holds a different run: {named}", advice)
 

@@ -6,6 +6,7 @@ import os
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import asdict
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +20,7 @@ TEST_IMAGES = "the digest of the test images"
 TRAINING_IMAGES = "the digest of the training images"
 REVISIONS = "the trainer's revision"
 SOURCE = "the digest of the trainer's source"
+REMEMBERED_DIGESTS = 200_000
 
 
 def of_settings(cfg: CfgNode, options: Any) -> Settings:
@@ -46,15 +48,38 @@ def of_trainer(trainer: type) -> dict[str, Any]:
     return {REVISIONS: revisions, SOURCE: digest(sources) if sources else None}
 
 
-def images_digest(dataset: DatasetBase, items: Sequence[Datum]) -> str:
-    """Of names and labels, and for users' own files, which get replaced, of sizes too."""
+def images_digest(dataset: DatasetBase, items: Sequence[Datum], by_size: bool = False) -> str:
+    return digest(image_marks(dataset, items, by_size))
 
-    def line(datum: Datum) -> str:
-        path = Path(datum.impath)
-        size = path.stat().st_size if not dataset.is_benchmark and path.exists() else None
-        return f"{relative_path(dataset, datum)} {datum.label} {datum.group} {size}"
 
-    return digest(map(line, items))
+def image_marks(dataset: DatasetBase, items: Sequence[Datum], by_size: bool = False) -> list[str]:
+    """Names and labels; for users' own files, which get replaced, their contents too.
+
+    Format 1 of a run folder went by their sizes.
+    """
+
+    def mark(datum: Datum) -> str:
+        path, contents = Path(datum.impath), None
+        if not dataset.is_benchmark and path.is_file():
+            contents = str(path.stat().st_size) if by_size else content_digest(path)
+        return f"{relative_path(dataset, datum)} {datum.label} {datum.group} {contents}"
+
+    return [mark(datum) for datum in items]
+
+
+def content_digest(path: Path) -> str | None:
+    """None for a file that cannot be opened; reading its picture will say why."""
+    try:
+        status = path.stat()
+        return _read_digest(path, status.st_ino, status.st_size, status.st_ctime_ns)
+    except OSError:
+        return None
+
+
+@lru_cache(REMEMBERED_DIGESTS)
+def _read_digest(path: Path, *_version: int) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()[:16]
 
 
 def relative_path(dataset: DatasetBase, datum: Datum) -> str:

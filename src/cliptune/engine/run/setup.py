@@ -66,6 +66,11 @@ class Setup:
             torch.manual_seed(self.cfg.SEED + 1_000_003 * offset)
             yield
 
+    @property
+    def cache_hits(self) -> int:
+        """How many images' features have come from the cache."""
+        return 0
+
     def own_checkpoints(self) -> list[Path]:
         """The files in the run folder that `test` relies on."""
         return []

@@ -9,11 +9,13 @@ from cliptune.data import DatasetBase, Datum
 from cliptune.errors import CliptuneError
 from cliptune.prompts.checkpoints import Checkpoint
 
+from .identity import content_digest
+
 
 def signatures(dataset: DatasetBase, items: Iterable[Datum]) -> list[str]:
     """What a checkpoint keeps of a user's training files, to know them again wherever they lie."""
     paths = () if dataset.is_benchmark else (Path(datum.impath) for datum in items)
-    return [f"{_name_digest(path)} {_content_digest(path)}" for path in paths if path.is_file()]
+    return [f"{_name_digest(path)} {content_digest(path)}" for path in paths if path.is_file()]
 
 
 def unseen_images(dataset: DatasetBase, split: str, loaded: Sequence[Checkpoint]) -> list[Datum]:
@@ -51,8 +53,3 @@ def seeded_subset(items: list[Datum], most: int, seed: int) -> list[Datum]:
 
 def _name_digest(path: Path) -> str:
     return hashlib.sha256(ascii(path.name).encode()).hexdigest()[:8]
-
-
-def _content_digest(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()[:16]

@@ -35,6 +35,18 @@ def check_transforms(cfg: CfgNode) -> None:
     raise CliptuneError("INPUT.RRCROP_SCALE must be two shares of the area, such as (0.08, 1.0).")
 
 
+def check_readable(setup: Setup) -> None:
+    """Before the first epoch, since mending a bad file later would change what was trained on."""
+    cfg, dataset = setup.cfg, setup.dataset
+    if cfg.DATASET.SKIP_UNREADABLE:
+        return
+    items = [*dataset.train_x, *(dataset.val if cfg.TEST.FINAL_MODEL == "best_val" else ())]
+    if not dataset.is_benchmark:  # Which of a folder's images are held out depends on them all.
+        items += dataset.test
+    for _ in read_batches(setup, ranks.shard(items), lambda _: None, 1):
+        pass
+
+
 def readable_items(setup: Setup, items: list[Datum]) -> list[Datum]:
     if not setup.cfg.DATASET.SKIP_UNREADABLE:
         return items

@@ -3,6 +3,7 @@
 from dataclasses import replace
 from pathlib import Path
 
+from cliptune.errors import CliptuneError
 from cliptune.files import write_atomically
 from cliptune.prompts.checkpoints import (
     BEST_FILE,
@@ -27,7 +28,13 @@ class EpochStore:
 
     def last(self) -> Checkpoint | None:
         epochs = saved_epochs(self._folder)
-        return read_checkpoint(self.path(epochs[-1])) if epochs else None
+        try:
+            return read_checkpoint(self.path(epochs[-1])) if epochs else None
+        except CliptuneError as error:
+            raise CliptuneError(
+                f"{error} If you cannot, delete it, and the run goes on from an earlier "
+                "epoch's file, or from the start."
+            ) from error
 
     def save(self, checkpoint: Checkpoint) -> None:
         if checkpoint.val_result is not None and (

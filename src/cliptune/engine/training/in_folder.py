@@ -12,8 +12,10 @@ from cliptune.engine.run import ranks
 from cliptune.engine.run.folder import SHOTS_FILE, TENSORBOARD_FOLDER
 from cliptune.engine.run.identity import relative_path
 from cliptune.errors import CliptuneError
+from cliptune.file_kinds import Kind, refuse_misplaced
 from cliptune.files import write_atomically
 from cliptune.prompts import Checkpoint, open_checkpoint
+from cliptune.prompts.checkpoints import checkpoint_files
 
 from .epoch_store import EpochStore
 from .loop import Trainable
@@ -43,6 +45,10 @@ def final_checkpoint(trainer: Trainable) -> Path:
     """The one that the trainer's own run tests."""
     cfg, store = trainer.cfg, _store(trainer, trainer.cfg.OUTPUT_DIR)
     return store.best if cfg.TEST.FINAL_MODEL == "best_val" else store.path(cfg.OPTIM.MAX_EPOCH)
+
+
+def has_begun(trainer: Trainable) -> bool:
+    return bool(checkpoint_files(final_checkpoint(trainer).parent))
 
 
 def resumed_from(trainer: Trainable) -> list[Path]:
@@ -79,6 +85,7 @@ def _resume(trainer: Trainable, own: EpochStore) -> int:
     """Load the last epoch of the run folder, else of RESUME. Returns how many are done."""
     cfg, checkpoint = trainer.cfg, own.last()
     if checkpoint is None and cfg.RESUME:
+        refuse_misplaced(cfg.RESUME, Kind.RUN)
         checkpoint = _store(trainer, cfg.RESUME).last()
         if checkpoint is None or (checkpoint.epoch or 0) >= cfg.OPTIM.MAX_EPOCH:
             raise CliptuneError(
