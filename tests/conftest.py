@@ -105,6 +105,21 @@ def cocoop_run(private_cache, tmp_path_factory):
     return folder
 
 
+@pytest.fixture
+def own_folder(tmp_path, sketches):
+    """The flags for ten pictures of two classes, in `mine`."""
+    for path in sketches[:5] + sketches[20:25]:
+        (tmp_path / "mine" / path.parent.name).mkdir(parents=True, exist_ok=True)
+        shutil.copy(path, tmp_path / "mine" / path.parent.name)
+    return {"dataset_config_file": "folder", "root": str(tmp_path / "mine")}
+
+
+@pytest.fixture
+def register(plugin_folders):
+    """A class decorator that registers a trainer for one test."""
+    return TRAINER_REGISTRY.register()
+
+
 @pytest.fixture(scope="session")
 def small_root(tmp_path_factory):
     """A data root with a few pictures of each benchmark that the tests ask for."""

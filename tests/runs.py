@@ -1,5 +1,6 @@
 """Small runs on the toy backbone, and the inputs that tests build for them."""
 
+import importlib
 import json
 import multiprocessing
 import os
@@ -68,18 +69,24 @@ def write_bongard_tasks(root, splits):
         (folder / f"bongard_hoi_test_{name}.json").write_text(json.dumps(tasks))
 
 
-def start_command(arguments, log, environment=(), largest_file=None):
+def start_command(arguments, log, environment=(), largest_file=None, plugin=None):
     """`cliptune ARGUMENTS` in a process of its own, forked from one that has done the imports."""
     context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload(["cliptune.engine.run.job", "torch.utils.tensorboard"])
+    context.set_forkserver_preload(
+        ["cliptune.engine.run.job", "torch.utils.tensorboard", "sklearn.metrics"]
+    )
     settings = {**os.environ, **dict(environment)}
-    process = context.Process(target=_command, args=(arguments, log, settings, largest_file))
+    process = context.Process(
+        target=_command, args=(arguments, log, settings, largest_file, plugin)
+    )
     process.start()
     return process
 
 
-def _command(arguments, log, environment, largest_file):
+def _command(arguments, log, environment, largest_file, plugin):
     os.environ.update(environment)
+    if plugin:
+        importlib.import_module(plugin)
     torch.set_num_threads(1)
     signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job ignores it.
     if largest_file:

@@ -9,7 +9,6 @@ from manual import examples, pages
 from support import REPO
 
 PAGES = pages(REPO)
-NOT_IN_THE_MANUAL = {"TRAINER.NAME", "TRAINER.ENSEMBLE.CLASS_TOKEN_POSITION"}
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
@@ -66,4 +65,4 @@ def test_only_a_whole_key_counts():
 def test_every_option_and_key_is_documented():
     documented = keys_named("\n\n".join(page.read_text() for page in PAGES))
     documented |= options_named((REPO / "docs/methods.md").read_text())
-    assert default_settings().keys() - documented - NOT_IN_THE_MANUAL == set()
+    assert default_settings().keys() - documented == set()

@@ -1,4 +1,13 @@
-from cliptune.engine import TRAINER_REGISTRY
+from dataclasses import dataclass, field
+from typing import Literal, Optional
+
+import numpy as np
+import pytest
+
+from cliptune.engine import TRAINER_REGISTRY, Options, Trainer, option
+from cliptune.engine.run.job import Job, build_config
+from cliptune.errors import CliptuneError
+from runs import toy_trainer
 
 PLUGIN = """
 from cliptune.engine import TRAINER_REGISTRY
@@ -31,3 +40,58 @@ def test_a_file_or_an_entry_point_is_found_and_a_broken_one_is_named(
     assert "already has the trainer TPT" in done.err
     assert TRAINER_REGISTRY.get("TPT").__module__ == "cliptune.trainers.tpt"
     assert "a_broken" in cli("train", "--trainer", "Missing").err
+
+
+def test_a_bad_annotation_spoils_only_its_own_trainer(register):
+    @register
+    class Careless(Trainer):
+        options: "Misspelt"  # noqa: F821
+
+    @register
+    class Typed(Trainer):
+        helper: "OnlyForTheTypeChecker"  # noqa: F821
+
+    assert toy_trainer("ZeroshotCLIP") and toy_trainer("Typed")
+    with pytest.raises(CliptuneError, match=r"Careless\.options: name 'Misspelt'"):
+        build_config(Job("Careless"))
+
+
+@dataclass(frozen=True)
+class ManyOptions(Options):
+    MAYBE: float | None = None
+    USUALLY: "float | None" = option(0.5, above=0)  # noqa: RUF009
+    OLD_STYLE: Optional[str] = None  # noqa: UP045
+    WHOLE_DEFAULT: float = 1
+    KIND: Literal["near", "far"] = "near"
+    LAYERS: list[int] = field(default_factory=lambda: [1])
+
+
+@pytest.mark.parametrize(
+    ("name", "typed", "value"),
+    [
+        ("MAYBE", "2", 2.0),
+        ("MAYBE", np.float32(0.25), 0.25),
+        ("USUALLY", "none", None),
+        ("USUALLY", "-1", CliptuneError),
+        ("MAYBE", "many", CliptuneError),
+        ("OLD_STYLE", "7", "7"),
+        ("WHOLE_DEFAULT", "0.5", 0.5),
+        ("KIND", "far", "far"),
+        ("KIND", "middle", CliptuneError),
+        ("LAYERS", "[2, 3]", [2, 3]),
+        ("LAYERS", np.arange(2), [0, 1]),
+    ],
+)
+def test_an_option_is_read_as_it_is_annotated(register, name, typed, value):
+    @register
+    class Many(Trainer):
+        options: ManyOptions
+
+    if value is CliptuneError:
+        with pytest.raises(CliptuneError, match=name):
+            toy_trainer("Many", f"TRAINER.MANY.{name}", typed)
+    else:
+        options = toy_trainer("Many", f"TRAINER.MANY.{name}", typed).options
+        assert options == ManyOptions(**{name: value}) and type(getattr(options, name)) is type(
+            value
+        )

@@ -5,8 +5,11 @@ import pytest
 import torch
 from filelock import FileLock
 
+from cliptune.engine import TRAINER_REGISTRY
 from cliptune.engine.evaluation.journal import Journal
+from cliptune.engine.run.identity import SOURCE, of_trainer
 from cliptune.errors import CliptuneError
+from cliptune.prompts.checkpoints import find_checkpoint
 from cliptune.report.runs import read_predictions
 from runs import answers, run_toy, toy_trainer
 
@@ -124,14 +127,6 @@ def test_resume_from_another_folder(tmp_path):
     assert torch.equal(ours["state_dict"]["ctx"], theirs["state_dict"]["ctx"])
 
 
-@pytest.fixture
-def own_folder(tmp_path, sketches):
-    for path in sketches[:5] + sketches[20:25]:
-        (tmp_path / "mine" / path.parent.name).mkdir(parents=True, exist_ok=True)
-        shutil.copy(path, tmp_path / "mine" / path.parent.name)
-    return {"dataset_config_file": "folder", "root": str(tmp_path / "mine")}
-
-
 def test_a_prompt_is_never_tested_on_the_folder_images_it_was_trained_on(
     tmp_path, own_folder, coop_run
 ):
@@ -159,14 +154,84 @@ def test_an_unreadable_file_stops_the_run_or_is_counted(tmp_path, own_folder, tr
     assert all(f"circle/{name}.png" in reported for name in "abcd")
 
 
+def rewrite_identity(folder, change):
+    run = json.loads((folder / "run.json").read_text())
+    change(run["identity"])
+    (folder / "run.json").write_text(json.dumps(run))
+
+
+@pytest.mark.parametrize(
+    ("key", "value"),
+    [("TRAINER.TPT.STEPS", 2), ("TRAINER.TPT.LR", 0.1), ("MODEL.FAST_PATH", False)],
+)
+def test_a_key_that_the_folder_lacks_had_its_default(tmp_path, key, value):
+    stored = run_toy("TPT", tmp_path, "TEST.MAX_SAMPLES", 2)
+    rewrite_identity(tmp_path, lambda identity: identity.pop(key))
+    assert run_toy("TPT", tmp_path, "TEST.MAX_SAMPLES", 2) == stored
+    with pytest.raises(CliptuneError, match=f"{key} was .* and is now {value}"):
+        run_toy("TPT", tmp_path, "TEST.MAX_SAMPLES", 2, key, value)
+
+
+def test_our_trainers_go_by_their_revision_and_not_by_their_text(tmp_path, monkeypatch, caplog):
+    for name in TRAINER_REGISTRY.registered_names():
+        assert of_trainer(TRAINER_REGISTRY.get(name))[SOURCE] is None, f"{name} has no revision"
+    run_toy("KgCoOp", tmp_path / "trained", "TEST.NO_TEST", True)
+    stored = run_toy("KgCoOp", tmp_path / "finished")
+    monkeypatch.setattr(TRAINER_REGISTRY.get("CoOp"), "revision", 2)
+    with pytest.raises(CliptuneError, match=r"revision was \{} and is now \{'CoOp': 2}"):
+        run_toy("KgCoOp", tmp_path / "trained")
+    assert run_toy("KgCoOp", tmp_path / "finished") == stored
+    assert "The method has changed" in caplog.text
+
+
+def test_overwrite_removes_only_what_a_run_wrote(tmp_path):
+    run_toy("LinearProbe", tmp_path, "TRAINER.LINEARPROBE.C", 1)
+    copies = [
+        "backup/model.pth.tar-1",
+        "probe/model.pth.tar-1.bak",
+        "progress/test/a",
+        "tensorboard/a",
+    ]
+    for name in copies:
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        shutil.copy(tmp_path / "probe/model.pth.tar-1", tmp_path / name)
+    assert find_checkpoint(tmp_path) == tmp_path / "probe/model.pth.tar-1"
+    run_toy("ZeroshotCLIP", tmp_path, overwrite=True)
+    assert all((tmp_path / name).exists() for name in copies)
+    assert not (tmp_path / "probe/model.pth.tar-1").exists()
+
+
+@pytest.mark.parametrize("trainer", ["ZeroshotCLIP", "CoOp"])
+def test_other_pictures_of_the_same_names_and_sizes_are_another_run(tmp_path, own_folder, trainer):
+    files = sorted((tmp_path / "mine").glob("*/*"))
+    contents = [file.read_bytes().ljust(50_000) for file in files]
+    for file, content in zip(files, contents, strict=True):
+        file.write_bytes(content)
+    run_toy(trainer, tmp_path / "run", **own_folder)
+    for file, content in zip(files, reversed(contents), strict=True):
+        file.write_bytes(content)
+    with pytest.raises(CliptuneError, match="digest of the test images"):
+        run_toy(trainer, tmp_path / "run", **own_folder)
+
+
+def test_the_time_of_an_image_is_given_only_without_cache_hits(tmp_path, sketches, monkeypatch):
+    folder = shutil.copytree(sketches[0].parents[1], tmp_path / "mine")
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+    flags = {"dataset_config_file": "folder", "root": str(folder)}
+    first, second = (run_toy(n, tmp_path / n, **flags) for n in ("ZeroshotCLIP", "ZeroshotCLIP2"))
+    assert first["cached"] == 0
+    assert first["seconds_per_image"] == pytest.approx(first["seconds"] / 20, abs=1e-3)
+    assert (second["cached"], second["seconds_per_image"]) == (20, None)
+
+
 def test_the_journal_drops_only_what_is_damaged(tmp_path):
     logits = torch.arange(12.0).view(4, 3).numpy()
-    Journal(tmp_path, 3).append([5, 1, 7, 2], logits)
+    Journal(tmp_path, 3, "abcdefgh").append([5, 1, 7, 2], logits)
     (file,) = tmp_path.iterdir()
     content = bytearray(file.read_bytes()[:-1])
     content[24:48] = bytes(24)
     file.write_bytes(content)
-    assert [(at, row.tolist()) for at, row in Journal(tmp_path, 3).records()] == [
+    assert [(at, row.tolist()) for at, row in Journal(tmp_path, 3, "abcdefgh").records()] == [
         (5, [0, 1, 2]),
         (7, [6, 7, 8]),
     ]

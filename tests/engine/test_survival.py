@@ -3,6 +3,7 @@
 import json
 import os
 import random
+import shutil
 import signal
 import socket
 import subprocess
@@ -13,7 +14,7 @@ import pytest
 import torch
 from torch.testing import assert_close
 
-from cliptune.engine.evaluation.journal import Journal
+from cliptune.data.toy_pictures import toy_folder
 from runs import answers, confidences, start_command
 from support import REPO
 
@@ -42,6 +43,8 @@ COOP = (
 )
 COCOOP = (*COMMON, "--trainer", "CoCoOp", *TRAINING, "OPTIM.MAX_EPOCH", 2)
 PATIENCE = 120
+RECORD_BYTES = 52  # In the journal, with ten classes.
+PLUGIN = {"plugin": "toy_methods"}
 LOOPBACK = "lo0" if sys.platform == "darwin" else "lo"
 
 
@@ -57,7 +60,7 @@ def exit_code(process):
     return process.exitcode
 
 
-def run_on_two_ranks(command, folder):
+def run_on_two_ranks(command, folder, **settings):
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         group = {
@@ -67,13 +70,14 @@ def run_on_two_ranks(command, folder):
             "GLOO_SOCKET_IFNAME": LOOPBACK,
         }
     processes = [
-        start(command, folder, rank, environment=group | {"RANK": str(rank)}) for rank in (0, 1)
+        start(command, folder, rank, environment=group | {"RANK": str(rank)}, **settings)
+        for rank in (0, 1)
     ]
     return [exit_code(process) for process in processes]
 
 
 def images_done(folder):
-    return len(Journal(folder / "progress/test", 10).places())
+    return sum(file.stat().st_size // RECORD_BYTES for file in folder.glob("progress/test/*"))
 
 
 def epochs_done(folder):
@@ -178,5 +182,42 @@ def test_a_write_that_fails_loses_no_finished_work(tmp_path, undisturbed):
     message = folder.with_suffix(".0.err").read_text()
     assert "error: Cannot write" in message and "Traceback" not in message
     assert exit_code(start(TPT, folder)) == 0
-    assert results_of(folder)["resumed"] == 3000 // 52
+    assert results_of(folder)["resumed"] == 3000 // RECORD_BYTES
     assert_same_answers(folder, undisturbed[TPT])
+
+
+@pytest.mark.parametrize("method", ["DriftingPrototypes", "SetPrototypes"])
+def test_methods_that_see_other_images_on_one_rank_on_two_and_after_a_kill(tmp_path, method):
+    command = (
+        *COMMON,
+        "--trainer",
+        method,
+        "TEST.MAX_SAMPLES",
+        61,
+        "DATALOADER.TEST.BATCH_SIZE",
+        4,
+    )
+
+    uncached = (*command, "CACHE.ENABLED", False)
+    assert exit_code(start(uncached, tmp_path / "whole", **PLUGIN)) == 0
+    assert run_on_two_ranks(uncached, tmp_path / "two", **PLUGIN) == [0, 0]
+    assert_same_answers(tmp_path / "two", tmp_path / "whole")
+
+    shutil.copytree(toy_folder(), tmp_path / "cache/cliptune" / toy_folder().name)
+    killed, settings = tmp_path / "killed", {"XDG_CACHE_HOME": str(tmp_path / "cache")}
+    dying = start(command, killed, environment=settings | {"DIE_AFTER": "30"}, **PLUGIN)
+    assert exit_code(dying) == -signal.SIGKILL
+    assert exit_code(start(command, killed, environment=settings, **PLUGIN)) == 0
+    assert results_of(killed)["cached"] >= 28
+    assert answers(killed) == answers(tmp_path / "whole")
+    assert_close(confidences(killed), confidences(tmp_path / "whole"), atol=1e-4, rtol=0)
+
+
+@pytest.mark.parametrize("method", ["FailsOnOneRank", "FailsWhileTheOtherHangs"])
+def test_when_one_rank_fails_all_stop_with_the_cause(tmp_path, method):
+    started = time.monotonic()
+    command = (*COMMON, "--trainer", method, "TEST.MAX_SAMPLES", 4)
+    assert run_on_two_ranks(command, tmp_path / "run", **PLUGIN) == [1, 1]
+    assert time.monotonic() - started < 60
+    assert "Process 1 failed" in (message := (tmp_path / "run.0.err").read_text())
+    assert "out of memory" in message

@@ -100,7 +100,7 @@ def test_a_file_of_templates(tmp_path):
     path = tmp_path / "templates.txt"
     path.write_bytes("\ufeffa {}.\r\n\r\n  a {0} {}, blurred  \r\n".encode())
     assert expand_templates([str(path), "{} art"]) == ["a {}.", "a {0} {}, blurred", "{} art"]
-    for line in ("My templates", '"a {}.",'):
+    for line in ("My templates", '"a {}.", "b {}."'):
         path.write_text(f"a {{}}.\n{line}\n")
         with pytest.raises(CliptuneError, match="line 2"):
             expand_templates([str(path)])
