@@ -1,0 +1,37 @@
+# What the methods do on a real model. docs/results.md has the outcome.
+#   cliptune reproduce siglip --paired
+format: 1
+title: The methods on SigLIP
+backbones: [google/siglip-base-patch16-224]
+datasets: [caltech101, eurosat, ucf101]
+seeds: [1]
+baseline: Zero-shot
+methods:
+  Zero-shot:
+    trainer: ZeroshotCLIP
+    one_seed: true
+  Zero-shot, "a photo of a":  # What the test-time methods start from.
+    trainer: ZeroshotCLIP
+    one_seed: true
+    datasets: [eurosat, ucf101]
+    options: {TEMPLATES: ["a photo of a {}."]}
+  Linear probe:
+    trainer: LinearProbe
+    sweep: {DATASET.NUM_SHOTS: [1, 4, 16]}
+  CoOp, 4 shots:
+    trainer: CoOp
+    datasets: [eurosat]
+    options: {DATASET.NUM_SHOTS: 4}
+  # Half of the papers' 64 views, so that the whole table takes a few hours on two CPU cores.
+  ViewAverage:
+    trainer: ViewAverage
+    datasets: [eurosat, ucf101]
+    options: {TEST.MAX_SAMPLES: 100, N_VIEWS: 32}
+  ZERO, on TPT's views:  # Its own have no AugMix, and would have to be encoded too.
+    trainer: ZERO
+    datasets: [eurosat, ucf101]
+    options: {TEST.MAX_SAMPLES: 100, N_VIEWS: 32, AUGMIX: true}
+  TPT:
+    trainer: TPT
+    datasets: [eurosat, ucf101]
+    options: {TEST.MAX_SAMPLES: 100, N_VIEWS: 32}
