@@ -21,7 +21,7 @@ from cliptune.data.toy_pictures import toy_folder
 from cliptune.engine.config.registry import DATASET_REGISTRY, TRAINER_REGISTRY, discover
 from cliptune.files import configs_dir
 from manual import Reader
-from runs import run_toy
+from runs import aligned_start, run_toy
 from support import REPO, STANDIN
 from tiny_vit import write_tiny_vit
 
@@ -103,6 +103,11 @@ def cocoop_run(private_cache, tmp_path_factory):
     folder = tmp_path_factory.mktemp("cocoop")
     run_toy("CoCoOp", folder)
     return folder
+
+
+@pytest.fixture(scope="session")
+def alignment(private_cache, tmp_path_factory, tiny_vit):
+    return aligned_start(tmp_path_factory.mktemp("maple"), str(tiny_vit))
 
 
 @pytest.fixture

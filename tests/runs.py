@@ -17,6 +17,8 @@ from cliptune.engine.config.options import default_options, section_name
 from cliptune.engine.run.job import Job, build_config, run_job
 from cliptune.report.runs import read_predictions
 
+NEED_A_VIT = ("VPT", "IVLP", "MaPLe", "PromptSRC", "MMRL", "CLIPLoRA", "PromptAlign")
+
 
 def toy_job(trainer, folder, *overrides, **flags):
     """20 test pictures, 2 shots, 2 epochs and 12 views, unless `overrides` say otherwise."""
@@ -26,6 +28,12 @@ def toy_job(trainer, folder, *overrides, **flags):
         small += ["DATASET.NUM_SHOTS", 2, "OPTIM.MAX_EPOCH", 2]
     if "N_VIEWS" in default_options(kind):
         small += [f"TRAINER.{section_name(kind)}.N_VIEWS", 12]
+    if trainer == "CLIPLoRA":  # Its epoch is ten steps a shot.
+        small += ["DATASET.NUM_SHOTS", 1, "OPTIM.MAX_EPOCH", 1]
+    if trainer.startswith("TipAdapter"):
+        small += [f"TRAINER.{section_name(kind)}.KEY_VIEWS", 2]
+    if trainer == "TipAdapterF":
+        small += ["TRAINER.TIPADAPTERF.EPOCHS", 3]
     job = Job(trainer, "toy", backbone="toy", output_dir=str(folder))
     return replace(job, overrides=(*small, *overrides), **flags)
 
@@ -42,6 +50,18 @@ def build(job):
 
 def toy_trainer(trainer, *overrides, folder="unused", **flags):
     return build(toy_job(trainer, folder, *overrides, **flags))
+
+
+def aligned_start(folder, backbone):
+    """The overrides and the flags for PromptAlign: a MaPLe run, and statistics made from it."""
+    run_toy("MaPLe", folder, "TEST.NO_TEST", True, backbone=backbone)
+    command = ["statistics", folder, "--dataset-config-file", "toy", "--shots", 2]
+    assert main([str(word) for word in (*command, "--output-dir", folder)]) == 0
+    overrides = ()
+    for name in ("means", "vars"):
+        file = folder / f"ImgNetpre_vis_{name}.pt"
+        overrides += (f"TRAINER.PROMPTALIGN.VIS_{name.upper()}", file)
+    return overrides, {"model_dir": str(folder)}
 
 
 def logits_of(trainer, items):

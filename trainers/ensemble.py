@@ -43,10 +43,11 @@ class Ensemble(Trainer):
         self.started_from = [open_checkpoint(str(run)) for run in self.options.MODELS]
         names, position = self.dataset.classnames, self.options.CLASS_TOKEN_POSITION
         self.members = [
-            stored_model(found, self.clip, names, position) for found in self.started_from
+            stored_model(found, self.clip, names, position, self.dataset.template)
+            for found in self.started_from
         ]
-        if any(member.image_prompts() is not None for member in self.members):
-            raise CliptuneError("The members share one image pass, so none may have image prompts.")
+        if self.clip.has_updates or any(member.learned_encoder() for member in self.members):
+            raise CliptuneError("The members share one backbone, so none may prompt or change it.")
 
     def identity(self) -> dict[str, Any]:
         # The members count by their weights, wherever their folders have been moved.

@@ -59,7 +59,7 @@ class TPT(AdaptiveTrainer):
 
     def automatic_options(self) -> dict[str, Any]:
         if self.options.PARAMS == "prompt":
-            return super().automatic_options() | {"LR": 0.005 * self.clip.prompt_scale}
+            return super().automatic_options() | {"LR": 0.005}
         return {"AUGMIX": True, "LR": 0.00025}  # The paper gives no rate; this is MEMO's.
 
     @property

@@ -22,6 +22,26 @@ methods:
     trainer: CoOp
     datasets: [eurosat]
     options: {DATASET.NUM_SHOTS: 4}
+  # On the probe's centre crops and validation shots, so that nothing more is encoded.
+  Tip-Adapter:
+    trainer: TipAdapter
+    options: {INPUT.TRANSFORMS: [], KEY_VIEWS: 1, VALIDATION: shots}
+    sweep: {DATASET.NUM_SHOTS: [1, 4, 16]}
+  Tip-Adapter-F:
+    trainer: TipAdapterF
+    options: {INPUT.TRANSFORMS: [], KEY_VIEWS: 1, VALIDATION: shots}
+    sweep: {DATASET.NUM_SHOTS: [1, 4, 16]}
+  TDA:
+    trainer: TDA
+  ADAPT (online):
+    trainer: ADAPT
+  ADAPT (transductive):
+    trainer: TransductiveADAPT
+  TransCLIP:
+    trainer: TransCLIP
+  TransCLIP, 4 shots:
+    trainer: TransCLIP
+    options: {DATASET.NUM_SHOTS: 4}
   # Half of the papers' 64 views, so that the whole table takes a few hours on two CPU cores.
   ViewAverage:
     trainer: ViewAverage

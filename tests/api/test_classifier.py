@@ -15,7 +15,7 @@ from cliptune.backbone.loading import TOY_FOLDER
 from cliptune.data.toy_pictures import SHAPES, toy_folder
 from cliptune.engine import TRAINER_REGISTRY
 from cliptune.report.runs import read_predictions
-from runs import run_toy
+from runs import NEED_A_VIT, run_toy
 
 NAMES = list(SHAPES)
 FEW_VIEWS = {"N_VIEWS": 12}
@@ -119,7 +119,7 @@ def test_it_answers_as_a_run_does(tmp_path, coop_run):
 
 
 @pytest.mark.parametrize(
-    "method", sorted(set(TRAINER_REGISTRY.registered_names()) - {"BongardTPT"})
+    "method", sorted(set(TRAINER_REGISTRY.registered_names()) - {"BongardTPT", *NEED_A_VIT})
 )
 def test_any_registered_method(method, sketches, coop_run):
     options = {"MODELS": [coop_run]} if method == "Ensemble" else {}

@@ -24,7 +24,7 @@ from cliptune.prompts.bidirectional import BidirectionalEncoder
 from cliptune.prompts.layout import context_prompts
 from cliptune.prompts.learner import PromptLearner, initial_context
 from cliptune.prompts.templates import template_features
-from runs import run_toy, toy_trainer, write_bongard_tasks
+from runs import aligned_start, run_toy, toy_trainer, write_bongard_tasks
 from transformers_models import TEXT, VISION, save_tiny
 
 NAMES = ["cat", "Sea Lion", "crème"]
@@ -211,23 +211,15 @@ def test_coops_and_tpts_gradients_equal_the_plain_paths(saved, monkeypatch, budg
         assert passes and 0 < (ours - theirs).norm() + 1e-12 < 1e-4 * theirs.norm()
 
 
-def test_rates_and_starts_follow_siglip_and_stay_as_published_on_clip(saved, siglip):
-    spread = float(siglip.text.embedding.weight.std())
-    for kind, expected in (("clip", 0.02), ("siglip", spread)):
-        backbone = str(saved[kind][0])
-        context = toy_trainer("CoOp", backbone=backbone).prompt_learner.ctx.detach()
-        assert float(context.std()) == pytest.approx(expected, rel=0.15)
-        lr = toy_trainer("TPT", backbone=backbone).options.LR
-        assert lr == pytest.approx(expected / 4, rel=0.05)
-    assert spread > 0.1
-
-
 @pytest.mark.parametrize("name", TRAINER_REGISTRY.registered_names())
 def test_every_method_on_siglip_equals_its_plain_path(name, saved, tmp_path, sketches):
     flags, settings = {"backbone": str(saved["siglip"][0])}, ("TEST.MAX_SAMPLES", 4)
     if name == "Ensemble":
         run_toy("CoOp", tmp_path / "coop", "TEST.NO_TEST", True, **flags)
         settings += ("TRAINER.ENSEMBLE.MODELS", [tmp_path / "coop"])
+    if name == "PromptAlign":
+        statistics, start = aligned_start(tmp_path / "maple", flags["backbone"])
+        settings, flags = settings + statistics, flags | start
     if TRAINER_REGISTRY.get(name).solves_tasks:
         write_bongard_tasks(tmp_path, {"seen_obj_seen_act": [(sketches[:7], sketches[20:27])]})
         flags |= {"dataset_config_file": "bongard_hoi", "root": str(tmp_path)}

@@ -227,6 +227,8 @@ def test_cocoop_has_no_matrix(cli, cocoop_run):
     [
         ("cocoop-1000", {"fast", "plain"}),
         ("cocoop-text-100", {"fast", "plain"}),
+        ("promptsrc-1000", {"fast", "plain"}),
+        ("transductiveadapt-5000", {"fast", "zero-shot"}),
         ("tpt-rn50-2000", {"fast"}),
         ("run-20-images", {"fast"}),
     ],

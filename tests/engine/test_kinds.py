@@ -101,7 +101,7 @@ def test_deep_prompts_equal_their_definition(tiny, fast):
 
     seen = []
     features = clip.encode_images(images, module.image_prompts(), lambda _, x: seen.append(x))
-    ours = with_gradients(features, module()[0], seen)
+    ours = with_gradients(features, module()[0], seen[:-1])
     assert_close(ours, with_gradients(*by_hand(tiny[1], clip, module, images)), atol=1e-4, rtol=0)
 
 

@@ -151,6 +151,15 @@ def test_two_ranks_train_as_one(tmp_path, undisturbed, command):
     assert answers(tmp_path / "run") == answers(undisturbed[command])
 
 
+@pytest.mark.parametrize("method", ["PromptSRC", "ProGrad", "TipAdapterF"])
+def test_two_ranks_train_a_later_method_as_one(tmp_path, tiny_vit, method):
+    command = (*COMMON, "--backbone", tiny_vit, "--trainer", method, *TRAINING)
+    command += ("OPTIM.MAX_EPOCH", 2, "TRAINER.TIPADAPTERF.EPOCHS", 2)
+    assert exit_code(start(command, tmp_path / "one")) == 0
+    assert run_on_two_ranks(command, tmp_path / "two") == [0, 0]
+    assert_close(weights_of(tmp_path / "two"), weights_of(tmp_path / "one"), atol=1e-4, rtol=0)
+
+
 def test_torchrun(tmp_path, undisturbed):
     launcher = [
         sys.executable,

@@ -101,21 +101,38 @@ def papers_figures():
         return [row for row in csv.DictReader(file) if row["backbone"]]
 
 
-@needs_shared
-def test_every_figure_of_the_papers_appears_in_its_protocols_report(cli, tmp_path):
+def pretended_reports(cli, folder, names):
+    """The rows of each protocol's report, by protocol, backbone, method, dataset and part."""
+
     def make(step):
-        if not (tmp_path / step.folder).exists():
-            pretend(as_job(step, tmp_path), [make(need) for need in step.needs])
-        return tmp_path / step.folder
+        if not (folder / step.folder).exists():
+            pretend(as_job(step, folder), [make(need) for need in step.needs])
+        return folder / step.folder
 
     found = {}
-    for name in {row["protocol"] for row in papers_figures()}:
+    for name in names:
         cells = plan_cells(replace(read_protocol(name), seeds=[1]), {})
         listed = [(cell.row, str(make(cell.step))) for cell in cells]
-        write_index(tmp_path / name, listed, name=name, title=name, baseline="")
-        for row in reported(cli, tmp_path / name):
+        write_index(folder / name, listed, name=name, title=name, baseline="")
+        for row in reported(cli, folder / name):
             found[name, row["backbone"], row["method"], row["dataset"], row["part"]] = row
+    return found
 
+
+def test_a_published_average_appears_only_over_all_its_datasets(cli, tmp_path):
+    name = "unlabelled_cross_dataset"
+    found = pretended_reports(cli, tmp_path, [name])
+    assert found[name, "ViT-B/16", "TransCLIP", "Average", ""]["published"] == "70.3"
+    assert found[name, "ViT-B/16", "TransCLIP", "EuroSAT", ""]["published"] == ""
+    for results in tmp_path.glob("**/eurosat/**/results.json"):
+        results.unlink()
+    averages = [row for row in reported(cli, tmp_path / name) if row["dataset"] == "Average"]
+    assert {row["published"] for row in averages if row["method"] == "TransCLIP"} == {""}
+
+
+@needs_shared
+def test_every_figure_of_the_papers_appears_in_its_protocols_report(cli, tmp_path):
+    found = pretended_reports(cli, tmp_path, {row["protocol"] for row in papers_figures()})
     backbones = {"ResNet-50": "RN50", "ResNet-101": "RN101"}
     methods = {
         "Linear Probe CLIP": "Linear probe",

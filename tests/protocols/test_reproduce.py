@@ -10,6 +10,7 @@ from cliptune.protocols import protocol_names
 from cliptune.protocols.planning import plan_cells
 from cliptune.protocols.reading import read_protocol
 from cliptune.report import plots
+from runs import NEED_A_VIT
 from support import REPO
 
 EXAMPLE = re.search(r"```yaml\n(.*?)```", (REPO / "docs/reproducing.md").read_text("utf-8"), re.S)[
@@ -25,6 +26,12 @@ OWN_DATASETS = {
     "prompt_wording": ["caltech101", "dtd"],
 }
 FEW_VIEWS = ("TPT", "CTPT", "RTPT", "TPS", "ZERO", "MTA", "MEMO", "ViewAverage", "ViewVote")
+FEW_VIEWS += ("PromptAlign", "TDA", "ADAPT", "TransductiveADAPT")
+QUICKER = {
+    "PromptAlign": {"DISTR_ALIGN": False},
+    "TipAdapter": {"KEY_VIEWS": 1},
+    "TipAdapterF": {"KEY_VIEWS": 1, "EPOCHS": 1},
+}
 
 
 def figures(folder):
@@ -43,7 +50,7 @@ def shared_output(tmp_path_factory):
 
 @pytest.mark.parametrize("name", protocol_names())
 def test_every_protocol_runs_to_a_finished_report(
-    cli, small_root, shared_output, name, monkeypatch
+    cli, small_root, shared_output, name, monkeypatch, tiny_vit
 ):
     # The plots are drawn, but not turned into pixels, which would double this test's time.
     monkeypatch.setattr(plots, "save", lambda figure, path: path.touch())
@@ -54,11 +61,16 @@ def test_every_protocol_runs_to_a_finished_report(
         key = f"TRAINER.{method.trainer.upper()}.N_VIEWS"
         if method.trainer in FEW_VIEWS and key not in method.sweep:
             quick[key] = 4
+        for option, value in QUICKER.get(method.trainer, {}).items():
+            quick[f"TRAINER.{method.trainer.upper()}.{option}"] = value
+    on_a_vit = any(method.trainer in NEED_A_VIT for method in protocol.methods.values())
+    if name.startswith("few_shot_"):
+        quick["DATASET.NUM_SHOTS"] = 1
     before = set(shared_output.iterdir())
 
     result = cli(
         *("reproduce", name, "--root", small_root, "--output-dir", shared_output),
-        *("--backbone", "toy", "--seed", 1, "--datasets", *datasets),
+        *("--backbone", tiny_vit if on_a_vit else "toy", "--seed", 1, "--datasets", *datasets),
         *(word for pair in quick.items() for word in pair),
     )
 
@@ -66,7 +78,7 @@ def test_every_protocol_runs_to_a_finished_report(
     (folder,) = set(shared_output.iterdir()) - before - {shared_output / "runs"}
     expected = {
         cell.row.label
-        for cell in plan_cells(replace(protocol, datasets=datasets), {})
+        for cell in plan_cells(replace(protocol, datasets=datasets), quick)
         if cell.row.source in ("", "imagenet", *datasets)
     }
     rows = figures(folder)

@@ -17,13 +17,38 @@ from cliptune.api.method import build_method
 from cliptune.backbone import Precision, load_clip
 from cliptune.engine import TRAINER_REGISTRY
 from cliptune.engine.config.options import default_options
-from runs import answers, confidences, logits_of, toy_trainer, write_bongard_tasks
+from runs import NEED_A_VIT, answers, confidences, logits_of, toy_trainer, write_bongard_tasks
 
 TRAINERS = TRAINER_REGISTRY.registered_names()
-WITH_VIEWS = [name for name in TRAINERS if "N_VIEWS" in default_options(TRAINER_REGISTRY.get(name))]
+ALONE = [name for name in TRAINERS if TRAINER_REGISTRY.get(name).evaluation == "independent"]
+WITH_VIEWS = [name for name in ALONE if "N_VIEWS" in default_options(TRAINER_REGISTRY.get(name))]
 TRAINED = [name for name in TRAINERS if TRAINER_REGISTRY.get(name).trains]
 TUNED = [name for name in TRAINERS if "LR" in default_options(TRAINER_REGISTRY.get(name))]
 FEW_IMAGES = ("TEST.MAX_SAMPLES", 6)
+# Their published rates are for thousands of steps, on larger models.
+SHORT_RECIPES = {
+    "CLIPAdapter": ("OPTIM.NAME", "adamw", "OPTIM.LR", 0.03, "OPTIM.MAX_EPOCH", 10),
+    "CLIPLoRA": ("OPTIM.LR", 0.01),
+    "MMRL": ("OPTIM.MAX_EPOCH", 10),
+    "ProGrad": ("OPTIM.LR", 0.0002, "OPTIM.MAX_EPOCH", 10),
+    "PromptSRC": ("OPTIM.MAX_EPOCH", 8, "TRAINER.PROMPTSRC.TEXT_LOSS_WEIGHT", 1),
+}
+# They read nothing but features, so one kind of image tower is enough.
+ON_FEATURES = {*TRAINERS} - {*ALONE} | {"TipAdapter", "TipAdapterF", "CLIPAdapter", "ProGrad"}
+
+
+def towers(name):
+    """The toy comes first, as it knows the shapes. The ViT was never trained."""
+    if name in NEED_A_VIT:
+        return ["tiny_vit"]
+    return ["toy"] if name in ON_FEATURES else ["toy", "tiny_vit"]
+
+
+def each_of(names, most_towers=2):
+    pairs = [(name, tower) for name in names for tower in towers(name)[:most_towers]]
+    return pytest.mark.parametrize(("name", "backbone"), pairs, indirect=["backbone"])
+
+
 TEST_TIME = [
     *((name, ()) for name in WITH_VIEWS),
     *(
@@ -32,12 +57,10 @@ TEST_TIME = [
     ),
     ("TPT", ("TRAINER.TPT.STEPS", 3)),
 ]
-# For what needs a model that knows the shapes. The ViT was never trained.
-on_the_toy = pytest.mark.parametrize("backbone", ["toy"], indirect=True)
 
 
 @pytest.fixture
-def make(backbone, tmp_path, coop_run, cocoop_run, sketches):
+def make(backbone, tmp_path, coop_run, cocoop_run, sketches, alignment):
     def make(name, *overrides, **flags):
         if TRAINER_REGISTRY.get(name).solves_tasks:
             pairs = [
@@ -47,6 +70,8 @@ def make(backbone, tmp_path, coop_run, cocoop_run, sketches):
             flags |= {"dataset_config_file": "bongard_hoi", "root": str(tmp_path)}
         if name == "Ensemble":
             overrides += ("TRAINER.ENSEMBLE.MODELS", [coop_run, cocoop_run])
+        if name == "PromptAlign":
+            overrides, flags = overrides + alignment[0], flags | alignment[1]
         return toy_trainer(name, "CACHE.ENABLED", False, *overrides, backbone=backbone, **flags)
 
     return make
@@ -61,7 +86,7 @@ def labels_of(items):
     return torch.tensor([item.label for item in items])
 
 
-@pytest.mark.parametrize("name", TRAINERS)
+@each_of(TRAINERS)
 def test_it_runs_repeats_and_leaves_the_backbone_alone(name, make, tmp_path, untouched):
     for folder, workers in (("first", 2), ("again", 0)):
         torch.rand(workers + 1)  # The global generator must not matter.
@@ -81,19 +106,19 @@ def test_it_runs_repeats_and_leaves_the_backbone_alone(name, make, tmp_path, unt
     assert yaml.safe_load((first / "config.yaml").read_text())["TRAINER"]["NAME"] == name
 
 
-@on_the_toy
-@pytest.mark.parametrize("name", TRAINED)
+@each_of(TRAINED, most_towers=1)
 def test_training_lowers_the_loss_on_the_shots(name, make):
-    trainer = make(name, "OPTIM.MAX_EPOCH", 4, "INPUT.TRANSFORMS", ())
-    shots = trainer.dataset.train_x
-    before = F.cross_entropy(logits_of(trainer, shots), labels_of(shots))
+    def loss(trainer):
+        shots = trainer.dataset.train_x
+        return F.cross_entropy(logits_of(trainer, shots), labels_of(shots))
+
+    trainer = make(name, "OPTIM.MAX_EPOCH", 4, "INPUT.TRANSFORMS", (), *SHORT_RECIPES.get(name, ()))
+    before = loss(trainer)
     trainer.fit()
-    after = F.cross_entropy(logits_of(trainer, shots), labels_of(shots))
-    assert after < 0.95 * before
+    assert loss(trainer) < 0.95 * before
 
 
-@on_the_toy
-@pytest.mark.parametrize("name", TUNED)
+@each_of([name for name in TUNED if name != "PromptAlign"], most_towers=1)
 def test_tuning_makes_it_surer_than_a_rate_of_nearly_nothing(name, make):
     section = f"TRAINER.{name.upper()}"
     # Tuning on every view, so that the views which give the answer are among them.
@@ -108,8 +133,7 @@ def test_tuning_makes_it_surer_than_a_rate_of_nearly_nothing(name, make):
     assert tuned < 0.99 * idle
 
 
-@on_the_toy
-@pytest.mark.parametrize("name", sorted({*TRAINERS} - {*TRAINED}))
+@each_of(sorted({*TRAINERS} - {*TRAINED, *NEED_A_VIT}), most_towers=1)
 def test_with_no_training_it_knows_the_shapes(name, make):
     trainer = make(name)
     items = trainer.test_items()
@@ -118,7 +142,11 @@ def test_with_no_training_it_knows_the_shapes(name, make):
     assert (logits.argmax(1) == labels_of(items)).float().mean() > chance + 0.2
 
 
-@pytest.mark.parametrize(("name", "overrides"), TEST_TIME)
+@pytest.mark.parametrize(
+    ("name", "overrides", "backbone"),
+    [(name, overrides, tower) for name, overrides in TEST_TIME for tower in towers(name)],
+    indirect=["backbone"],
+)
 def test_nothing_carries_from_one_image_to_the_next(name, overrides, make):
     trainer = make(name, *overrides)
     items = trainer.dataset.test[::50]
@@ -133,7 +161,7 @@ def test_nothing_carries_from_one_image_to_the_next(name, overrides, make):
     check()
 
 
-@pytest.mark.parametrize("name", WITH_VIEWS)
+@each_of([name for name in WITH_VIEWS if name != "PromptAlign"])  # It takes one at a time.
 def test_a_batch_of_images_equals_one_at_a_time(name, make):
     single, batched = make(name), make(name, "TEST.TUNING_BATCH", 3)
     items = single.dataset.test[::40]
@@ -146,7 +174,7 @@ def test_a_batch_of_images_equals_one_at_a_time(name, make):
 
 
 @pytest.mark.parametrize("views", [1, 2, 9])
-@pytest.mark.parametrize("name", WITH_VIEWS)
+@each_of(WITH_VIEWS)
 def test_few_views_and_few_classes(name, views, make):
     trainer = make(
         name, f"TRAINER.{name.upper()}.N_VIEWS", views, "DATASET.SUBSAMPLE_CLASSES", "new"
@@ -155,7 +183,7 @@ def test_few_views_and_few_classes(name, views, make):
     assert logits.shape == (2, 5) and logits.isfinite().all()
 
 
-@pytest.mark.parametrize("name", TRAINERS)
+@each_of(TRAINERS)
 def test_the_fast_path_equals_the_plain_one(name, make, tmp_path):
     for fast in (True, False):
         folder = tmp_path / str(fast)
@@ -173,7 +201,7 @@ def test_bf16_says_so_and_keeps_the_prompt_in_fp32(name, make, tmp_path):
     assert trainer.results["approximate"] and "bf16" in trainer.results["notes"][-1]
 
 
-@pytest.mark.parametrize("name", [name for name in WITH_VIEWS if name != "MEMO"])
+@pytest.mark.parametrize("name", sorted({*WITH_VIEWS} - {"MEMO", "PromptAlign"}))
 def test_on_another_device_no_value_is_read_back(name, untouched, sketches, monkeypatch):
     """The meta device stands in for a GPU: it refuses to mix with the CPU, and has no values."""
     clip = untouched.scratch_copy()

@@ -1,5 +1,6 @@
 """Test-time adaptation: views of an image, confidence selection, objectives, the tuning step."""
 
+from .banks import Bank, Pooled
 from .episodes import Episode, ShiftEpisode, descend, prompt_episode
 from .label_tokens import LabelTokenTuner
 from .objectives import entropy, log_mean_probability, marginal_entropy, most_confident, take
@@ -10,8 +11,10 @@ from .weights import WEIGHT_GROUPS, ScratchModel, WeightsEpisode, blending_stati
 
 __all__ = [
     "WEIGHT_GROUPS",
+    "Bank",
     "Episode",
     "LabelTokenTuner",
+    "Pooled",
     "ScratchModel",
     "ShiftEpisode",
     "ViewMaker",

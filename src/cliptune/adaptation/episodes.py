@@ -7,6 +7,7 @@ work element by element, so tuning them together equals tuning them one at a tim
 
 import copy
 from abc import ABC, abstractmethod
+from functools import partial
 from itertools import zip_longest
 
 import torch
@@ -19,7 +20,7 @@ from cliptune.prompts.model import PromptModule
 
 from .objectives import take
 from .start import Start
-from .view_features import Views
+from .view_features import ImageEncoder, Views
 
 
 def descend(optimizer: torch.optim.Optimizer, losses: Tensor, precision: Precision) -> None:
@@ -75,11 +76,11 @@ class Episode(ABC):
         """Indices [B, n] -> unit features [B, n, D]."""
         return take(self.views.features, views)
 
-    def _encode_again(self, views: Tensor, prompts: Tensor | None = None) -> Tensor:
+    def _encode_again(self, views: Tensor, encode: ImageEncoder) -> Tensor:
         """`view_features` of one image from its pixels, where the image side is being tuned."""
         (pixels,) = self.views.pixels
         images = self._clip.normalize(pixels.to(views.device)[views[0]])
-        return unit(self._clip.encode_images(images, prompts))[None]
+        return unit(encode(images))[None]
 
     def logits(self, views: Tensor | None = None) -> Tensor:
         """Indices [B, n], or None for all views -> [B, n, C]."""
@@ -127,14 +128,20 @@ class ModuleEpisode(Episode):
         return self.module(self.views.features[:, 0])
 
     def view_features(self, views: Tensor) -> Tensor:
-        if (prompts := self.module.image_prompts()) is None:
-            return super().view_features(views)
-        return self._encode_again(views, prompts)
+        encode = self.module.learned_encoder()
+        return self._encode_again(views, encode) if encode else super().view_features(views)
+
+    def logits_and_block_inputs(self, views: Tensor) -> tuple[Tensor, list[Tensor]]:
+        """Indices [1, n] -> logits [1, n, C], and what entered each image block [n, tokens, W']."""
+        inputs: list[Tensor] = []
+        encode = partial(self.module.encode_images, observe=lambda _, x: inputs.append(x))
+        features = self._encode_again(views, encode)
+        return self._clip.logits(features, self.class_features()), inputs[:-1]
 
 
 def prompt_episode(start: Start, views: Views, lr: float) -> Episode:
     """The episode that tunes whatever prompt `start` has."""
-    if not isinstance(start.learner, PromptModule):
+    if not isinstance(start.learner, PromptModule) or start.learner.clip.has_updates:
         raise CliptuneError(
             f"A {type(start.learner).__name__} has no prompt to tune. Start from a prompt, or "
             "choose a method that tunes nothing, such as ViewAverage or ZERO."

@@ -6,7 +6,7 @@ from torch.nn import functional as F
 
 from cliptune.backbone import Clip
 from cliptune.prompts.encoder import text_encoder
-from cliptune.prompts.layout import label_token_prompts
+from cliptune.prompts.layout import INITIAL_STD, label_token_prompts
 
 from .episodes import descend
 
@@ -20,7 +20,7 @@ class LabelTokenTuner:
         self._clip, self._steps, self._lr = clip, steps, lr
         self._encode = text_encoder(clip, label_token_prompts(clip, length, labels=2))
         generator = torch.Generator().manual_seed(seed)
-        start = clip.embedding_std * torch.randn(length + 2, clip.text.width, generator=generator)
+        start = INITIAL_STD * torch.randn(length + 2, clip.text.width, generator=generator)
         self._start = start.to(clip.device)
 
     def class_features(self, positives: Tensor, negatives: Tensor) -> Tensor:

@@ -1,7 +1,7 @@
 """From images to the features of their views, through the cache where there is one."""
 
 import hashlib
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, cast
@@ -20,6 +20,8 @@ from .views import ViewMaker, image_digest
 VIEWS_VERSION = 1  # Raise it when the same seed and image give other views.
 # Past this a crop on the device, which multiplies by the whole picture, takes too much memory.
 LARGEST_ON_DEVICE = 4_000_000
+
+ImageEncoder = Callable[[Tensor], Tensor]
 
 
 @dataclass(frozen=True)
@@ -94,16 +96,16 @@ class ViewEncoder:
         return ViewPlan(maker, image, self._clip.device, prepared.digest)
 
     @torch.no_grad()
-    def encode(self, batch: Sequence[PreparedImage], prompts: Tensor | None = None) -> Views:
-        """`prompts` are the image tower's."""
-        if self._cache and (prompts is not None or not self._clip.encodes_as_loaded(False)):
+    def encode(self, batch: Sequence[PreparedImage], learned: ImageEncoder | None = None) -> Views:
+        """`learned` takes the place of the backbone's own encoder."""
+        if self._cache and (learned or not self._clip.encodes_as_loaded(False)):
             self._cache = None  # Its keys describe the backbone as it was loaded.
         for prepared in batch:
             if prepared.work is None and not self._cache:
                 prepared.work = self._work(prepared)
         works = [prepared.work for prepared in batch if prepared.work is not None]
         self.hits += len(batch) - len(works)
-        computed = iter(self._compute(works, prompts) if works else ())
+        computed = iter(self._compute(works, learned or self._clip.encode_images) if works else ())
         for prepared in batch:
             if prepared.work is not None:
                 prepared.features = next(computed)
@@ -111,13 +113,12 @@ class ViewEncoder:
         features = [cast(Tensor, one.features).to(device, non_blocking=True) for one in batch]
         return Views(torch.stack(features), [prepared.image for prepared in batch], self._maker)
 
-    def _compute(self, works: list[Any], prompts: Tensor | None) -> Iterable[Tensor]:
+    def _compute(self, works: list[Any], encode_images: ImageEncoder) -> Iterable[Tensor]:
         """[N, D] for each image. Single views go through the encoder together."""
 
         def encode(work: Tensor | ViewPlan) -> Tensor:
-            clip = self._clip
             parts = work.render() if isinstance(work, ViewPlan) else work.split(VIEWS_AT_ONCE)
-            return torch.cat([clip.encode_images(clip.normalize(part), prompts) for part in parts])
+            return torch.cat([encode_images(self._clip.normalize(part)) for part in parts])
 
         return encode(torch.cat(works))[:, None] if self._maker.count == 1 else map(encode, works)
 

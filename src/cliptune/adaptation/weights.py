@@ -55,7 +55,7 @@ class WeightsEpisode(Episode):
     def view_features(self, views: Tensor) -> Tensor:
         if self._scratch.group == "text_encoder":
             return super().view_features(views)
-        return self._encode_again(views)
+        return self._encode_again(views, self._clip.encode_images)
 
 
 @contextmanager

@@ -15,6 +15,9 @@ QUICK_GELU_SLOPE = 1.702
 ROWS_IN_CACHE = 48  # Few enough that several passes over them stay in the processor's cache.
 
 Edit = Callable[[int, Tensor], Tensor]  # From a block's index and input to the input it gets.
+Update = Callable[
+    [str, Tensor], Tensor | float
+]  # From "q", "k", "v" or "o", and its input [..., W].
 
 
 def is_standard(transformer: Any) -> bool:
@@ -25,27 +28,56 @@ def is_standard(transformer: Any) -> bool:
 
 @contextmanager
 def editing_inputs(blocks: Iterable[nn.Module], edit: Edit) -> Iterator[None]:
-    """Within this, the blocks' own code runs on what `edit` makes of their inputs."""
+    """Within this, the blocks' own code runs on what `edit` makes of their inputs.
 
-    def hook(index: int, _block: nn.Module, inputs: tuple[Tensor, ...]) -> tuple[Tensor, ...]:
-        return edit(index, inputs[0]), *inputs[1:]
+    Where it adds tokens, a causal mask grows with them.
+    """
+
+    def hook(index: int, _block: nn.Module, inputs: Any, named: dict[str, Any]) -> tuple[Any, Any]:
+        x = edit(index, inputs[0])
+        if (mask := named.get("attn_mask")) is not None and mask.shape[-1] != x.shape[1]:
+            named = named | {"attn_mask": mask.new_full([x.shape[1]] * 2, -math.inf).triu(1)}
+        return (x, *inputs[1:]), named
 
     with ExitStack() as hooks:
         for index, block in enumerate(blocks):
-            hooks.enter_context(block.register_forward_pre_hook(partial(hook, index)))
+            hooks.enter_context(
+                block.register_forward_pre_hook(partial(hook, index), with_kwargs=True)
+            )
         yield
 
 
 def attention_inputs(block: Any, x: Tensor) -> tuple[Tensor, ...]:
     """[..., W] -> queries, keys and values, each [..., heads, W / heads]."""
-    attention = block.attn
-    projected = F.linear(block.ln_1(x), attention.in_proj_weight, attention.in_proj_bias)
-    return projected.unflatten(-1, (3, attention.num_heads, -1)).unbind(-3)
+    return _project_in(block.attn, block.ln_1(x))
+
+
+def _project_in(attention: Any, x: Tensor) -> tuple[Tensor, ...]:
+    parts = F.linear(x, attention.in_proj_weight, attention.in_proj_bias).chunk(3, -1)
+    if update := getattr(attention, "update", None):
+        parts = tuple(part + update(name, x) for name, part in zip("qkv", parts, strict=True))
+    return tuple(part.unflatten(-1, (attention.num_heads, -1)) for part in parts)
+
+
+def _project_out(attention: Any, x: Tensor) -> Tensor:
+    update = getattr(attention, "update", None)
+    return attention.out_proj(x) + update("o", x) if update else attention.out_proj(x)
+
+
+def update_projections(block: Any, update: Update) -> None:
+    """From now on, on every path, each of its attention's projections gets `update` added."""
+    block.attn.update, block.attn.forward = update, partial(_updated_attention, block.attn)
+
+
+def _updated_attention(attention: Any, x: Tensor, attn_mask: Any = None, **_: Any) -> Tensor:
+    return _project_out(attention, attend(*_project_in(attention, x), attn_mask=attn_mask))
 
 
 def last_block_at(block: Any, x: Tensor, token: int) -> Tensor:
     """An unmasked block's output for the one token that is read: [N, L, W] -> [N, W]."""
     attention, width = block.attn, x.shape[-1]
+    if hasattr(attention, "update"):
+        return run_block(block, x)[:, token]
     normed = block.ln_1(x)
     query = F.linear(
         normed[:, token], attention.in_proj_weight[:width], attention.in_proj_bias[:width]
@@ -73,9 +105,9 @@ def pool(query: Tensor, x: Tensor, key_weight: Tensor, value_weight: Tensor, hea
     return torch.einsum("nhw,hdw->nhd", mixed, value_weight.unflatten(0, (heads, -1))).flatten(1)
 
 
-def run_block(block: Any, x: Tensor) -> Tensor:
-    """An unmasked block: [N, L, W] -> [N, L, W]."""
-    return finish_block(block, x, attend(*attention_inputs(block, x)))
+def run_block(block: Any, x: Tensor, is_causal: bool = False) -> Tensor:
+    """[N, L, W] -> [N, L, W]."""
+    return finish_block(block, x, attend(*attention_inputs(block, x), is_causal=is_causal))
 
 
 def attend(queries: Tensor, keys: Tensor, values: Tensor, **masking: Any) -> Tensor:
@@ -87,7 +119,7 @@ def attend(queries: Tensor, keys: Tensor, values: Tensor, **masking: Any) -> Ten
 
 def finish_block(block: Any, x: Tensor, attended: Tensor) -> Tensor:
     """The block's output from its input and its attention result, all [..., W]."""
-    x = x + block.ls_1(block.attn.out_proj(attended))
+    x = x + block.ls_1(_project_out(block.attn, attended))
     return x + block.ls_2(_mlp(block.mlp, block.ln_2(x)))
 
 

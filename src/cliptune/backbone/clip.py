@@ -3,20 +3,20 @@
 import copy
 from collections.abc import Callable
 from functools import cached_property
+from types import SimpleNamespace
 from typing import Any, NamedTuple
 
 from torch import Tensor, nn
 
 from cliptune.errors import CliptuneError
 
+from .blocks import Update, is_standard, update_projections
 from .fast_image import fast_image_tower
 from .image_model import ImageModel, Preprocess
 from .image_prompts import Observer, PromptWriter, plain_prompted
 from .imprint import Imprint
 from .precision import Precision
 from .text_tower import TextTower
-
-CLIP_EMBEDDING_STD = 0.02  # What CLIP's token embeddings, and CoOp's contexts, are drawn with.
 
 
 class Parts(NamedTuple):
@@ -38,6 +38,7 @@ class Clip(ImageModel):
         # SigLIP's. It changes no softmax, but gives each logit's sigmoid a meaning of its own.
         bias = getattr(self.model, "logit_bias", None)
         self.logit_bias = 0.0 if bias is None else float(bias)
+        self.has_updates = False
         self._parts = parts
         self._image_imprint = Imprint(self.model, image=True)
         self._text_imprint = Imprint(self.model, image=False)
@@ -50,17 +51,10 @@ class Clip(ImageModel):
         """Unit features [..., N, D] and [..., C, D] -> [..., N, C]."""
         return self.logit_scale * image_features @ class_features.mT + self.logit_bias
 
-    @cached_property
-    def prompt_scale(self) -> float:
-        """How many times larger than CLIP's a SigLIP's token embeddings are; 1 for any CLIP."""
-        if not self.text.is_bidirectional:
-            return 1.0
-        return float(f"{self.text.embedding.weight.std() / CLIP_EMBEDDING_STD:.2g}")
-
     @property
-    def embedding_std(self) -> float:
-        """The spread that a random context starts with."""
-        return CLIP_EMBEDDING_STD * self.prompt_scale
+    def relative_scale(self) -> float:
+        """For constants that were published at CLIP's logit scale of 100."""
+        return round(self.logit_scale / 100, 3)
 
     def image_parameters(self) -> list[nn.Parameter]:
         return list(self.model.visual.parameters())
@@ -74,14 +68,38 @@ class Clip(ImageModel):
         """Those of a vision transformer. Ask for them early, to refuse a ResNet before any work."""
         if not hasattr(self.model.visual, "transformer"):
             raise CliptuneError(
-                f"The image tower of {self.name} has no transformer blocks that prompts could "
-                "enter. Choose a backbone such as ViT-B/16 or google/siglip-base-patch16-224."
+                f"The image tower of {self.name} has no transformer blocks, which this method "
+                "needs. Choose a backbone such as ViT-B/16 or google/siglip-base-patch16-224."
             )
         return self.model.visual.transformer.resblocks
 
     @property
+    def text_blocks(self) -> nn.ModuleList:
+        if not (self.text.is_causal or self.text.is_bidirectional):
+            raise CliptuneError(f"This method cannot reach into the text tower of {self.name}.")
+        return self.text.blocks
+
+    @property
     def image_width(self) -> int:
         return len(self.image_blocks.get_parameter("0.attn.out_proj.weight"))
+
+    def normalize_tokens(self, tokens: Tensor) -> Tensor:
+        """The image tower's last layer norm, on [..., W']."""
+        return self.model.visual.ln_post(tokens)
+
+    def update_projections(self, block: nn.Module, update: Update) -> None:
+        """Add `update` to the projections of a block's attention, as LoRA does. It stays fast."""
+        if not is_standard(SimpleNamespace(resblocks=[block])):
+            raise CliptuneError(
+                f"{self.name} has blocks of a kind whose attention cannot be updated."
+            )
+        imprints = [
+            part for part in (self._image_imprint, self._text_imprint) if part.same_layers()
+        ]
+        update_projections(block, update)
+        self.has_updates = True
+        for imprint in imprints:
+            imprint.accept_layers()
 
     # A method may hook or edit its model. It then runs through its own code, and is not cached.
 
@@ -92,14 +110,16 @@ class Clip(ImageModel):
     def encodes_as_loaded(self, every_value: bool) -> bool:
         """Whether an image's features are still those that `fingerprint` stands for."""
         return (
-            vars(self).keys().isdisjoint(("encode_images", "encode_together", "normalize"))
+            not self.has_updates
+            and vars(self).keys().isdisjoint(("encode_images", "encode_together", "normalize"))
             and self.preprocess is self._parts.preprocess
             and self._image_imprint.unchanged(every_value)
         )
 
     def as_loaded(self) -> "Clip | None":
         """An independent copy, which is quicker than loading; None if the model was changed."""
-        if not all(part.unchanged(True) for part in (self._image_imprint, self._text_imprint)):
+        imprints = self._image_imprint, self._text_imprint
+        if self.has_updates or not all(imprint.unchanged(True) for imprint in imprints):
             return None
         parts = self._parts._replace(model=copy.deepcopy(self.model))
         return Clip(self.name, parts, self.precision, self.fast)

@@ -39,14 +39,19 @@ def _vision_transformer(visual: Any, images: Tensor, write: PromptWriter) -> Ten
     *blocks, last = visual.transformer.resblocks
     for index, block in enumerate(blocks):
         x = run_block(block, write(index, x))
-    return visual.ln_post(last_block_at(last, write(len(blocks), x), token=0)) @ visual.proj
+    x = write(len(blocks), x)
+    if write.observe:
+        class_token = write.output(len(blocks) + 1, run_block(last, x))[:, 0]
+    else:
+        class_token = last_block_at(last, x, token=0)
+    return visual.ln_post(class_token) @ visual.proj
 
 
 def _siglip(visual: Any, images: Tensor, write: PromptWriter) -> Tensor:
     x = visual._embeds(images)
     for index, block in enumerate(visual.transformer.resblocks):
         x = run_block(block, write(index, x))
-    x = write.without_prompts(x)
+    x = write.output(len(visual.transformer.resblocks), x)
     attention, probe = visual.pool.attn, visual.pool.probe[0]
     query = F.linear(
         probe, attention.in_proj_weight.chunk(3)[0], attention.in_proj_bias.chunk(3)[0]

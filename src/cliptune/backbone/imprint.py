@@ -24,6 +24,10 @@ class Imprint:
         )
         return not hooked and self._describe_layers() == self._layers
 
+    def accept_layers(self) -> None:
+        """After a change that the fast paths know of."""
+        self._layers = self._describe_layers()
+
     def untouched(self) -> bool:
         """Whether, besides, PyTorch knows of no weight that was written or unfrozen."""
         return self.same_layers() and self._count_writes() == self._writes

@@ -5,6 +5,7 @@ import os
 import re
 import sys
 from pathlib import Path
+from typing import Any
 
 import open_clip
 import torch
@@ -163,8 +164,8 @@ def _refuse_a_second(wrapper: nn.Module, model: nn.Module) -> None:
         raise CliptuneError("The given module holds several models. Give the one that you mean.")
 
 
-def random_clip(name: str, precision: Precision, context_length: int) -> Clip:
+def random_clip(name: str, precision: Precision, context_length: int, **parts: Any) -> Clip:
     """One of `BACKBONE_NAMES` without its weights. For timing only; no backbone name leads here."""
     architecture = f"local-dir:{TOY_FOLDER}" if name == "toy" else OPENAI_ARCHITECTURES[name]
-    model = untrained(architecture, force_context_length=context_length)
+    model = untrained(architecture, force_context_length=context_length, **parts)
     return Clip(f"{name} with random weights", with_clip_tokenizer(model), precision)

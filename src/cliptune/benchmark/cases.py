@@ -11,7 +11,9 @@ import torch
 from cliptune.adaptation.view_features import ViewEncoder, Views
 from cliptune.api.method import classify
 from cliptune.api.pictures import PictureDatum
+from cliptune.backbone.image_prompts import PromptWriter, plain_prompted
 from cliptune.feature_cache import FeatureCache
+from cliptune.prompts import unit
 
 from .baselines import BareImageEncoder, PlainText
 from .timing import medians, peak_gigabytes, seconds
@@ -106,6 +108,54 @@ def training_step(
     return Measurement(medians(works, repeats), peak, what)
 
 
+def deep_step(load: Workload, repeats: int, method: str, classes: int) -> Measurement:
+    """One step of a method with prompts in both towers, at its published batch of four."""
+    # The templates' features are made once in a run, so their number does not bear on a step.
+    is_regulated = method == "PromptSRC"
+    trainer = load.method(method, "ViT-B/16", classes, **{"N_TEMPLATES": 1} if is_regulated else {})
+    clip, model = trainer.clip, trainer.model
+    images = torch.randn(4, 3, *clip.preprocess.size, device=clip.device)
+    labels = torch.zeros(len(images), dtype=torch.long, device=clip.device)
+    works: Works = {"fast": partial(trainer.forward_backward, {"img": images, "label": labels})}
+    works["fast"]()
+    peak = peak_gigabytes()
+    text = PlainText(clip, model.tokens, model.prompts().text)
+
+    def original() -> None:
+        with clip.precision.autocast():
+            writer = PromptWriter(clip.model.visual, model.image_prompts(), None)
+            plain_prompted(clip.model, images, writer).sum().backward()
+            if is_regulated:
+                clip.model.encode_image(images)
+        text.forward_backward()
+
+    what = f"{method} step on ViT-B/16, {classes:,} classes, batch {len(images)}"
+    return Measurement(medians(works | {"plain": original}, repeats), peak, what)
+
+
+@torch.no_grad()
+def unlabelled(load: Workload, repeats: int, method: str, images: int) -> Measurement:
+    """What a method adds to zero-shot, on made-up features that lie about their classes' own."""
+    trainer = load.method(method, "ViT-B/16", 1000)
+    clip, classes = trainer.clip, trainer.prototypes()
+    noise = unit(torch.randn(images, clip.feature_width, device=clip.device))
+    views = Views((classes[torch.arange(images) % len(classes)] + 3 * noise)[:, None])
+
+    def adapt() -> None:
+        if trainer.evaluation == "whole_set":
+            trainer.transduce(views)
+        else:
+            state = trainer.initial_state()
+            for features in views.raw_features.split(1):
+                trainer.step(state, Views(features))
+
+    added, peak = seconds(adapt), peak_gigabytes()
+    batch = torch.randn(16, 3, *clip.preprocess.size, device=clip.device)
+    encoding = medians({"batch": partial(clip.encode_images, batch)}, repeats)["batch"]
+    what = f"{method} on ViT-B/16's features of {images:,} images, 1,000 classes, timed once"
+    return Measurement({"fast": added, "zero-shot": encoding * images / len(batch)}, peak, what)
+
+
 def cocoop_text(load: Workload, repeats: int, classes: int) -> Measurement:
     """The text side alone of a CoCoOp step on one image."""
     trainer = load.method("CoCoOp", "ViT-B/16", classes)
@@ -144,6 +194,13 @@ CASES: dict[str, Callable[[Workload, int], Measurement]] = {
         training_step, method="CoCoOp", classes=1000, batch=4, baselines=False
     ),
     "cocoop-text-100": partial(cocoop_text, classes=100),
+    "maple-1000": partial(deep_step, method="MaPLe", classes=1000),
+    "promptsrc-1000": partial(deep_step, method="PromptSRC", classes=1000),
+    **{
+        f"{method.lower()}-{images}": partial(unlabelled, method=method, images=images)
+        for method in ("TDA", "ADAPT", "TransductiveADAPT", "TransCLIP")
+        for images in (5000, 50_000)
+    },
     "tpt-rn50-2000": partial(tpt, backbone="RN50", classes=2000, beside=[]),
     "tpt-rn50-21000": partial(tpt, backbone="RN50", classes=21_000, beside=[]),
     "run-20-images": partial(whole_run, images=20),

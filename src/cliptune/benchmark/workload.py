@@ -14,18 +14,20 @@ from cliptune.backbone.loading import random_clip
 from cliptune.backbone.vocabulary import IMAGENET_CLASSNAMES
 
 PHOTO_SIZE = (500, 375)  # Typical of ImageNet.
+TOY_VIT = {"image_size": 32, "patch_size": 8, "width": 64, "layers": 2}
 
 
 @dataclass(frozen=True)
 class Workload:
-    """With `toy`, every model is the toy's architecture: a quick check that the cases run."""
+    """With `toy`, every model is of the toy's size: a quick check that the cases run."""
 
     folder: Path
     prec: str = "fp32"
     toy: bool = False
 
     def random_clip(self, name: str, precision: Precision, tokens: int = 77) -> Clip:
-        return random_clip("toy" if self.toy else name, precision, tokens)
+        parts = {"vision_cfg": TOY_VIT} if self.toy and name.startswith("ViT") else {}
+        return random_clip("toy" if self.toy else name, precision, tokens, **parts)
 
     def method(self, method: str, backbone: str, classes: int, **options: Any) -> Any:
         """A trainer as users get it, but on random weights."""

@@ -1,6 +1,6 @@
 """Time the fast path beside the plain one and the bare image encoder, on full-size random weights.
 
-All cases together take most of an hour on two CPU cores.
+All cases together take over an hour on two CPU cores.
 """
 
 import json
@@ -78,6 +78,8 @@ def _describe(name: str, result: "Measurement") -> str:
     for path, time in result.seconds.items():
         if path == "floor":
             lines.append(f"  floor: {time:.3f} s; fast takes {fast / time:.2f} times that")
+        elif path == "zero-shot":
+            lines.append(f"  zero-shot, extrapolated: {time:.0f} s; fast adds {fast / time:.1%}")
         elif path == "cached":
             lines.append(f"  on cached views: {time:.3f} s; {fast / time:.1f} times faster")
         elif path != "fast":

@@ -21,6 +21,7 @@ COMMANDS = {
     "compare": "count what one run fixed and broke against another",
     "interpret": "show the words nearest to a learned context",
     "export": "save a learned prompt as a plain classifier matrix",
+    "statistics": "compute the source statistics that PromptAlign needs",
     "data": "list, download or check datasets",
     "cache": "list or clear the cached image features",
     "list": "show trainers, datasets, backbones and protocols",

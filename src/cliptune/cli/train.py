@@ -3,6 +3,8 @@
 from argparse import SUPPRESS, ArgumentParser, Namespace
 from dataclasses import fields
 
+from cliptune.errors import CliptuneError
+
 # CoOp's flags that are just another way to set a key.
 _KEY_FLAGS = {
     "source_domains": "DATASET.SOURCE_DOMAINS",
@@ -33,12 +35,15 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("--source-domains", nargs="+", help=SUPPRESS)
     parser.add_argument("--target-domains", nargs="+", help=SUPPRESS)
     parser.add_argument("--head", help=SUPPRESS)
+    parser.add_argument("--tpt", action="store_true", help=SUPPRESS)  # PromptAlign's scripts.
     parser.add_argument("overrides", nargs="*", metavar="KEY VALUE", help="such as OPTIM.LR 0.001")
 
 
 def run(args: Namespace) -> None:
     from cliptune.engine.run.job import Job, run_job
 
+    if args.tpt and args.trainer != "PromptAlign":
+        raise CliptuneError("--tpt is for PromptAlign alone. For TPT, give --trainer TPT.")
     given = vars(args)
     from_flags = [
         part for flag, key in _KEY_FLAGS.items() if given[flag] for part in (key, given[flag])

@@ -158,6 +158,11 @@ class DatasetBase:
         return self._keep_classes(val)
 
     @cached_property
+    def whole_val(self) -> list[Datum]:
+        """The validation split, whatever the number of shots."""
+        return self._keep_classes(self._read("val"))
+
+    @cached_property
     def test(self) -> list[Datum]:
         if test := self._keep_classes(self._read("test")):
             return test

@@ -3,6 +3,7 @@
 from .bases.adaptive import AdaptiveOptions, AdaptiveTrainer
 from .bases.few_shot import FewShotTrainer
 from .bases.fitted import FittedTrainer
+from .bases.model import ModelTrainer
 from .bases.prompt import PromptTrainer
 from .bases.start import ViewOptions
 from .bases.trainer import Trainer
@@ -27,6 +28,7 @@ __all__ = [
     "Examples",
     "FewShotTrainer",
     "FittedTrainer",
+    "ModelTrainer",
     "OnlineTrainer",
     "Options",
     "PromptTrainer",

@@ -15,6 +15,7 @@ from torch import Tensor
 
 from cliptune.backbone import Clip
 from cliptune.backbone.archive import read_archive
+from cliptune.dotted import flatten
 from cliptune.errors import CliptuneError
 from cliptune.file_kinds import Kind, refuse_misplaced
 from cliptune.files import write_atomically
@@ -24,6 +25,7 @@ logger = logging.getLogger(__name__)
 CHECKPOINT_FORMAT = 1
 PROMPT_FOLDER = "prompt_learner"
 BEST_FILE = "model-best.pth.tar"
+LORA_FILE = "lora_weights.pt"  # CLIP-LoRA's authors do not use Dassl's layout.
 _EPOCH_FILE = re.compile(r"model\.pth\.tar-(\d+)")
 _ROUNDING = 0.01  # Far above what fp16 loses, far below the distance between two models.
 
@@ -58,8 +60,9 @@ class Checkpoint:
     def check_backbone(self, clip: Clip) -> None:
         """Models of one width differ in their start token, which the originals store too."""
         stored = self.about.get("first_token")
-        if stored is None and "token_prefix" in self.weights:
-            stored = self.weights["token_prefix"][0, 0]
+        prefix = self.weights.get("token_prefix", self.weights.get("prompt_learner.token_prefix"))
+        if stored is None and prefix is not None:
+            stored = prefix[0, 0]
         if stored is not None and not same_vectors(stored, first_token(clip)):
             trained_on = self.about.get("backbone", "another backbone")
             raise self.mismatch(
@@ -112,6 +115,8 @@ def find_checkpoint(place: str | Path, epoch: int | None = None) -> Path:
     refuse_misplaced(place, Kind.CHECKPOINT, Kind.RUN)
     if place.is_file():
         return place
+    if lora := next(place.glob(LORA_FILE), None):
+        return lora
     models = {file.parent for file in place.glob("*/model*.pth.tar*")}
     folder = place / _model_name(place)
     if not folder.is_dir():
@@ -144,6 +149,10 @@ def _model_name(run_folder: Path) -> str:
 
 def read_checkpoint(path: Path) -> Checkpoint:
     stored = read_archive(path)
+    if isinstance(stored, dict) and all(
+        isinstance(stored.get(k), dict) for k in ("weights", "metadata")
+    ):
+        stored = {"state_dict": flatten(stored["weights"]), "about": {"lora": stored["metadata"]}}
     weights = stored.get("state_dict") if isinstance(stored, dict) else None
     if not isinstance(weights, dict) or not all(isinstance(v, Tensor) for v in weights.values()):
         raise CliptuneError(f"{path} is not a checkpoint: it has no state_dict of tensors.")

@@ -1,6 +1,7 @@
 """From a checkpoint to the model that it holds, whichever method made it."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 from torch import Tensor
 
@@ -13,9 +14,16 @@ from .templates import template_features
 
 
 def stored_model(
-    checkpoint: Checkpoint, clip: Clip, classnames: Sequence[str], position: str = "end"
+    checkpoint: Checkpoint,
+    clip: Clip,
+    classnames: Sequence[str],
+    position: str = "end",
+    template: str = "a photo of a {}.",
 ) -> LearnedModel:
     """The kind that `holds` these keys, else CoOp's or CoCoOp's prompt."""
+    if checkpoint.about.get("classnames") != list(classnames):  # The wording goes with the classes.
+        options = checkpoint.about.get("options", {}) | {"TEMPLATE": template}
+        checkpoint = replace(checkpoint, about=checkpoint.about | {"options": options})
     for kind in _kinds(LearnedModel):
         if "holds" in vars(kind) and kind.holds(checkpoint.weights):
             checkpoint.check_backbone(clip)

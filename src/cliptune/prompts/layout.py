@@ -1,6 +1,7 @@
 """Prompts as sequences of integers: a word token, or `~k` for the k-th learned vector."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 import torch
 from torch import Tensor
@@ -8,6 +9,7 @@ from torch import Tensor
 from cliptune.backbone import Clip
 from cliptune.errors import CliptuneError
 
+INITIAL_STD = 0.02  # Of a random context. docs/results.md has why SigLIP's is no larger.
 Prompt = tuple[int, ...]
 NAME_POSITIONS = ("end", "middle", "front")
 
@@ -23,11 +25,19 @@ def written_prompts(clip: Clip, template: str, classnames: Sequence[str]) -> lis
 
 
 def context_prompts(
-    clip: Clip, classnames: Sequence[str], length: int, position: str, class_specific: bool
+    clip: Clip,
+    classnames: Sequence[str],
+    length: int,
+    position: str,
+    class_specific: bool,
+    frozen: Sequence[int] = (),
 ) -> list[Prompt]:
-    """CoOp's prompts: `length` learned vectors, with the name at `position`, then a full stop."""
+    """CoOp's prompts: `length` learned vectors, with the name at `position`, then a full stop.
+
+    The word tokens `frozen` stand directly before the name.
+    """
     before_name = {"end": length, "middle": length // 2, "front": 0}[position]
-    tokenize = clip.text.tokenize_continuation if before_name else clip.text.tokenize
+    tokenize = clip.text.tokenize_continuation if before_name or frozen else clip.text.tokenize
     prompts = []
     for label, name in enumerate(map(prompt_words, classnames)):
         first = label * length if class_specific else 0
@@ -37,12 +47,28 @@ def context_prompts(
         name_length = len(tokenize(name))
         tokens = [
             *context[:before_name],
+            *frozen,
             *words[:name_length],
             *context[before_name:],
             *words[name_length:],
         ]
         prompts.append(_framed(clip, tokens, name))
     return prompts
+
+
+def partly_learned(
+    clip: Clip, classnames: Sequence[str], words: str, length: int
+) -> tuple[list[Prompt], Tensor]:
+    """Prompts that learn the first `length` tokens of `words`, and their start [length, W].
+
+    The other words stay. If there are too few, the vectors are random, directly before the name.
+    """
+    tokens = clip.text.tokenize(prompt_words(words))
+    if length > len(tokens):
+        tokens, start = [], INITIAL_STD * torch.randn(length, clip.text.width)
+    else:
+        start = clip.text.embed(tokens[:length]).cpu()
+    return context_prompts(clip, classnames, length, "end", False, tokens[length:]), start
 
 
 def label_token_prompts(clip: Clip, length: int, labels: int) -> list[Prompt]:
@@ -66,12 +92,36 @@ def fill_slots(x: Tensor, tokens: Tensor, vectors: Tensor, block: int = 0) -> Te
     return torch.where((tokens < 0)[:, None], learned.to(x.dtype), x)
 
 
-def fill_deep_slots(tokens: Tensor, vectors: Tensor, block: int, x: Tensor) -> Tensor:
-    """A later block's input, whatever its shape, for B copies of `tokens`."""
-    if block == 0 or vectors.dim() == 3 or block >= vectors.shape[1]:
-        return x
-    flat = x.reshape(len(vectors), -1, x.shape[-1])
-    return fill_slots(flat, tokens.flatten(), vectors, block).view(x.shape)
+@dataclass(frozen=True)
+class DeepWriter:
+    """Writes vectors [B, depth, K, W] into the blocks' inputs, which hold B copies of `tokens`.
+
+    They fill the slots; or, from block `insert_at` on, K new places after the first `offset`.
+    """
+
+    tokens: Tensor
+    vectors: Tensor
+    insert_at: int | None
+    offset: int
+
+    def __call__(self, block: int, x: Tensor) -> Tensor:
+        vectors, depth = self.vectors, block - (self.insert_at or 0)
+        if vectors.dim() == 3 or not 0 <= depth < vectors.shape[1]:
+            return x
+        if self.insert_at is not None:
+            new = vectors[:, depth].repeat_interleave(len(x) // len(vectors), dim=0).to(x.dtype)
+            rest = x[:, self.offset + (vectors.shape[2] if depth else 0) :]
+            return torch.cat([x[:, : self.offset], new, rest], dim=1)
+        if block == 0:  # Its vectors went in before the positional embedding.
+            return x
+        flat = x.reshape(len(vectors), -1, x.shape[-1])
+        return fill_slots(flat, self.tokens.flatten(), vectors, block).reshape(x.shape)
+
+    def inserted(self) -> int:
+        return 0 if self.insert_at is None else self.vectors.shape[2]
+
+    def without_inserted(self, x: Tensor) -> Tensor:
+        return torch.cat([x[:, : self.offset], x[:, self.offset + self.inserted() :]], dim=1)
 
 
 def _framed(clip: Clip, tokens: list[int], subject: str) -> Prompt:

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from cliptune.backbone import Clip
 from cliptune.errors import CliptuneError
 
-from .layout import context_prompts, prompt_words
+from .layout import INITIAL_STD, context_prompts, prompt_words
 from .model import PromptModule, Prompts
 
 META_NET_REDUCTION = 16
@@ -25,11 +25,12 @@ class PromptLearner(PromptModule):
         context: Tensor,
         position: str = "end",
         conditional: bool = False,
+        frozen: Sequence[int] = (),
     ) -> None:
         length, class_specific = context.shape[-2], context.dim() == 3
-        tokens = context_prompts(clip, classnames, length, position, class_specific)
+        tokens = context_prompts(clip, classnames, length, position, class_specific, frozen)
         super().__init__(clip, classnames, tokens)
-        self.position = position
+        self.position, self.frozen = position, list(frozen)
         self.ctx = nn.Parameter(context.detach().float().clone())
         self.meta_net = _meta_net(clip) if conditional else None
         self.to(clip.device)
@@ -70,7 +71,7 @@ def initial_context(
             f"A context of {length} tokens is too long: {clip.name} takes "
             f"{clip.text.context_length} in a whole prompt. Lower N_CTX."
         )
-    return clip.embedding_std * torch.randn(*leading, length, clip.text.width)
+    return INITIAL_STD * torch.randn(*leading, length, clip.text.width)
 
 
 def _meta_net(clip: Clip) -> nn.Module:

@@ -1,12 +1,13 @@
 """What a method learns, in the form in which any other method can start from it."""
 
-from collections.abc import Mapping, Sequence
-from typing import NamedTuple, Self
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple, Self
 
 import torch
 from torch import Tensor, nn
 
 from cliptune.backbone import Clip
+from cliptune.backbone.image_prompts import Observer
 from cliptune.errors import CliptuneError
 
 from .checkpoints import Checkpoint
@@ -42,6 +43,15 @@ class LearnedModel(nn.Module):
     def image_prompts(self) -> Tensor | None:
         return None
 
+    def encode_images(self, images: Tensor, observe: Observer | None = None) -> Tensor:
+        """Normalised images [N, 3, H, W] -> the features [N, D] that `classify` takes."""
+        return self.clip.encode_images(images, self.image_prompts(), observe)
+
+    def learned_encoder(self) -> Callable[[Tensor], Tensor] | None:
+        """`encode_images`; None if that is the backbone's own, whose features can be cached."""
+        is_own = type(self).encode_images is not LearnedModel.encode_images
+        return self.encode_images if is_own or self.image_prompts() is not None else None
+
     def class_features(self, image_features: Tensor | None = None) -> Tensor:
         """Unit [1, C, D]; or, if they follow the unit image features [B, D], [B, C, D]."""
         raise CliptuneError(
@@ -56,12 +66,17 @@ class LearnedModel(nn.Module):
 
 
 class PromptModule(LearnedModel):
-    """Write `prompts`. `tokens` has a sentence for each class, with slots for the text vectors."""
+    """Write `prompts`. `tokens` has a sentence for each class, with slots for the text vectors.
 
-    def __init__(self, clip: Clip, classnames: Sequence[str], tokens: Sequence[Prompt]) -> None:
+    `encoding` is for `text_encoder`.
+    """
+
+    def __init__(
+        self, clip: Clip, classnames: Sequence[str], tokens: Sequence[Prompt], **encoding: Any
+    ) -> None:
         super().__init__(clip, classnames)
         self.tokens = tokens
-        self.encode = text_encoder(clip, tokens)
+        self.encode = text_encoder(clip, tokens, **encoding)
         self._last_encoded: tuple[Tensor, Tensor] | None = None
 
     def prompts(self, image_features: Tensor | None = None) -> Prompts:
@@ -74,13 +89,17 @@ class PromptModule(LearnedModel):
         return self.prompts().image
 
     def class_features(self, image_features: Tensor | None = None) -> Tensor:
-        text, last = self.prompts(image_features).text, self._last_encoded
-        if torch.is_grad_enabled():
+        decisive, last = self.decisive_values(image_features), self._last_encoded
+        if torch.is_grad_enabled() and decisive.requires_grad:
             return self(image_features)
         # By value, so that the features follow the prompt however it was changed.
-        if last is None or not torch.equal(last[0], text):
-            last = self._last_encoded = text.clone(), self(image_features)
+        if last is None or not torch.equal(last[0], decisive):
+            last = self._last_encoded = decisive.detach().clone(), self(image_features)
         return last[1]
+
+    def decisive_values(self, image_features: Tensor | None) -> Tensor:
+        """All that the class features depend on."""
+        return self.prompts(image_features).text
 
     def logits(self, image_features: Tensor, class_features: Tensor | None = None) -> Tensor:
         """Unit image features [B, D] -> [B, C]. Pass `class_features` if you have them already."""

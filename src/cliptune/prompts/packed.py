@@ -5,11 +5,12 @@ from collections.abc import Sequence
 
 import torch
 from torch import Tensor
+from torch.nn import functional as F
 
 from cliptune.backbone import Clip
 from cliptune.backbone.blocks import attend, attention_inputs, finish_block
 
-from .layout import Prompt, fill_deep_slots, fill_slots
+from .layout import DeepWriter, Prompt, fill_slots
 from .memory import MemoryBudget
 from .packing import pack
 
@@ -19,8 +20,8 @@ FEWEST_ROWS = 8  # In a chunk. Each chunk computes the prefix again, which shoul
 class PackedEncoder:
     """Needs a causal text tower. `packing.py` describes the prefix, the rows and their cells."""
 
-    def __init__(self, clip: Clip, prompts: Sequence[Prompt]) -> None:
-        self._clip = clip
+    def __init__(self, clip: Clip, prompts: Sequence[Prompt], insert_at: int | None = None) -> None:
+        self._clip, self._insert_at = clip, insert_at
         self._packing = pack(prompts, clip.device)
 
     def __call__(self, vectors: Tensor) -> Tensor:
@@ -56,9 +57,17 @@ class PackedEncoder:
 
         x = fill_slots(text.embedding(tokens.clamp(min=0)), tokens, vectors)
         x = x + text.positional_embedding[positions]
+        write = DeepWriter(tokens, vectors, self._insert_at, len(text.start))
         with self._clip.precision.autocast():
             for index, block in enumerate(text.blocks):
-                x = fill_deep_slots(tokens, vectors, index, x)
+                x = write(index, x)
+                if index == self._insert_at:  # The prefix grows, and every cell sees all of it.
+                    added = write.inserted()
+                    shared, ends, mask = (
+                        shared + added,
+                        ends + added,
+                        F.pad(mask, (added, 0), value=True),
+                    )
                 attended = _attend(*attention_inputs(block, x), shared=shared, mask=mask)
                 if block is text.blocks[-1]:  # Only the end tokens are read from here on.
                     x, attended = x.index_select(1, ends), attended.index_select(1, ends)

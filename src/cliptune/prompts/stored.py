@@ -30,7 +30,9 @@ def stored_prompt(
     if "position" not in checkpoint.about and not conditional:
         logger.info("The file does not say where the class name stood; taking %r.", position)
     position = checkpoint.about.get("position", "end" if conditional else position)
-    learner = PromptLearner(clip, classnames, context, position, conditional)
+    learner = PromptLearner(
+        clip, classnames, context, position, conditional, checkpoint.about.get("frozen", ())
+    )
     try:
         learner.load_state_dict(weights)
     except RuntimeError as error:

@@ -39,12 +39,15 @@ def expand_templates(entries: Sequence[str]) -> list[str]:
 
 
 @torch.no_grad()
-def template_features(clip: Clip, templates: Sequence[str], classnames: Sequence[str]) -> Tensor:
-    """The unit mean of each class's unit features over the templates: [C, D]."""
+def template_features(
+    clip: Clip, templates: Sequence[str], classnames: Sequence[str], each_unit: bool = True
+) -> Tensor:
+    """The unit mean of each class's features over the templates: [C, D]."""
     no_vectors = torch.empty(1, 0, clip.text.width, device=clip.device)
     total = torch.zeros((), device=clip.device)
     for template in progress_bar(templates, desc="templates"):
-        total = total + text_encoder(clip, written_prompts(clip, template, classnames))(no_vectors)
+        prompts = written_prompts(clip, template, classnames)
+        total = total + text_encoder(clip, prompts, normalize=each_unit)(no_vectors)
     return unit(total[0])
 
 

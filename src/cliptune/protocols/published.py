@@ -40,14 +40,19 @@ def experiments() -> dict[tuple[str, str, str, str], list[Experiment]]:
     records = csv.DictReader(io.StringIO(read_text(_FIGURES)))
     found = []
     for name, figures in grouped(records, lambda record: record["protocol"]).items():
+        protocol = read_protocol(name)
         steps = {
             (step.backbone, row.label, step.dataset, step.settings.get(CLASSES, "all")): step
-            for row, _, step in plan_cells(read_protocol(name), {})
+            for row, _, step in plan_cells(protocol, {})
         }
         cells = grouped(figures, lambda r: (r["backbone"], r["row"], r["dataset"], r["classes"]))
-        for cell, groups in cells.items():
+        for (backbone, label, dataset, classes), groups in cells.items():
             accuracies = {record["group"]: float(record["accuracy"]) for record in groups}
-            found.append(Experiment(name, steps[cell], Published(groups[0]["source"], accuracies)))
+            datasets, paper = [dataset], Published(groups[0]["source"], accuracies)
+            if dataset == "average":
+                datasets = protocol.datasets
+                paper = Published(paper.source, {}, (len(datasets), accuracies[""]))
+            found += [Experiment(name, steps[backbone, label, d, classes], paper) for d in datasets]
     return grouped(found, lambda experiment: _subject(experiment.step))
 
 

@@ -93,6 +93,10 @@ class FinishedRun:
         return (self.folder / RESULTS_FILE).is_file()
 
     @property
+    def saw_other_images(self) -> bool:
+        return self.results.get("evaluation", "independent") != "independent"
+
+    @property
     def official(self) -> bool:
         """Whether it tested on a whole official test set, having trained on official data."""
         results = self.results

@@ -106,7 +106,7 @@ def _gain_grids(sheet: Sheet) -> Iterator[_Grid]:
 
 
 def _cell(score: Score, intervals: bool) -> str:
-    parts = [f"{score.mean:.2f}" + ("" if score.official else "*")]
+    parts = [f"{score.mean:.2f}" + "*" * (not score.official) + "+" * score.saw_other_images]
     if score.spread is not None:
         parts.append(f"± {score.spread:.2f}")
     if intervals and score.interval:
@@ -130,6 +130,11 @@ def _notes(sheet: Sheet, tables: list[Table], intervals: bool) -> Iterator[str]:
         yield "No published figures: they appear only for a paper's backbone, data and settings."
     if not all(score.official for score in scores):
         yield "A * marks a result that is not on a benchmark's whole official data."
+    if any(score.saw_other_images for score in scores):
+        yield (
+            "A + after a result marks a method that saw other test images, as a stream or all at "
+            "once. It does not compare with those that did not."
+        )
     if any(entry.gain for entry in sheet.entries):
         yield (
             "Paired gains are in points, on the images that both runs saw, against the baseline's "

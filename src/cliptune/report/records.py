@@ -10,6 +10,7 @@ from .tables import make_tables
 COLUMNS = (
     *("protocol", "backbone", "method", "dataset", "part", "metric", "mean", "std", "seeds"),
     *("ci95_low", "ci95_high", "official_data", "published", "difference", "source", "note"),
+    "saw_other_images",
 )
 
 Record = dict[str, object]
@@ -31,6 +32,7 @@ def _scores(sheet: Sheet, metric: str) -> Iterator[Record]:
                 *(score.interval or (None, None)),
                 *(score.official, score.published, score.difference, score.source),
                 notes.get((table.backbone, place.dataset, place.part)),
+                score.saw_other_images,
             )
             yield dict(zip(COLUMNS, values, strict=True))
 

@@ -35,6 +35,8 @@ class Published(NamedTuple):
 
     source: str
     accuracies: Mapping[str, float]
+    # Where the paper gives only that: the number of its datasets, and the mean over them.
+    average: tuple[int, float] | None = None
 
 
 class Gain(NamedTuple):

@@ -1,12 +1,12 @@
 """A sheet's tables: means over seeds, averages, harmonic means and groups."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from statistics import fmean, harmonic_mean, stdev
 from typing import NamedTuple
 
 from .metrics import accuracy_interval
-from .sheet import Entry, Sheet, grouped
+from .sheet import Entry, Published, Sheet, grouped
 
 IMAGENET = "ImageNet"
 IMAGENET_SHIFTS = ("ImageNetA", "ImageNetV2", "ImageNetR", "ImageNetSketch")
@@ -24,6 +24,8 @@ class Score:
     interval: tuple[float, float] | None = None
     published: float | None = None
     source: str = ""
+    paper: Published | None = None
+    saw_other_images: bool = False
 
     @property
     def spread(self) -> float | None:
@@ -73,31 +75,47 @@ def measure(seeds: Sequence[Entry], metric: str = "accuracy", group: str = "") -
     if group:
         results = {seed: whole["per_group"][group] for seed, whole in results.items()}
     by_seed = {seed: result[metric] for seed, result in results.items()}
-    mean, official = fmean(by_seed.values()), all(entry.run.official for entry in seeds)
+    official = all(entry.run.official for entry in seeds)
+    saw_others = any(entry.run.saw_other_images for entry in seeds)
+    score = Score(fmean(by_seed.values()), by_seed, official, saw_other_images=saw_others)
     if metric != "accuracy":
-        return Score(mean, by_seed, official)
+        return score
     # Every seed sees the same images, so more seeds do not narrow the interval.
     images = fmean(result["total"] for result in results.values())
-    interval = accuracy_interval(mean / 100 * images, images)
+    score = replace(score, interval=accuracy_interval(score.mean / 100 * images, images))
     paper = seeds[0].published
-    if paper is None or group not in paper.accuracies or any(e.published != paper for e in seeds):
-        return Score(mean, by_seed, official, interval)
-    return Score(mean, by_seed, official, interval, paper.accuracies[group], paper.source)
+    if paper is None or any(entry.published != paper for entry in seeds):
+        return score
+    if group not in paper.accuracies:
+        return replace(score, paper=paper)
+    return replace(score, published=paper.accuracies[group], source=paper.source)
 
 
 def summarize(scores: Sequence[Score], how: Callable[[list[float]], float] = fmean) -> Score:
     """Applies `how` to the means, as the papers do, and to each seed for the spread."""
     seeds = scores[0].by_seed.keys()
     same_seeds = all(score.by_seed.keys() == seeds for score in scores)
-    published = [score.published for score in scores if score.published is not None]
-    one_paper = len(published) == len(scores) and len({f.source for f in scores}) == 1
+    published, source = _published_summary(scores, how)
     return Score(
         mean=how([score.mean for score in scores]),
         by_seed={s: how([f.by_seed[s] for f in scores]) for s in seeds} if same_seeds else {},
         official=all(score.official for score in scores),
-        published=how(published) if one_paper else None,
-        source=scores[0].source if one_paper else "",
+        published=published,
+        source=source,
+        saw_other_images=any(score.saw_other_images for score in scores),
     )
+
+
+def _published_summary(
+    scores: Sequence[Score], how: Callable[[list[float]], float]
+) -> tuple[float | None, str]:
+    figures = [score.published for score in scores if score.published is not None]
+    if len(figures) == len(scores) and len({score.source for score in scores}) == 1:
+        return how(figures), scores[0].source
+    paper = scores[0].paper
+    if paper and paper.average and [score.paper for score in scores] == [paper] * paper.average[0]:
+        return paper.average[1], paper.source
+    return None, ""
 
 
 def _by_dataset(entries: list[Entry], metric: str) -> tuple[dict[Place, Score], list[str]]:

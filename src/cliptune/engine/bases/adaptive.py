@@ -68,6 +68,6 @@ class AdaptiveTrainer(StartedTrainer):
         return self.view_encoder.prepare(image)
 
     def infer(self, prepared: Sequence[Any]) -> Tensor:
-        logits = self.adapt(self.view_encoder.encode(prepared, self.image_prompts()))
+        logits = self.adapt(self.view_encoder.encode(prepared, self.learned_encoder()))
         self.view_encoder.store(prepared)
         return logits

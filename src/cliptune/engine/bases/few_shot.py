@@ -9,6 +9,7 @@ from typing import Any, cast
 import torch
 from torch import Tensor, nn
 
+from cliptune.adaptation.view_features import ImageEncoder
 from cliptune.data import Datum
 from cliptune.engine.config.settings import Settings
 from cliptune.engine.evaluation import results
@@ -69,8 +70,8 @@ class FewShotTrainer(Trainer):
     def classify_features(self, features: Tensor) -> Tensor:
         return cast(LearnedModel, self.learned).classify(features[:, None])[:, 0]
 
-    def image_prompts(self) -> Tensor | None:
-        return self.learned.image_prompts() if isinstance(self.learned, LearnedModel) else None
+    def learned_encoder(self) -> ImageEncoder | None:
+        return self.learned.learned_encoder() if isinstance(self.learned, LearnedModel) else None
 
     def model_inference(self, images: Tensor) -> Tensor:
         return super().model_inference(images) if self._takes_features else self.model(images)

@@ -1,8 +1,15 @@
 """The base of the methods that are fitted once to the features of labelled images."""
 
+from functools import partial
+from itertools import chain
 from typing import Any, ClassVar
 
+import torch
+from torch import Tensor
+
 from cliptune.engine.evaluation.features import Examples
+from cliptune.engine.run import ranks
+from cliptune.engine.run.prefetch import batches, prefetch
 from cliptune.engine.training.scalars import Metrics
 from cliptune.prompts import Checkpoint, LearnedModel
 
@@ -19,15 +26,28 @@ class FittedTrainer(FewShotTrainer):
         """Set `self.model`'s weights. Returns the options that it chose, for the results."""
         raise NotImplementedError
 
-    def validation_examples(self) -> Examples | None:
-        items = self.readable(self.dataset.val)
+    def validation_examples(self, whole: bool = False) -> Examples | None:
+        """The validation shots, or the whole split."""
+        items = self.readable(self.dataset.whole_val if whole else self.dataset.val)
         return self.features_of(items) if items else None
+
+    @torch.no_grad()
+    def augmented_features(self, draw: int) -> Tensor:
+        """The training images after INPUT.TRANSFORMS, in order: [N, D]. Each draw differs."""
+        loader, size = self.train_loader_x, self.test_batch_size
+        if not loader.is_augmented:
+            return self._train.views.raw_features[:, 0]
+        mine, workers = ranks.shard(range(len(loader.items))), self.cfg.DATALOADER.NUM_WORKERS
+        pixels = prefetch(partial(loader.pixels, draw), mine, workers, size)
+        parts = [self.clip.encode_pixels(batch).cpu() for batch in batches(pixels, size)]
+        return torch.cat([*chain.from_iterable(ranks.all_gather(parts))]).to(self.device)
 
     def _default_optimizer(self) -> None:
         """A fit that needs one makes its own."""
 
     def run_epoch(self) -> Metrics:
-        chosen = self.fit_features(self.features_of(self.train_loader_x.items)) or {}
+        self._train = self.features_of(self.train_loader_x.items)
+        chosen = self.fit_features(self._train) or {}
         self._chosen = {name: float(value) for name, value in chosen.items()}
         return self._chosen
 

@@ -28,10 +28,8 @@ class PromptTrainer(FewShotTrainer):
         self.register_model(PROMPT_FOLDER, self.prompt_learner)
 
     def forward_backward(self, batch: dict[str, Any]) -> dict[str, float]:
-        if (prompts := self.image_prompts()) is None:
-            image_features = self.image_features(batch["img"])
-        else:
-            image_features = unit(self.clip.encode_images(batch["img"], prompts))
+        encode, images = self.learned_encoder(), batch["img"]
+        image_features = unit(encode(images)) if encode else self.image_features(images)
         class_features = self.prompt_learner(image_features)
         logits = self.prompt_learner.logits(image_features, class_features)
         loss = self.loss(logits, batch["label"], class_features)
@@ -51,7 +49,8 @@ class PromptTrainer(FewShotTrainer):
 
     def about_checkpoint(self) -> dict[str, Any]:
         position = getattr(self.prompt_learner, "position", "end")
-        return super().about_checkpoint() | {"position": position}
+        frozen = getattr(self.prompt_learner, "frozen", [])
+        return super().about_checkpoint() | {"position": position, "frozen": frozen}
 
     def load_weights(self, checkpoint: Checkpoint) -> None:
         ours = self.prompt_learner
@@ -72,4 +71,8 @@ class PromptTrainer(FewShotTrainer):
                     f"its {what} is {theirs} and this run's is {configured}. "
                     f"Set TRAINER.{section_name(type(self))}.{option} {theirs}{words}."
                 )
+        if stored.frozen and "TEMPLATE" not in default_options(type(self)):
+            raise checkpoint.mismatch(
+                "a word stands between its context and the name. Choose ProGrad."
+            )
         ours.load_state_dict(stored.state_dict())

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from cliptune.adaptation import ViewMaker, Views
 from cliptune.adaptation.start import Start
+from cliptune.adaptation.view_features import ImageEncoder
 from cliptune.engine.config.options import Options, option
 from cliptune.prompts import Checkpoint, open_checkpoint, stored_model
 
@@ -32,8 +33,8 @@ class StartedTrainer(Trainer):
         """[B, N, C]."""
         return self.start.logits(views)
 
-    def image_prompts(self) -> Tensor | None:
-        return self.start.learner.image_prompts()
+    def learned_encoder(self) -> ImageEncoder | None:
+        return self.start.learner.learned_encoder()
 
     @cached_property
     def view_maker(self) -> ViewMaker:
@@ -46,7 +47,7 @@ class StartedTrainer(Trainer):
 
     def start_from(self, checkpoint: Checkpoint) -> None:
         """Begin from a learned model in place of the words."""
-        position = self.options.CLASS_TOKEN_POSITION
-        model = stored_model(checkpoint, self.clip, self.dataset.classnames, position)
+        data, position = self.dataset, self.options.CLASS_TOKEN_POSITION
+        model = stored_model(checkpoint, self.clip, data.classnames, position, data.template)
         self.start = Start(model, getattr(self.options, "RAW_META_INPUT", False))
         self.started_from = [checkpoint]

@@ -14,7 +14,7 @@ from yacs.config import CfgNode
 
 from cliptune.adaptation import ViewMaker
 from cliptune.adaptation.crops import centre_pixels
-from cliptune.adaptation.view_features import ViewEncoder
+from cliptune.adaptation.view_features import ImageEncoder, ViewEncoder
 from cliptune.data import DatasetBase, Datum, UnreadableImage
 from cliptune.engine.config.settings import Settings
 from cliptune.engine.evaluation import results, scoring
@@ -86,8 +86,13 @@ class Trainer(Setup):
     def check_cfg(self, cfg: CfgNode) -> None:
         """Refuse settings that the method cannot honour."""
 
+    @property
+    def uses_labels(self) -> bool:
+        """Whether it reads the training split."""
+        return self.trains
+
     def build_data_loader(self) -> None:
-        self.dataset = build_dataset(self.cfg, self.trains)
+        self.dataset = build_dataset(self.cfg, self.uses_labels)
 
     def automatic_options(self) -> dict[str, Any]:
         """Values for the options that are still None. `self.dataset` and `self.clip` are ready."""
@@ -107,8 +112,8 @@ class Trainer(Setup):
         """The image encoder's output [B, D], not of unit length -> logits [B, C]."""
         raise NotImplementedError
 
-    def image_prompts(self) -> Tensor | None:
-        """[1, depth, K, W'], if the method has any for the image tower."""
+    def learned_encoder(self) -> ImageEncoder | None:
+        """From images to features, if the method has changed that, as image prompts do."""
         return None
 
     # What a method writes if it needs the pixels. It then goes without the feature cache.
@@ -125,7 +130,7 @@ class Trainer(Setup):
         """Normalised images [B, 3, H, W] -> logits [B, C]."""
         if self._overrides("image_features"):
             return self.classify_features(self.image_features(images))
-        return self.classify_features(self.clip.encode_images(images, self.image_prompts()))
+        return self.classify_features((self.learned_encoder() or self.clip.encode_images)(images))
 
     # What a method can use
 
@@ -181,13 +186,13 @@ class Trainer(Setup):
         return scoring.score_batches(read, infer)
 
     def _infer_from_features(self, prepared: Sequence[Any]) -> Tensor:
-        views = self.view_encoder.encode(prepared, self.image_prompts())
+        views = self.view_encoder.encode(prepared, self.learned_encoder())
         self.view_encoder.store(prepared)
         return self.classify_features(views.raw_features[:, 0])
 
     def _feature_batches(self, items: Sequence[Datum]) -> Iterator[scoring.Batch]:
         size = max(1, self.cfg.DATALOADER.TEST.BATCH_SIZE // self.view_maker.count)
-        return feature_batches(self, items, self.view_encoder, self.image_prompts(), size)
+        return feature_batches(self, items, self.view_encoder, self.learned_encoder(), size)
 
     @property
     def _takes_features(self) -> bool:

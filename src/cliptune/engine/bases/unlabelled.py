@@ -1,6 +1,7 @@
 """The bases of the methods that learn from other test images: a stream of them, or all at once."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -8,14 +9,21 @@ import torch
 from torch import Tensor
 
 from cliptune.adaptation import Views
+from cliptune.adaptation.banks import Pooled, pool_confident
 from cliptune.adaptation.start import Start
 from cliptune.data import Datum
 from cliptune.engine.config.options import option
+from cliptune.engine.evaluation.loop import stream_order
 from cliptune.engine.evaluation.scoring import Scored, Skipped, score_batches
+from cliptune.engine.run.identity import TRAINING_IMAGES, images_digest
+from cliptune.errors import CliptuneError
 from cliptune.prompts import NAME_POSITIONS, expand_templates
 from cliptune.prompts.kinds import WrittenPrompts
 
 from .start import MOST_VIEWS, StartedTrainer, ViewOptions
+
+CONFIDENT_SHARE = 0.1  # TPT's.
+IMAGES_AT_ONCE = 128
 
 
 @dataclass(frozen=True)
@@ -29,10 +37,40 @@ class UnlabelledOptions(ViewOptions):
 class _FromTemplates(StartedTrainer):
     options: UnlabelledOptions
 
+    def default_templates(self) -> list[str]:
+        return [self.dataset.template]
+
     def build_model(self) -> None:
-        templates = tuple(expand_templates(self.options.TEMPLATES or [self.dataset.template]))
+        templates = tuple(expand_templates(self.options.TEMPLATES or self.default_templates()))
         self.options = replace(self.options, TEMPLATES=templates)
-        self.start = Start(WrittenPrompts(self.clip, self.dataset.classnames, templates))
+        self._written = WrittenPrompts(self.clip, self.dataset.classnames, templates)
+        self.start = Start(self._written)
+
+    def pooled(self, views: Views) -> Pooled:
+        """The start's view of each image, from its most confident tenth of the views."""
+        parts = [
+            pool_confident(part.features, self.untuned_logits(part), CONFIDENT_SHARE)
+            for part in map(Views, views.raw_features.split(IMAGES_AT_ONCE))
+        ]
+        return Pooled(*map(torch.cat, zip(*parts, strict=True)))
+
+    @torch.no_grad()
+    def prototypes(self) -> Tensor:
+        """Unit [C, D]: the start's class features if it has fixed ones, else the templates'."""
+        if getattr(self.start.learner, "meta_net", None) is None:
+            with suppress(CliptuneError):
+                return self.start.learner.class_features()[0]
+        return self._written.class_features()[0]
+
+    def identity(self) -> dict[str, Any]:
+        labelled = [*self.dataset.train_x, *self.dataset.val] if self.uses_labels else []
+        return super().identity() | {TRAINING_IMAGES: images_digest(self.dataset, labelled)}
+
+    def describe(self, skipped: list[str]) -> dict[str, Any]:
+        described = super().describe(skipped)
+        if self.evaluation == "stream":
+            described["stream_order"] = stream_order(len(self.test_items()), self.cfg.SEED)
+        return described | {"shots": self.cfg.DATASET.NUM_SHOTS if self.uses_labels else None}
 
 
 class OnlineTrainer(_FromTemplates):

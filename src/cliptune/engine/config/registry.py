@@ -4,6 +4,7 @@ import importlib
 import importlib.util
 import logging
 import pkgutil
+import re
 from collections.abc import Callable
 from functools import cache, partial
 from importlib import metadata
@@ -50,6 +51,8 @@ class Registry:
         dassl = self.in_dassl()
         if dassl is not None and name in dassl.registered_names():
             return dassl.get(name)
+        if (joined := re.sub("[-_]", "", name)) in self._classes:  # As in CLIP_Adapter.
+            return self._classes[joined]
         broken = ", ".join(discover())
         advice = f"These plugins failed to load: {broken}." if broken else ""
         raise unknown_name(self.kind, name, self._classes, advice)

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from cliptune.adaptation import Views
-from cliptune.adaptation.view_features import ViewEncoder
+from cliptune.adaptation.view_features import ImageEncoder, ViewEncoder
 from cliptune.data import Datum
 from cliptune.engine.run import ranks
 from cliptune.engine.run.setup import Setup
@@ -29,7 +29,11 @@ class Examples:
 
 
 def feature_batches(
-    setup: Setup, items: Sequence[Datum], encoder: ViewEncoder, prompts: Tensor | None, size: int
+    setup: Setup,
+    items: Sequence[Datum],
+    encoder: ViewEncoder,
+    learned: ImageEncoder | None,
+    size: int,
 ) -> Iterator[Batch]:
     """Each image's [views, D], in order, on every process. They take the batches in turn."""
     world_size = ranks.world_size()
@@ -39,7 +43,7 @@ def feature_batches(
         skipped, ready = next(read, ([], {}))
         features = torch.empty(0)
         if prepared := list(ready.values()):
-            features = encoder.encode(prepared, prompts).raw_features.cpu()
+            features = encoder.encode(prepared, learned).raw_features.cpu()
             encoder.store(prepared)
         encoded = skipped, [mine[at] for at in ready], features
         for skipped, positions, features in ranks.all_gather(encoded):

@@ -24,9 +24,12 @@ def _order(setup: Setup, count: int, done: set[int]) -> Sequence[int]:
     """
     if setup.evaluation == "independent":
         return ranks.shard([index for index in range(count) if index not in done])
-    if setup.evaluation == "stream":  # A test list is sorted by class, which no real stream is.
-        return random.Random(setup.cfg.SEED).sample(range(count), count)
-    return range(count)
+    return stream_order(count, setup.cfg.SEED) if setup.evaluation == "stream" else range(count)
+
+
+def stream_order(count: int, seed: int) -> list[int]:
+    """A test list is sorted by class, which no real stream is."""
+    return random.Random(seed).sample(range(count), count)
 
 
 def score_remaining(

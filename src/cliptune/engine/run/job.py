@@ -81,11 +81,14 @@ def build_config(job: Job) -> CfgNode:
 
     trainer = TRAINER_REGISTRY.get(given["TRAINER.NAME"])
     if _is_ours(trainer):
+        changes = [(_own_key(trainer, key), value) for key, value in changes]
         defaults = default_settings(trainer) | DASSL_ONLY
         defaults["MODEL.BACKBONE.NAME"] = trainer.default_backbone
         if not job.config_file:
             defaults |= trainer.recipe(merge_settings(defaults, changes))
-        _warn_of_other_trainers_options(trainer, [key.upper() for key, _ in typed])
+        _warn_of_other_trainers_options(
+            trainer, [_own_key(trainer, key).upper() for key, _ in typed]
+        )
     else:
         defaults = dassl_settings(trainer)
     settings = merge_settings(defaults, changes)
@@ -97,6 +100,13 @@ def build_config(job: Job) -> CfgNode:
 def _is_ours(trainer: type) -> bool:
     """The others are written on Dassl's engine."""
     return issubclass(trainer, Setup)
+
+
+def _own_key(trainer: Any, key: str) -> str:
+    for theirs, ours in trainer.authors_keys.items():
+        if key.upper().startswith(theirs):
+            return f"TRAINER.{section_name(trainer)}.{ours}{key[len(theirs) :]}"
+    return key
 
 
 def _from_file(name: str, folder: str) -> Settings:

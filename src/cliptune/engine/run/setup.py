@@ -31,6 +31,8 @@ class Setup:
     dataset: DatasetBase
     default_backbone = DEFAULT_BACKBONE
     fixed_settings: ClassVar[Settings] = {}  # They hold whatever the config says.
+    # Keys of its authors' config files, or their beginnings, and the options that they stand for.
+    authors_keys: ClassVar[dict[str, str]] = {}
     revision = 1  # A trainer raises it when the same settings come to give other results.
     trains = False
     solves_tasks = False  # Bongard tasks, in place of classifying single images.

@@ -4,7 +4,10 @@ Order and crops depend only on the seed and the epoch, so a resumed run, or one 
 sees the very same batches.
 """
 
+import math
 from collections.abc import Iterator, Sequence
+from functools import cache
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -59,38 +62,64 @@ def readable_items(setup: Setup, items: list[Datum]) -> list[Datum]:
 
 
 class TrainingBatches:
+    """An epoch is one pass over the items, less a last partial batch."""
+
     def __init__(
-        self, cfg: CfgNode, dataset: DatasetBase, items: Sequence[Datum], model: ImageModel
+        self,
+        cfg: CfgNode,
+        dataset: DatasetBase,
+        items: Sequence[Datum],
+        model: ImageModel,
     ) -> None:
         self._cfg, self.dataset, self._model = cfg, dataset, model
         self.items = items
         self.epoch = 0
-        # The last partial batch is dropped, unless it is the only one.
         self._size = min(cfg.DATALOADER.TRAIN_X.BATCH_SIZE, len(items))
+        self._steps = self._per_pass = len(items) // self._size
+
+    def count_steps(self, steps: int) -> int:
+        """Make an epoch that many batches instead, from passes that keep their partial batch."""
+        self._steps, self._per_pass = steps, math.ceil(len(self.items) / self._size)
+        return steps
 
     def __len__(self) -> int:
-        return len(self.items) // self._size
+        return self._steps
+
+    @property
+    def is_augmented(self) -> bool:
+        return any(name.startswith("random_") for name in self._cfg.INPUT.TRANSFORMS)
 
     def __iter__(self) -> Iterator[dict[str, Any]]:
         """This process's part of each batch: img [B, 3, H, W], label [B], and its `share` of it."""
-        order = np.random.default_rng([self._cfg.SEED, self.epoch]).permutation(len(self.items))
+        whole = list(self._batches())
         # With more processes than images, a spare one repeats an image at no weight.
-        columns = ranks.shard(range(self._size))
-        parts = order[: len(self) * self._size].reshape(len(self), -1)[:, list(columns or [0])]
-        loaded = prefetch(
-            self._pixels, parts.ravel().tolist(), self._cfg.DATALOADER.NUM_WORKERS, self._size
-        )
-        for part in parts:
-            labels = [self.items[index].label for index in part]
+        parts = [ranks.shard(batch) or batch[:1] for batch in whole]
+        draws, workers = chain.from_iterable(parts), self._cfg.DATALOADER.NUM_WORKERS
+        loaded = prefetch(lambda draw: self.pixels(*draw), draws, workers, self._size)
+        for batch, part in zip(whole, parts, strict=True):
+            labels = [self.items[index].label for _, index in part]
             yield {
                 "img": self._model.normalize(torch.stack([next(loaded) for _ in part])),
                 "label": torch.tensor(labels, device=self._model.device),
-                "share": len(columns) / self._size,
+                "share": len(ranks.shard(batch)) / len(batch),
             }
 
-    def _pixels(self, index: int) -> Tensor:
+    def _batches(self) -> Iterator[list[tuple[int, int]]]:
+        """Each image of this epoch's batches, as the number of its pass and its index."""
+
+        @cache
+        def order(number: int) -> list[int]:
+            rng = np.random.default_rng([self._cfg.SEED, number])
+            return rng.permutation(len(self.items)).tolist()
+
+        for step in range(self.epoch * self._steps, (self.epoch + 1) * self._steps):
+            number, batch = divmod(step, self._per_pass)
+            indices = order(number)[batch * self._size : (batch + 1) * self._size]
+            yield [(number, index) for index in indices]
+
+    def pixels(self, pass_number: int, index: int) -> Tensor:
         settings, preprocess = self._cfg.INPUT, self._model.preprocess
-        rng = np.random.default_rng([self._cfg.SEED, self.epoch, index + 1])
+        rng = np.random.default_rng([self._cfg.SEED, pass_number, index + 1])
         image: Image.Image = self.dataset.read(self.items[index])
         if "random_resized_crop" in settings.TRANSFORMS:
             box = crops.random_box(rng, image.height, image.width, settings.RRCROP_SCALE)

@@ -1,0 +1,58 @@
+"""Compute PromptAlign's source statistics: image tokens' means and variances under a prompt."""
+
+from argparse import ArgumentParser, Namespace
+from pathlib import Path
+
+# The authors' names.
+MEANS_FILE, VARIANCES_FILE = "ImgNetpre_vis_means.pt", "ImgNetpre_vis_vars.pt"
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    parser.add_argument("prompt", metavar="RUN", help="a run folder or checkpoint, such as MaPLe's")
+    parser.add_argument("--load-epoch", type=int, metavar="N", help="default: best, else last")
+    parser.add_argument("--dataset-config-file", default="imagenet", help="default: imagenet")
+    parser.add_argument("--root", default="", help="the data folder (default: $DATA, else ./data)")
+    parser.add_argument("--backbone", help="default: that of the learned prompt, else ViT-B/16")
+    parser.add_argument("--shots", type=int, default=-1, help="images a class (default: all)")
+    folder = Path("output/features")
+    parser.add_argument("--output-dir", type=Path, default=folder, help=f"default: {folder}")
+
+
+def run(args: Namespace) -> None:
+    import io
+
+    import torch
+
+    from cliptune.adaptation.crops import centre_pixels
+    from cliptune.adaptation.statistics import token_statistics
+    from cliptune.backbone import Precision, load_clip
+    from cliptune.engine.run.dataset_source import build_dataset
+    from cliptune.engine.run.job import Job, build_config
+    from cliptune.engine.run.prefetch import batches, prefetch
+    from cliptune.engine.run.ranks import own_device
+    from cliptune.files import write_atomically
+    from cliptune.progress import progress_bar
+    from cliptune.prompts import stored_model
+
+    from .arguments import backbone_name, open_prompt
+
+    checkpoint = open_prompt(args)
+    shots = ("DATASET.NUM_SHOTS", args.shots)
+    cfg = build_config(
+        Job("PromptAlign", args.dataset_config_file, root=args.root, overrides=shots)
+    )
+    dataset = build_dataset(cfg, training=True)
+    clip = load_clip(backbone_name(args, checkpoint), Precision(str(own_device(use_cuda=True))))
+    model = stored_model(checkpoint, clip, dataset.classnames)
+
+    size, items = cfg.DATALOADER.TEST.BATCH_SIZE, progress_bar(dataset.train_x, unit="image")
+    pixels = prefetch(
+        lambda datum: centre_pixels(dataset.read(datum), clip.preprocess),
+        *(items, cfg.DATALOADER.NUM_WORKERS, size),
+    )
+    images = (clip.normalize(torch.stack(batch)) for batch in batches(pixels, size))
+    found = token_statistics(model, images)
+    for name, tensor in zip((MEANS_FILE, VARIANCES_FILE), found, strict=True):
+        torch.save(tensor, content := io.BytesIO())
+        write_atomically(args.output_dir / name, content.getvalue())
+        print(args.output_dir / name)
