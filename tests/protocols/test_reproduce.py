@@ -58,6 +58,8 @@ def test_every_protocol_runs_to_a_finished_report(
     datasets = OWN_DATASETS.get(name, ["caltech101"])
     quick = {"OPTIM.MAX_EPOCH": 1, "DATALOADER.NUM_WORKERS": 0}
     for method in protocol.methods.values():
+        if method.datasets and not {*method.datasets} & {*datasets}:
+            continue
         key = f"TRAINER.{method.trainer.upper()}.N_VIEWS"
         if method.trainer in FEW_VIEWS and key not in method.sweep:
             quick[key] = 4
