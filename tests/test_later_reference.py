@@ -107,6 +107,9 @@ def test_deep_prompts(name, fast, batch):
     if "initial_ctx" in theirs:
         same(trainer.model.state_dict()["prompt_learner.ctx"], theirs["initial_ctx"])
     trainer.load_model(LATER / f"{name}_run")
+    if name == "mmrl":
+        assert not trainer.model.mixes  # These are no benchmark's classes.
+        trainer.model.mixes = True
     check_step(trainer, batch, theirs)
     if name == "mmrl":
         trainer.model.mixes = False

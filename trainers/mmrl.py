@@ -97,8 +97,11 @@ class SharedTokens(ConfiguredModel, PromptModule):
         features, learned = self.both_features(images, observe)
         return learned.lerp(features, self.alpha) if self.mixes else features
 
-    def classify(self, features: Tensor) -> Tensor:
-        return self.clip.logits(features, self.class_features())
+    def normalize(self, features: Tensor) -> Tensor:
+        return features
+
+    def serve(self, checkpoint: Checkpoint, dataset: Any) -> None:
+        self.mixes = checkpoint.is_for(self.classnames) and dataset.family != "imagenet_shift"
 
     @classmethod
     def holds(cls, weights: Mapping[str, Tensor]) -> bool:
@@ -114,7 +117,7 @@ class SharedTokens(ConfiguredModel, PromptModule):
         options = {"REP_LAYERS": last_blocks(clip, maps)} | checkpoint.about.get("options", {})
         checkpoint = replace(checkpoint, about=checkpoint.about | {"options": options})
         model = super().from_checkpoint(checkpoint, clip, classnames)
-        model.mixes = checkpoint.about.get("classnames") == list(classnames)
+        model.mixes = checkpoint.is_for(classnames)
         return model
 
 
@@ -145,15 +148,12 @@ class MMRL(ModelTrainer):
         self.model.mixes = True
 
     def load_weights(self, checkpoint: Checkpoint) -> None:
-        """On other classes or other data, the class token answers alone."""
+        """The authors' files do not name their classes, so their command line has to tell."""
         super().load_weights(checkpoint)
-        data = self.dataset
-        if "classnames" in checkpoint.about:
-            same = checkpoint.about["classnames"] == data.classnames
-        else:  # The authors' files do not say.
-            transferred = self.options.TASK == "CD" and data.family != "imagenet"
-            same = not transferred and self.cfg.DATASET.SUBSAMPLE_CLASSES != "new"
-        self.model.mixes = same and data.family != "imagenet_shift"
+        data, is_new = self.dataset, self.cfg.DATASET.SUBSAMPLE_CLASSES == "new"
+        if "classnames" not in checkpoint.about and data.is_benchmark and not is_new:
+            trained_on = ("imagenet",) if self.options.TASK == "CD" else ("imagenet", "other")
+            self.model.mixes = data.family in trained_on
 
     @classmethod
     def recipe(cls, settings: dict[str, Any]) -> dict[str, Any]:

@@ -82,14 +82,14 @@ class ProGrad(CoOp):
             "LAMBDA": 0.8 if gentler else 1.0,
         }
 
-    def about_checkpoint(self) -> dict[str, Any]:
-        start = {"TEMPLATE": self.options.TEMPLATE, "CTX_INIT": self.options.CTX_INIT}
-        return super().about_checkpoint() | {"started_as": start}
+    @classmethod
+    def recipe(cls, settings: dict[str, Any]) -> dict[str, Any]:
+        if settings["DATASET.SUBSAMPLE_CLASSES"] == "all" or settings["DATASET.NUM_SHOTS"] > 0:
+            return super().recipe(settings)
+        four_shots = {"DATASET.NUM_SHOTS": 4}
+        return super().recipe(settings | four_shots) | four_shots
 
     @classmethod
     def options_of(cls, checkpoint: Checkpoint) -> dict[str, Any]:
-        return (
-            super().options_of(checkpoint)
-            | {"CTX_INIT": False}
-            | checkpoint.about.get("started_as", {})
-        )
+        """The authors' files do not hold the frozen word, which then comes from the template."""
+        return super().options_of(checkpoint) | {"CTX_INIT": "frozen" not in checkpoint.about}

@@ -39,6 +39,7 @@ class PromptAlign(TPT):
 
     options: PromptAlignOptions
     revision = 1
+    can_start_from_coop = False
     authors_keys: ClassVar = {
         "TPT.TTA_STEPS": "STEPS",
         "TPT.TPT_THRESHOLD": "SELECTION_P",
@@ -104,7 +105,7 @@ class PromptAlign(TPT):
         """The statistics count by their values, wherever their files lie."""
         self._check_start()
         used = self.source_statistics if self.options.DISTR_ALIGN else []
-        digests = [hashlib.sha256(part.cpu().numpy()).hexdigest()[:16] for part in used]
+        digests = [hashlib.sha256(part.cpu().numpy().data).hexdigest()[:16] for part in used]
         identity = {key: value for key, value in super().identity().items() if ".VIS_" not in key}
         return identity | {"the digest of the source statistics": digests}
 

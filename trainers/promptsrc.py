@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from cliptune import CliptuneError
 from cliptune.engine import TRAINER_REGISTRY, option
 from cliptune.prompts import Checkpoint, expand_templates, template_features, unit
 
@@ -40,6 +41,10 @@ class PromptSRC(IVLP):
     revision = 1
     share_of_blocks = 9 / 12
     _average: dict[str, Tensor] | None = None
+
+    def check_cfg(self, cfg: Any) -> None:
+        if cfg.TEST.FINAL_MODEL == "best_val":
+            raise CliptuneError("PromptSRC tests its epochs' mean. Set TEST.FINAL_MODEL last_step.")
 
     def loss(self, images: Tensor, labels: Tensor) -> Tensor:
         features, classes = unit(self.model.encode_images(images)), self.model.class_features()[0]

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from cliptune import CliptuneError
 from cliptune.adaptation import Views
 from cliptune.engine import TRAINER_REGISTRY, TransductiveTrainer, UnlabelledOptions, option
 from cliptune.prompts import unit
@@ -97,6 +98,11 @@ class TransCLIP(TransductiveTrainer):
     @property
     def uses_labels(self) -> bool:
         return self.cfg.DATASET.NUM_SHOTS > 0
+
+    def build_model(self) -> None:
+        if min(self.options.GAMMAS, default=-1) < 0:
+            raise CliptuneError("GAMMAS must list at least one weight, and none below 0.")
+        super().build_model()
 
     def transduce(self, views: Views) -> Tensor:
         features, log_prior = self.pooled(views)[::2]

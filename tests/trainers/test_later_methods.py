@@ -11,6 +11,7 @@ from torch.testing import assert_close
 from cliptune import Classifier, CliptuneError
 from cliptune.engine import TRAINER_REGISTRY
 from cliptune.engine.evaluation.loop import stream_order
+from cliptune.engine.run.job import Job, build_config
 from cliptune.report.runs import read_results
 from cliptune.trainers import transclip
 from runs import NEED_A_VIT, answers, confidences, logits_of, run_toy, toy_trainer
@@ -139,3 +140,76 @@ def test_the_report_marks_a_method_that_saw_other_images(cli, tmp_path):
     assert [line.split()[0] for line in lines if line.endswith("+")] == ["TDA", "TransCLIP"]
     rows = csv.DictReader(io.StringIO(cli("report", tmp_path, "--format", "csv").out))
     assert [row["saw_other_images"] for row in rows] == ["False", "True", "True"]
+
+
+def test_prograd_keeps_the_word_that_it_was_trained_beside(tmp_path):
+    run_toy("ProGrad", tmp_path, "TRAINER.PROGRAD.TEMPLATE", "a shape, a photo of a {}.")
+    loaded = toy_trainer("ProGrad", model_dir=str(tmp_path))
+    ours = logits_of(loaded, loaded.test_items()).softmax(1).amax(1)
+    assert loaded.prompt_learner.frozen
+    assert_close(ours, confidences(tmp_path), atol=1e-5, rtol=0)
+
+
+def test_prograds_recipe_for_base_classes():
+    cfg = build_config(Job("ProGrad", "dtd", overrides=("DATASET.SUBSAMPLE_CLASSES", "base")))
+    assert (cfg.DATASET.NUM_SHOTS, cfg.OPTIM.MAX_EPOCH) == (4, 100)
+
+
+@pytest.mark.parametrize("name", ["CLIPAdapter", "MMRL", "CLIPLoRA"])
+def test_a_runs_template_stays_with_its_classes(name, on_vit, tiny_vit, tmp_path, sketches):
+    key = f"TRAINER.{name.upper()}.TEMPLATE"
+    with pytest.raises(CliptuneError, match="for the class name"):
+        toy_trainer(name, key, "a drawing", **on_vit)
+    run_toy(name, tmp_path, key, "a drawing of {}.", *FEW_IMAGES, **on_vit)
+    with pytest.raises(CliptuneError, match=f"Set {key}"):
+        toy_trainer(name, model_dir=str(tmp_path), **on_vit)
+
+    names = toy_trainer("ZeroshotCLIP").dataset.classnames
+    answers = [
+        Classifier(order, str(tiny_vit), "ViewAverage", tmp_path, options={"N_VIEWS": 1})
+        .predict(sketches[0])
+        .probability
+        for order in (names, names[::-1])
+    ]
+    assert answers[0] == pytest.approx(answers[1], abs=1e-5)
+
+
+@pytest.mark.parametrize("method", ["TPT", "TPS"])
+def test_with_no_step_it_gives_mmrls_logits(method, on_vit, tmp_path):
+    run_toy("MMRL", tmp_path, *FEW_IMAGES, **on_vit)
+    start = on_vit | {"model_dir": str(tmp_path)}
+    own, idle = (
+        toy_trainer("MMRL", **start),
+        toy_trainer(method, f"TRAINER.{method}.LR", 0, **start),
+    )
+    items = own.dataset.test[:2]
+    assert_close(logits_of(idle, items), logits_of(own, items), atol=1e-4, rtol=0)
+
+
+def test_the_order_of_a_stream_counts_only_the_rows_that_there_are(own_folder, tmp_path):
+    next((tmp_path / "mine").glob("*/*.png")).write_bytes(b"not a picture")
+    run_toy("TDA", tmp_path / "run", "DATASET.SKIP_UNREADABLE", True, **own_folder)
+    results = read_results(tmp_path / "run")
+    assert results["skipped"] and sorted(results["stream_order"]) == [*range(results["total"])]
+
+
+def test_fitting_forgets_the_updates_of_an_earlier_start(on_vit, tiny_vit, tmp_path, sketches):
+    run_toy("CLIPLoRA", tmp_path, "OPTIM.LR", 0.01, *FEW_IMAGES, **on_vit)
+    classes, pictures = ["circle", "cross"], [sketches[0], sketches[40]]
+    answers = [
+        Classifier(classes, str(tiny_vit), "ViewAverage", prompt, options={"N_VIEWS": 1})
+        .fit(pictures, classes, epochs=1)
+        .predict(pictures[0])
+        .probability
+        for prompt in (tmp_path, None)
+    ]
+    assert answers[0] == answers[1]
+
+
+@pytest.mark.parametrize(
+    ("name", "key", "value"),
+    [("TransCLIP", "TRAINER.TRANSCLIP.GAMMAS", []), ("PromptSRC", "TEST.FINAL_MODEL", "best_val")],
+)
+def test_a_setting_without_a_meaning_is_refused(name, key, value, on_vit):
+    with pytest.raises(CliptuneError, match=key.rpartition(".")[2]):
+        toy_trainer(name, key, value, **on_vit)

@@ -7,6 +7,7 @@ work element by element, so tuning them together equals tuning them one at a tim
 
 import copy
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from functools import partial
 from itertools import zip_longest
 
@@ -52,6 +53,8 @@ def _state(optimizer: torch.optim.Optimizer, tuned: list[Tensor]) -> list[Tensor
 
 
 class Episode(ABC):
+    _normalize: Callable[[Tensor], Tensor] = staticmethod(unit)
+
     def __init__(
         self, clip: Clip, views: Views, optimizer: torch.optim.Optimizer, class_features: Tensor
     ) -> None:
@@ -59,7 +62,8 @@ class Episode(ABC):
         self._clip = clip
         self._optimizer = optimizer
         self._class_features: Tensor | None = class_features
-        self.untuned_logits = clip.logits(views.features, class_features.detach())  # [B, N, C]
+        self._features = self._normalize(views.raw_features)
+        self.untuned_logits = clip.logits(self._features, class_features.detach())  # [B, N, C]
 
     @abstractmethod
     def _encode_classes(self) -> Tensor:
@@ -74,13 +78,13 @@ class Episode(ABC):
 
     def view_features(self, views: Tensor) -> Tensor:
         """Indices [B, n] -> unit features [B, n, D]."""
-        return take(self.views.features, views)
+        return take(self._features, views)
 
     def _encode_again(self, views: Tensor, encode: ImageEncoder) -> Tensor:
         """`view_features` of one image from its pixels, where the image side is being tuned."""
         (pixels,) = self.views.pixels
         images = self._clip.normalize(pixels.to(views.device)[views[0]])
-        return unit(encode(images))[None]
+        return self._normalize(encode(images))[None]
 
     def logits(self, views: Tensor | None = None) -> Tensor:
         """Indices [B, n], or None for all views -> [B, n, C]."""
@@ -121,6 +125,7 @@ class ModuleEpisode(Episode):
         clip = start.learner.clip
         shared = {id(part): part for part in (clip, start.learner.tokens, start.learner.classnames)}
         self.module: PromptModule = copy.deepcopy(start.learner, shared).requires_grad_()
+        self._normalize = self.module.normalize
         optimizer = torch.optim.AdamW(self.module.parameters(), lr)
         super().__init__(clip, views, optimizer, start.class_features(views))
 
@@ -143,7 +148,7 @@ def prompt_episode(start: Start, views: Views, lr: float) -> Episode:
     """The episode that tunes whatever prompt `start` has."""
     if not isinstance(start.learner, PromptModule) or start.learner.clip.has_updates:
         raise CliptuneError(
-            f"A {type(start.learner).__name__} has no prompt to tune. Start from a prompt, or "
+            "The model that it starts from has no prompt to tune. Start from a prompt, or "
             "choose a method that tunes nothing, such as ViewAverage or ZERO."
         )
     return (PromptEpisode if start.is_context else ModuleEpisode)(start, views, lr)
@@ -155,6 +160,7 @@ class ShiftEpisode(Episode):
     def __init__(self, start: Start, views: Views, lr: float) -> None:
         self._unshifted = start.class_features(views)
         self._shift = self._unshifted.new_zeros(self._unshifted.shape).requires_grad_()
+        self._normalize = start.learner.normalize
         optimizer = torch.optim.AdamW([self._shift], lr)
         super().__init__(start.learner.clip, views, optimizer, self._unshifted)
 

@@ -97,7 +97,7 @@ class Classifier:
         examples = list(zip(pictures, indices, strict=True))
 
         method, options = self.method, self._options
-        if isinstance(self._trainer, AdaptiveTrainer):
+        if isinstance(self._trainer, AdaptiveTrainer) and self._trainer.can_start_from_coop:
             own = self._trainer.options
             method = "CoOp"
             options = {key: value for key, value in options.items() if "." in key}
@@ -110,6 +110,8 @@ class Classifier:
 
         self._learned = learner.checkpoint(Path())
         if isinstance(self._trainer, AdaptiveTrainer):
+            if self._trainer.clip.has_updates:  # Those of the run that it started from before.
+                self._trainer = self._build(self.method, self._options)
             self._trainer.start_from(self._learned)
         else:
             self._trainer = learner
@@ -127,7 +129,7 @@ class Classifier:
         write_checkpoint(replace(self._learned, path=Path(path).expanduser(), optimizer=None))
 
     def __getstate__(self) -> dict[str, Any]:
-        """A trainer holds locks and gradients, so a copy builds its own."""
+        """A trainer holds locks and gradients, so a copy builds its own, with an empty memory."""
         state = {key: value for key, value in vars(self).items() if key != "_trainer"}
         return state | {"_fingerprint": self._trainer.image_model.fingerprint}
 

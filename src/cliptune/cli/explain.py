@@ -31,7 +31,7 @@ def run(args: Namespace) -> None:
     file_type(args.output)  # A bad name is refused before the work is done.
     tpt = method_from(args, "TPT")
     with torch.no_grad():
-        views = tpt.view_encoder.encode([tpt.prepare(image)])
+        views = tpt.view_encoder.encode([tpt.prepare(image)], tpt.learned_encoder())
         untuned = tpt.untuned_logits(views)[0].cpu()
         tuned = checked(tpt.adapt(views), [str(args.image)])[0]
     explanation = Explanation(

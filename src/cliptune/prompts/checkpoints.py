@@ -5,6 +5,7 @@ import io
 import json
 import logging
 import re
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -45,6 +46,10 @@ class Checkpoint:
         for tensor in self.weights.values():
             digest.update(tensor.numpy().tobytes())
         return digest.hexdigest()[:16]
+
+    def is_for(self, classnames: Iterable[str]) -> bool:
+        """Whether it says that it was trained on these classes, in whatever order."""
+        return sorted(self.about.get("classnames", ())) == sorted(classnames)
 
     def mismatch(self, reason: str) -> CliptuneError:
         return CliptuneError(f"The checkpoint {self.path} does not fit: {reason}")

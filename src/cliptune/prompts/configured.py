@@ -16,9 +16,8 @@ class ConfiguredModel(LearnedModel):
     """It is built as `Model(clip, classnames, options)`. Write `holds` and `options_in`."""
 
     defaults: ClassVar[Any]  # The trainer's options.
-    decisive: ClassVar[
-        tuple[str, ...]
-    ] = ()  # Those that change its answers, but no weight's shape.
+    # Those that change its answers, but no weight's shape.
+    decisive: ClassVar[tuple[str, ...]] = ()
 
     @classmethod
     def options_in(cls, checkpoint: Checkpoint) -> dict[str, Any]:
@@ -29,9 +28,13 @@ class ConfiguredModel(LearnedModel):
     def stored_options(cls, checkpoint: Checkpoint) -> dict[str, Any]:
         recorded = checkpoint.about.get("options", {})
         names = {*cls.decisive, "TEMPLATE"} & {item.name for item in fields(cls.defaults)}
-        return {name: recorded[name] for name in names & recorded.keys()} | cls.options_in(
-            checkpoint
-        )
+        options = {name: recorded[name] for name in names & recorded.keys()}
+        return options | cls.options_in(checkpoint)
+
+    @classmethod
+    def keeps_wording(cls, checkpoint: Checkpoint, classnames: Sequence[str]) -> bool:
+        """Not where TEMPLATE follows the dataset, and these are other classes than the file's."""
+        return getattr(cls.defaults, "TEMPLATE", "") is not None or checkpoint.is_for(classnames)
 
     @classmethod
     def from_checkpoint(cls, checkpoint: Checkpoint, clip: Clip, classnames: Sequence[str]) -> Self:
@@ -54,11 +57,9 @@ class ConfiguredModel(LearnedModel):
             if not hasattr(parent, part):
                 parent.add_module(part, nn.Module())
             parent = getattr(parent, part)
-        setattr(
-            parent,
-            name,
-            nn.Parameter(value.detach().clone()) if isinstance(value, Tensor) else value,
-        )
+        if isinstance(value, Tensor):
+            value = nn.Parameter(value.detach().clone())
+        setattr(parent, name, value)
         return getattr(parent, name)
 
     def at(self, key: str) -> Any:

@@ -8,6 +8,7 @@ from torch import Tensor
 from cliptune.backbone import Clip
 
 from .checkpoints import Checkpoint
+from .configured import ConfiguredModel
 from .model import LearnedModel
 from .stored import stored_prompt
 from .templates import template_features
@@ -21,12 +22,12 @@ def stored_model(
     template: str = "a photo of a {}.",
 ) -> LearnedModel:
     """The kind that `holds` these keys, else CoOp's or CoCoOp's prompt."""
-    if checkpoint.about.get("classnames") != list(classnames):  # The wording goes with the classes.
-        options = checkpoint.about.get("options", {}) | {"TEMPLATE": template}
-        checkpoint = replace(checkpoint, about=checkpoint.about | {"options": options})
     for kind in _kinds(LearnedModel):
         if "holds" in vars(kind) and kind.holds(checkpoint.weights):
             checkpoint.check_backbone(clip)
+            if issubclass(kind, ConfiguredModel) and not kind.keeps_wording(checkpoint, classnames):
+                options = checkpoint.about.get("options", {}) | {"TEMPLATE": template}
+                checkpoint = replace(checkpoint, about=checkpoint.about | {"options": options})
             return kind.from_checkpoint(checkpoint, clip, classnames).to(clip.device).eval()
     return stored_prompt(checkpoint, clip, classnames, position)
 

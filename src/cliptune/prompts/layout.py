@@ -20,6 +20,8 @@ def prompt_words(name: str) -> str:
 
 def written_prompts(clip: Clip, template: str, classnames: Sequence[str]) -> list[Prompt]:
     """The template with each class name in place of `{}`."""
+    if "{}" not in template:
+        raise CliptuneError(f"The template {template!r} has no {{}} for the class name.")
     texts = [template.replace("{}", prompt_words(name)) for name in classnames]
     return [_framed(clip, clip.text.tokenize(text), text) for text in texts]
 

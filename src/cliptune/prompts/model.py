@@ -40,8 +40,15 @@ class LearnedModel(nn.Module):
         checkpoint.load_into(model)
         return model
 
+    def serve(self, checkpoint: Checkpoint, dataset: Any) -> None:
+        """Called once it is loaded, for a model that answers differently on other data."""
+
     def image_prompts(self) -> Tensor | None:
         return None
+
+    def normalize(self, features: Tensor) -> Tensor:
+        """What `encode_images` gives -> what meets the class features."""
+        return unit(features)
 
     def encode_images(self, images: Tensor, observe: Observer | None = None) -> Tensor:
         """Normalised images [N, 3, H, W] -> the features [N, D] that `classify` takes."""
@@ -61,7 +68,7 @@ class LearnedModel(nn.Module):
 
     def classify(self, features: Tensor) -> Tensor:
         """N views of B images [B, N, D], not of unit length -> logits [B, N, C]."""
-        features = unit(features)
+        features = self.normalize(features)
         return self.clip.logits(features, self.class_features(features[:, 0]))
 
 

@@ -28,6 +28,7 @@ class AdaptiveTrainer(StartedTrainer):
     """A method that looks at many views of each test image. It writes only `adapt`."""
 
     options: AdaptiveOptions
+    can_start_from_coop = True
 
     def adapt(self, views: Views) -> Tensor:
         """The views of B images -> logits [B, C].

@@ -47,9 +47,12 @@ class ModelTrainer(FewShotTrainer):
         theirs = self.options_of(checkpoint)
         checkpoint.check_backbone(self.clip)
         own = {"weights": self.model.state_dict(), "about": {"options": asdict(self.options)}}
-        ours = self.options_of(replace(checkpoint, **own)) | {"TEMPLATE": theirs.get("TEMPLATE")}
+        ours = self.options_of(replace(checkpoint, **own))
+        if not self.model_class.keeps_wording(checkpoint, self.dataset.classnames):
+            theirs.pop("TEMPLATE", None)
         if differing := [name for name, value in theirs.items() if ours.get(name) != value]:
             section = f"TRAINER.{section_name(type(self))}"
             settings = " ".join(f"{section}.{name} {theirs[name]!r}" for name in differing)
             raise checkpoint.mismatch(f"it has other options than this run. Set {settings}.")
         self.model.load(checkpoint)
+        self.model.serve(checkpoint, self.dataset)

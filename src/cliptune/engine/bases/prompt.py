@@ -75,4 +75,6 @@ class PromptTrainer(FewShotTrainer):
             raise checkpoint.mismatch(
                 "a word stands between its context and the name. Choose ProGrad."
             )
+        if "frozen" in checkpoint.about:  # The context was learned beside that word, or none.
+            ours.frozen, ours.tokens, ours.encode = stored.frozen, stored.tokens, stored.encode
         ours.load_state_dict(stored.state_dict())

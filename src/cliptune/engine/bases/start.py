@@ -49,5 +49,6 @@ class StartedTrainer(Trainer):
         """Begin from a learned model in place of the words."""
         data, position = self.dataset, self.options.CLASS_TOKEN_POSITION
         model = stored_model(checkpoint, self.clip, data.classnames, position, data.template)
+        model.serve(checkpoint, data)
         self.start = Start(model, getattr(self.options, "RAW_META_INPUT", False))
         self.started_from = [checkpoint]

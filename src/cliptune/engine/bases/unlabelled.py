@@ -15,7 +15,7 @@ from cliptune.data import Datum
 from cliptune.engine.config.options import option
 from cliptune.engine.evaluation.loop import stream_order
 from cliptune.engine.evaluation.scoring import Scored, Skipped, score_batches
-from cliptune.engine.run.identity import TRAINING_IMAGES, images_digest
+from cliptune.engine.run.identity import TRAINING_IMAGES, images_digest, relative_path
 from cliptune.errors import CliptuneError
 from cliptune.prompts import NAME_POSITIONS, expand_templates
 from cliptune.prompts.kinds import WrittenPrompts
@@ -69,8 +69,14 @@ class _FromTemplates(StartedTrainer):
     def describe(self, skipped: list[str]) -> dict[str, Any]:
         described = super().describe(skipped)
         if self.evaluation == "stream":
-            described["stream_order"] = stream_order(len(self.test_items()), self.cfg.SEED)
+            described["stream_order"] = self._rows_as_seen({*skipped})
         return described | {"shots": self.cfg.DATASET.NUM_SHOTS if self.uses_labels else None}
+
+    def _rows_as_seen(self, skipped: set[str]) -> list[int]:
+        paths = [relative_path(self.dataset, item) for item in self.test_items()]
+        read = [index for index, path in enumerate(paths) if path not in skipped]
+        rows = {index: row for row, index in enumerate(read)}
+        return [rows[index] for index in stream_order(len(paths), self.cfg.SEED) if index in rows]
 
 
 class OnlineTrainer(_FromTemplates):
@@ -114,6 +120,8 @@ class TransductiveTrainer(_FromTemplates):
         raise NotImplementedError
 
     def score(self, items: Sequence[Datum]) -> Iterator[Scored | Skipped]:
+        if not items:
+            return
         examples = self.features_of(items)
         yield from examples.skipped
         with torch.no_grad():
