@@ -74,7 +74,8 @@ class LinearProbe(FittedTrainer):
 
     def fit_features(self, train: Examples) -> dict[str, float]:
         strength = self.options.C or self._choose_strength(_arrays(train))
-        self.model.load_state_dict(_fit(_arrays(train), strength, self.dataset.num_classes))
+        fitted = _fit(_arrays(train), strength, self.dataset.num_classes, polish=True)
+        self.model.load_state_dict(fitted)
         return {"C": strength}
 
     def _choose_strength(self, train: Arrays) -> float:
@@ -126,7 +127,9 @@ def best_exponent(accuracy: Callable[[float], float]) -> float:
     return chosen
 
 
-def _fit(examples: Arrays, strength: float, classes: int) -> dict[str, Tensor]:
+def _fit(
+    examples: Arrays, strength: float, classes: int, polish: bool = False
+) -> dict[str, Tensor]:
     """The weights of a linear layer."""
     # Imported here, as every command imports every trainer and scikit-learn takes a second.
     from sklearn.exceptions import ConvergenceWarning
@@ -141,9 +144,11 @@ def _fit(examples: Arrays, strength: float, classes: int) -> dict[str, Tensor]:
         warnings.filterwarnings("ignore", "The number of unique classes")
         # Its loss is a mean, so the penalty's gradient shrinks with C and the number of images.
         tolerance = TOLERANCE / (max(strength, 1) * len(labels))
-        model = LogisticRegression(C=strength, tol=tolerance, max_iter=1000).fit(
-            features - mean, labels
-        )
+        model = LogisticRegression(C=strength, tol=tolerance, max_iter=1000, warm_start=True)
+        model.fit(features - mean, labels)
+        if polish:  # L-BFGS stops once the loss is flat, which rounding decides.
+            model.set_params(solver="newton-cg", tol=tolerance / 1000, max_iter=3)
+            model.fit(features - mean, labels)
     weight, bias = np.zeros((classes, len(mean))), np.full(classes, NEVER)
     # With two classes scikit-learn keeps one row, the second class's against zero.
     bias[model.classes_] = 0

@@ -38,7 +38,10 @@ def test_the_baseline_is_that_of_the_same_seed_backbone_and_classes(make_run, cl
 
 
 @pytest.mark.parametrize("style", ["terminal", "markdown", "latex"])
-def test_the_table_is_in_every_format_and_only_when_asked_for(make_run, cli, tmp_path, style):
+def test_the_table_is_in_every_format_and_only_when_asked_for(
+    make_run, cli, tmp_path, style, monkeypatch
+):
+    monkeypatch.setenv("COLUMNS", "200")  # A narrow terminal gets the table in parts.
     make_run("zero", 9, total=40, trainer="ZeroshotCLIP")
     make_run("tuned", 16, trainer="TPT")
     out = cli("report", tmp_path, "--paired", "--format", style).out

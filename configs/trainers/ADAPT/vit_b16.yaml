@@ -1,0 +1,5 @@
+# ADAPT on ViT-B/16.
+# cliptune train --trainer ADAPT --dataset-config-file caltech101 --config-file vit_b16
+MODEL:
+  BACKBONE:
+    NAME: ViT-B/16

@@ -1,0 +1,16 @@
+# ProGrad on RN50, for 100 epochs.
+# cliptune train --trainer ProGrad --dataset-config-file caltech101 --config-file rn50_ep100
+MODEL:
+  BACKBONE:
+    NAME: RN50
+DATASET:
+  NUM_SHOTS: 16
+INPUT:
+  TRANSFORMS: [random_resized_crop, random_flip, normalize]
+OPTIM:
+  LR: 0.002
+  LR_SCHEDULER: cosine
+  MAX_EPOCH: 100
+  NAME: sgd
+  WARMUP_EPOCH: 1
+  WARMUP_TYPE: constant

@@ -1,0 +1,5 @@
+# TransCLIP on ViT-B/16.
+# cliptune train --trainer TransCLIP --dataset-config-file caltech101 --config-file vit_b16
+MODEL:
+  BACKBONE:
+    NAME: ViT-B/16
