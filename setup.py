@@ -8,6 +8,14 @@ setup(
     packages=[*find_packages("src"), *PLUGIN_FOLDERS],
     package_dir={"cliptune": "src/cliptune", **PLUGIN_FOLDERS},
     package_data={
-        "": ["py.typed", "**/*.yaml", "**/*.json", "**/*.txt", "**/*.csv", "**/*.safetensors"]
+        "": [
+            "py.typed",
+            "**/*.yaml",
+            "**/*.json",
+            "**/*.txt",
+            "**/*.csv",
+            "**/*.html",
+            "**/*.safetensors",
+        ]
     },
 )

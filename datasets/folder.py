@@ -3,18 +3,16 @@
 import hashlib
 import math
 import os
-from collections import defaultdict
 from pathlib import Path
 
 from cliptune.data.base import DatasetBase, Datum, Split, by_label
-from cliptune.data.class_folders import read_class_folders
-from cliptune.data.class_names import spelling_key, unify_spellings, warn_of_doubtful_names
-from cliptune.data.manifest import find_manifest, read_manifest
+from cliptune.data.class_names import warn_of_doubtful_names
+from cliptune.data.names import Names
+from cliptune.data.own_images import read_own_images
 from cliptune.engine.registry import DATASET_REGISTRY
 from cliptune.errors import CliptuneError
 
 HELD_OUT_ONE_IN = 5
-SPREADSHEETS = (".xls", ".xlsx", ".ods", ".numbers")
 
 
 @DATASET_REGISTRY.register()
@@ -26,33 +24,24 @@ class Folder(DatasetBase):
                 (f"{path} does not exist. " if given else "")
                 + "Give --root a folder of class folders, or a CSV file of path and class."
             )
-        if path.suffix.lower() in SPREADSHEETS:
-            raise CliptuneError(f"Save {path} as CSV (UTF-8), and give --root that file.")
-        self._manifest = find_manifest(path) if path.is_dir() else path
+        self._source = path
         self.folder = path if path.is_dir() else path.parent
         return self.folder
 
     def read_classnames(self) -> list[str]:
-        examples = (
-            read_manifest(self._manifest) if self._manifest else read_class_folders(self.root)
-        )
-        classes = unify_spellings(example.classname for example in examples)
-        groups = unify_spellings(example.group for example in examples)
-        names = sorted(set(classes.values()), key=spelling_key)
+        names, given = read_own_images(self._source)
         if len(names) < 2:
             raise CliptuneError(
-                f"{self._manifest or self.root} has only one class, {names[0]!r}. Give --root the "
+                f"{self._source} has only one class, {names[0]!r}. Give --root the "
                 "folder just above two or more class folders, or a CSV file of path and class."
             )
-        warn_of_doubtful_names(names)
-
-        labels = {name: label for label, name in enumerate(names)}
-        given: dict[Split, list[Datum]] = defaultdict(list)
-        for path, classname, split, group in examples:
-            name = classes[classname]
-            given[split or "train"].append(Datum(str(path), labels[name], 0, name, groups[group]))
         self._splits = self._with_test_split(given)
         self.can_train = bool(self._splits.get("train"))
+        return names
+
+    def read_names(self, file: str) -> list[Names]:
+        names = super().read_names(file)
+        warn_of_doubtful_names([first for first, *_ in names])
         return names
 
     def read_split(self, split: Split) -> list[Datum]:

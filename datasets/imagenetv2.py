@@ -3,7 +3,8 @@
 from pathlib import Path
 
 from cliptune.data.benchmark import Size
-from cliptune.data.imagenet import WnidBenchmark, read_wnids
+from cliptune.data.imagenet import WnidBenchmark
+from cliptune.data.names import read_wnids
 from cliptune.data.sources import Source, mirror
 from cliptune.engine.registry import DATASET_REGISTRY
 from cliptune.errors import CliptuneError

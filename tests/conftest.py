@@ -16,7 +16,7 @@ from PIL import Image
 from cliptune.backbone import load_clip
 from cliptune.backbone.loading import TOY_FOLDER
 from cliptune.cli.main import main
-from cliptune.data.imagenet import read_wnids
+from cliptune.data.names import read_wnids
 from cliptune.data.toy_pictures import toy_folder
 from cliptune.engine.config.registry import DATASET_REGISTRY, TRAINER_REGISTRY, discover
 from cliptune.files import configs_dir

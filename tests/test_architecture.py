@@ -14,6 +14,7 @@ LAYERS = [
     "protocols",
     "plugins",
     "engine",
+    "fitting",
     "adaptation",
     "prompts",
     "backbone",
@@ -61,7 +62,7 @@ def part_of(module, depth=1):
 
 
 def allowed_for(part):
-    beside = BESIDE if part in LAYERS[: LAYERS.index("adaptation")] else []
+    beside = BESIDE if part in LAYERS[: LAYERS.index("fitting")] else []
     below = LAYERS[LAYERS.index(part) :] if part in LAYERS else [part]
     return {*below, *beside, *SHARED_MODULES, *[""] * (part == "plugins")}
 
@@ -103,6 +104,6 @@ def test_the_mathematics_knows_no_config_and_only_the_backbone_knows_other_libra
         part = part_of(module)
         for name in imports(module):
             if name.startswith("yacs"):
-                assert part not in ("backbone", "prompts", "adaptation"), module
+                assert part not in ("backbone", "prompts", "adaptation", "fitting"), module
             if name.startswith(("open_clip.", "transformers")):
                 assert part in ("backbone", "data"), module

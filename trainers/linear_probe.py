@@ -103,9 +103,12 @@ class LinearProbe(FittedTrainer):
         return super().about_checkpoint() | {"imagenet_indices": self.dataset.imagenet_indices}
 
     def load_weights(self, checkpoint: Checkpoint) -> None:
-        """Some of ImageNet's classes share a name, so there the indices tell the rows."""
-        known, wanted = checkpoint.about.get("imagenet_indices"), self.dataset.imagenet_indices
-        if known and wanted:
+        """Labels tell the rows, whatever their names. Some of ImageNet's are alike: so, indices."""
+        known: Any = checkpoint.about.get("imagenet_indices")
+        wanted: Any = self.dataset.imagenet_indices
+        if not (known and wanted):
+            known, wanted = checkpoint.labels, self.dataset.labels
+        if set(wanted) <= set(known):
             about = checkpoint.about | {"classnames": self.dataset.classnames}
             checkpoint = replace(_rows_for(checkpoint, known, wanted), about=about)
         super().load_weights(checkpoint)

@@ -83,7 +83,7 @@ class MEMO(Trainer):
             columns = self.dataset.imagenet_indices or imagenet_indices_of(names)
             self._head = lambda outputs: outputs[:, columns]
         else:
-            classes = template_features(self.clip, [self.dataset.template], names)
+            classes = template_features(self.clip, [self.dataset.template], self.dataset.names)
             self._head = lambda outputs: self.clip.logits(unit(outputs), classes)
 
     @property

@@ -80,7 +80,7 @@ class SharedTokens(ConfiguredModel, PromptModule):
         def write(block: int, x: Tensor) -> Tensor:
             # Attention here knows no order, so the end is as good as after the class token.
             if 0 <= (depth := block - self._first) < len(by_depth):
-                tokens = by_depth[depth].expand(len(x), -1, -1).to(x.dtype)
+                tokens = by_depth[depth].expand(x.shape[0], -1, -1).to(x.dtype)
                 x = torch.cat([x[:, :-count] if depth else x, tokens], dim=1)
             if observe:
                 observe(block, x)

@@ -3,82 +3,12 @@
 from dataclasses import dataclass
 from typing import Any
 
-import torch
 from torch import Tensor
-from torch.nn import functional as F
 
 from cliptune import CliptuneError
-from cliptune.adaptation import Views
+from cliptune.adaptation import Mixture, Views, nearest
 from cliptune.engine import TRAINER_REGISTRY, TransductiveTrainer, UnlabelledOptions, option
 from cliptune.prompts import unit
-
-ROUNDS, UPDATES, FIRST_MEMBERS = 10, 5, 8
-LIKELIHOOD_TEMPERATURE, SHOT_WEIGHT = 100, 50
-SIMILARITIES_AT_ONCE = 2**24  # The N by N matrix is never held.
-
-
-def nearest(queries: Tensor, features: Tensor, count: int) -> tuple[Tensor, Tensor]:
-    """The cosines and the indices [Q, count] of each query's nearest features, in order."""
-    parts = queries.split(SIMILARITIES_AT_ONCE // len(features) + 1)
-    found = [(part @ features.T).topk(min(count, len(features))) for part in parts]
-    return torch.cat([one.values for one in found]), torch.cat([one.indices for one in found])
-
-
-def edges(queries: Tensor, features: Tensor, count: int) -> Tensor:
-    """Sparse [Q, N]. The very nearest is left out: for a test image it is the image itself."""
-    cosines, columns = (part[:, 1:] for part in nearest(queries, features, count + 1))
-    rows = torch.arange(len(queries), device=queries.device)[:, None].expand_as(columns)
-    indices, size = torch.stack([rows.flatten(), columns.flatten()]), (len(queries), len(features))
-    return torch.sparse_coo_tensor(
-        indices, cosines.flatten() / (2 * count), size, check_invariants=False
-    )
-
-
-class Mixture:
-    """Soft labels [N, C] under Gaussians of one diagonal variance, a prior and a graph."""
-
-    def __init__(
-        self, features: Tensor, log_prior: Tensor, prior_weight: float, neighbours: int
-    ) -> None:
-        self.features, self.soft_labels = features, log_prior.exp()
-        self._neighbours, self._pull = neighbours, prior_weight * log_prior
-        graph = edges(features, features, neighbours)
-        self._graph = (graph + graph.T).coalesce()
-        sure = self.soft_labels.topk(min(FIRST_MEMBERS, len(features)), dim=0)
-        self.means = unit((sure.values[..., None] * features[sure.indices]).sum(0))
-        self.variance = features.new_full(features.shape[1:], 1 / features.shape[1])
-        self._shots, self._shot_labels = features[:0], self.soft_labels[:0].clone()
-
-    def add_shots(self, features: Tensor, labels: Tensor) -> None:
-        self._shots, self._shot_labels = features, F.one_hot(labels, len(self.means)).float()
-        self._pull += edges(features, self.features, self._neighbours).T @ self._shot_labels
-        has_shots = self._shot_labels.any(0)[:, None]
-        self.means = torch.where(has_shots, unit(self._shot_labels.T @ features), self.means)
-
-    def solve(self, gamma: float = 0) -> Tensor:
-        """Goes on from where it is, and returns the logarithms of the soft labels."""
-        for _ in range(ROUNDS):
-            self.update_labels()
-            self._update_gaussians(SHOT_WEIGHT * gamma)
-        return self.update_labels()
-
-    def update_labels(self) -> Tensor:
-        scaled = self.means / (LIKELIHOOD_TEMPERATURE * self.variance)
-        fixed = self._pull.addmm(self.features, 2 * scaled.T).sub_((self.means * scaled).sum(1))
-        for _ in range(UPDATES):
-            logits = (self._graph @ self.soft_labels).add_(fixed)
-            self.soft_labels = logits.softmax(1)
-        return logits.log_softmax(1)
-
-    def _update_gaussians(self, weight_of_shots: float) -> None:
-        groups = [(self.features, self.soft_labels, 1 / len(self.features))]
-        groups += [(self._shots, self._shot_labels, weight_of_shots / max(len(self._shots), 1))]
-        sums: Any = sum(weight * (labels.T @ features) for features, labels, weight in groups)
-        masses: Any = sum(weight * labels.sum(0) for _, labels, weight in groups)
-        squares = sum(weight * features.square().sum(0) for features, _, weight in groups)
-        self.means = unit(sums)
-        spread = squares - 2 * (self.means * sums).sum(0) + masses @ self.means.square()
-        self.variance = (spread / masses.sum()).clamp(min=1e-8)
 
 
 @dataclass(frozen=True)

@@ -31,7 +31,10 @@ class ZeroshotCLIP(Trainer):
 
     @cached_property
     def class_features(self) -> Tensor:
-        return template_features(self.clip, self.options.TEMPLATES, self.dataset.classnames)
+        return template_features(self.clip, self.options.TEMPLATES, self.dataset.names)
+
+    def name_features(self) -> Tensor:
+        return self.class_features
 
     def classify_features(self, features: Tensor) -> Tensor:
         return self.clip.logits(unit(features), self.class_features)

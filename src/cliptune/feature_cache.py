@@ -1,4 +1,4 @@
-"""Image features on disk: one checksummed file an image, the least recently used dropped first.
+"""Features on disk: one checksummed file an image or text, the least recently used dropped first.
 
 Entries appear by rename and are never changed, so processes share the folder without locks.
 """

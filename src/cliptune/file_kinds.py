@@ -29,7 +29,8 @@ class Kind(Enum):
 
     EXPORT = (
         "an exported classifier",
-        "It is for use outside cliptune; here, give --prompt or --model-dir the run it came from.",
+        "It is for use outside cliptune; here, give --classifier, --prompt or --model-dir the run "
+        "it came from.",
     )
     CHECKPOINT = "a learned prompt's checkpoint", "Give it to --prompt or --model-dir."
     RUN = "a run folder", "Give it to --prompt, --model-dir, `cliptune report` or `compare`."
@@ -44,6 +45,7 @@ class Kind(Enum):
     SPLIT = "a dataset's split file", "It belongs in that dataset's folder under --root."
     PICTURE = "a picture", "Give it to `cliptune predict` or `explain`."
     CLASS_LIST = "a list of class names", "Give it to --classes."
+    NAMES = "a table of labels and their names", "Give it to --names."
     TEMPLATES = "a list of templates", "Give it as a trainer's TEMPLATES."
 
 

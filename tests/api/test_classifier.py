@@ -188,7 +188,7 @@ def test_dicts_and_enums_of_names(classes):
 
 
 def test_a_name_given_twice_is_warned_of(caplog):
-    assert check_classnames(["cross", "cross", "heart"]) == ["cross", "cross", "heart"]
+    assert Classifier(["cross", "cross", "heart"], "toy").classnames == ["cross", "cross", "heart"]
     assert "cross, cross" in caplog.text
 
 

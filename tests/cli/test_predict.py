@@ -24,8 +24,8 @@ def test_each_result_is_printed_at_once_and_sigterm_leaves_them_readable(
 ):
     classify, printed = method.classify, []
 
-    def stopped_after_two(trainer, paths):
-        for outcome in classify(trainer, paths[:2]):
+    def stopped_after_two(trainer, paths, readout):
+        for outcome in classify(trainer, paths[:2], readout):
             yield outcome
             printed.append(capsys.readouterr().out)
             assert outcome[0].name in printed[-1]

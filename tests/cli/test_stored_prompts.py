@@ -3,7 +3,6 @@ import torch
 from safetensors.torch import load_file
 
 from cliptune.prompts.checkpoints import open_checkpoint
-from cliptune.prompts.export import export_classifier
 from cliptune.prompts.stored import stored_prompt
 
 
@@ -31,16 +30,19 @@ def test_a_class_specific_context_follows_its_classes_into_another_order(
 
 
 def test_an_export_is_not_named_as_another_format(cli, class_specific, tmp_path):
-    done = cli("export", class_specific, "--output", tmp_path / "x.ONNX")
+    done = cli("export", class_specific, "--output", tmp_path / "x.NPY")
     assert done.code == 1 and "x.safetensors" in done.err
-    assert not (tmp_path / "x.ONNX").exists()
+    assert not (tmp_path / "x.NPY").exists()
 
 
 @pytest.mark.parametrize("bias", [0.0, -12.5])
-def test_an_export_gives_the_backbones_logits(toy, class_specific, tmp_path, monkeypatch, bias):
+def test_an_export_gives_the_backbones_logits(
+    cli, toy, class_specific, tmp_path, monkeypatch, bias
+):
     monkeypatch.setattr(toy, "logit_bias", bias)
+    monkeypatch.setattr("cliptune.api.backbone.load_clip", lambda *_: toy)
     prompt = stored_prompt(open_checkpoint(class_specific), toy, ["cat", "dog", "ant"])
-    export_classifier(prompt, tmp_path / "out")
+    cli("export", class_specific, "--output", tmp_path / "out")
     stored, features = load_file(tmp_path / "out"), torch.eye(toy.feature_width)
     logits = stored["logit_scale"] * features @ stored["weight"].T + stored.get("logit_bias", 0)
     torch.testing.assert_close(logits, prompt.logits(features))

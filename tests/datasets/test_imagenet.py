@@ -4,7 +4,7 @@ from PIL import Image
 
 from cliptune import CliptuneError
 from cliptune.data import imagenet
-from cliptune.data.imagenet import read_wnids
+from cliptune.data.names import read_wnids
 from cliptune.datasets.imagenet_a import ImageNetA
 from support import SHARED, needs_shared
 

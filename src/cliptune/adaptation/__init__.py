@@ -3,6 +3,7 @@
 from .banks import Bank, Pooled
 from .episodes import Episode, ShiftEpisode, descend, prompt_episode
 from .label_tokens import LabelTokenTuner
+from .mixture import Mixture, nearest
 from .objectives import entropy, log_mean_probability, marginal_entropy, most_confident, take
 from .view_features import Views
 from .views import ViewMaker
@@ -14,6 +15,7 @@ __all__ = [
     "Bank",
     "Episode",
     "LabelTokenTuner",
+    "Mixture",
     "Pooled",
     "ScratchModel",
     "ShiftEpisode",
@@ -27,6 +29,7 @@ __all__ = [
     "log_mean_probability",
     "marginal_entropy",
     "most_confident",
+    "nearest",
     "prompt_episode",
     "take",
     "vote_counts",

@@ -12,8 +12,10 @@ from cliptune.engine.run.job import Job, build_config
 from cliptune.errors import CliptuneError
 from cliptune.prompts.checkpoints import Checkpoint
 
-from .pictures import Picture, PictureDataset, PictureDatum
+from .classes import Classes, PictureDataset
+from .pictures import Picture, PictureDatum
 from .prediction import Prediction
+from .readout import Readout
 
 
 def trainer_class(method: str) -> Any:
@@ -28,7 +30,7 @@ def trainer_class(method: str) -> Any:
 
 def build_method(
     method: str,
-    classnames: Sequence[str],
+    classes: Classes | Sequence[str],
     options: Mapping[str, Any],
     settings: Settings,
     load_backbone: BackboneLoader = own_clip,
@@ -48,21 +50,23 @@ def build_method(
         **{key if "." in key else f"{section}.{key}": value for key, value in options.items()},
     }
     cfg = build_config(Job(method, overrides=[part for item in settings.items() for part in item]))
-    trainer = kind(cfg, PictureDataset(cfg, classnames, examples), load_backbone)
+    classes = classes if isinstance(classes, Classes) else Classes.named(classes)
+    trainer = kind(cfg, PictureDataset(cfg, classes, examples), load_backbone)
     trainer.load_model(prompt.path if prompt else "")
     return trainer
 
 
 def classify(
-    trainer: Trainer, pictures: Sequence[Picture]
+    trainer: Trainer, pictures: Sequence[Picture], readout: Readout | None = None
 ) -> Iterator[tuple[Picture, Prediction] | Skipped]:
     """Each picture with its prediction, in order. An unreadable one comes as `Skipped`."""
     items = [PictureDatum.of(picture) for picture in pictures]
+    readout = readout or Readout(trainer.dataset.labels)
     for outcome in trainer.score(items):
         if isinstance(outcome, Skipped):
             yield outcome
             continue
         batch = [items[position] for position in outcome.positions]
         logits = checked(outcome.logits, [item.impath for item in batch])
-        for item, row in zip(batch, logits, strict=True):
-            yield item.picture, Prediction.from_logits(row, trainer.dataset.classnames)
+        predictions = readout.predictions(logits, outcome.features)
+        yield from zip((item.picture for item in batch), predictions, strict=True)

@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 from torch import Tensor
 
-from cliptune.data.class_names import warn_of_doubtful_names
 from cliptune.errors import CliptuneError, unknown_name
 
 MOST_CLASSES = 100_000
@@ -25,7 +24,6 @@ def check_classnames(classnames: ClassNames) -> list[str]:
     if not 2 <= len(names) <= MOST_CLASSES:
         raise CliptuneError(f"Give from 2 to {MOST_CLASSES:,} class names, each on its own.")
     names = [plain_text(name) for name in names]
-    warn_of_doubtful_names(names)
     return names
 
 

@@ -3,17 +3,16 @@
 import inspect
 import io
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import IO, Any, cast
+from typing import IO, Any
 
 import numpy as np
 from PIL import Image, ImageFile
 from torch import Tensor
-from yacs.config import CfgNode
 
-from cliptune.data import DatasetBase, Datum, read_image, to_rgb
+from cliptune.data import Datum, read_image, to_rgb
 from cliptune.data.images import decode_image, naming_failures
 from cliptune.errors import CliptuneError
 
@@ -110,28 +109,6 @@ def _from_array(array: np.ndarray | Tensor) -> Image.Image:
             "uint8, or as floats from 0 to 1, and not normalised."
         )
     return Image.fromarray(array[..., 0] if array.shape[2:] == (1,) else array)
-
-
-class PictureDataset(DatasetBase):
-    """Class names, and labelled examples if there are any."""
-
-    reads_test_early = False
-
-    def __init__(
-        self, cfg: CfgNode, classnames: Sequence[str], examples: Iterable[tuple[Picture, int]] = ()
-    ) -> None:
-        self._names = list(classnames)
-        self._examples = [PictureDatum.of(picture, label) for picture, label in examples]
-        super().__init__(cfg, training=True)
-
-    def read_classnames(self) -> list[str]:
-        return self._names
-
-    def read_split(self, split: str) -> Sequence[Datum]:
-        return self._examples if split == "train" else []
-
-    def read(self, datum: Datum) -> Image.Image:
-        return open_picture(cast(PictureDatum, datum).picture)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -6,20 +6,34 @@ from dataclasses import dataclass, field
 import numpy as np
 from torch import Tensor
 
+UNKNOWN, NO_LABEL = "unknown", -1
+
 
 @dataclass(frozen=True, eq=False)
 class Prediction:
+    """A rejected picture has the name "unknown" and the label -1. `top` still ranks the classes."""
+
     name: str
     probability: float
     label: int
     probabilities: np.ndarray = field(repr=False)  # [C], in the order of `classnames`.
     classnames: Sequence[str] = field(repr=False)
+    logits: np.ndarray | None = field(default=None, repr=False)  # [C], whose softmax those are.
+    familiarity: float | None = None
+    sigmoid: float | None = None  # SigLIP's own score for the likeliest class's name.
 
     @classmethod
     def from_logits(cls, logits: Tensor, classnames: Sequence[str]) -> "Prediction":
         probabilities = logits.softmax(0).numpy()
         label = int(probabilities.argmax())
-        return cls(classnames[label], float(probabilities[label]), label, probabilities, classnames)
+        probability = float(probabilities[label])
+        return cls(classnames[label], probability, label, probabilities, classnames, logits.numpy())
+
+    @property
+    def scores(self) -> dict[str, float]:
+        """Those of `familiarity` and `sigmoid` that it has."""
+        scores = {"familiarity": self.familiarity, "sigmoid": self.sigmoid}
+        return {name: score for name, score in scores.items() if score is not None}
 
     def top(self, count: int = 5) -> list[tuple[str, float]]:
         """The likeliest names with their probabilities, the best first."""

@@ -116,6 +116,10 @@ class Clip(ImageModel):
             and self._image_imprint.unchanged(every_value)
         )
 
+    def reads_as_loaded(self) -> bool:
+        """The same for a text's."""
+        return not self.has_updates and self._text_imprint.unchanged(every_value=True)
+
     def as_loaded(self) -> "Clip | None":
         """An independent copy, which is quicker than loading; None if the model was changed."""
         imprints = self._image_imprint, self._text_imprint

@@ -56,6 +56,8 @@ class ImageModel:
 
         `prompts` is [1 or N, depth, K, W']. `observe` sees each block's input for all N at once.
         """
+        if torch.compiler.is_compiling():  # Chunks would fix the size of the batch.
+            return self.encode_together(images, prompts, observe)
         learning = [*self.image_parameters(), *([] if prompts is None else [prompts])]
         needs_graph = torch.is_grad_enabled() and any(one.requires_grad for one in learning)
         size = GRADIENT_CHUNK if needs_graph else CPU_CHUNK if self.precision.on_cpu else GPU_CHUNK
@@ -96,6 +98,14 @@ class ImageModel:
 
     def restore_from(self, original: Self) -> None:
         self.model.load_state_dict(original.model.state_dict())
+
+    @property
+    def image_weights_sum(self) -> float:
+        """Tells a tuned tower from its original. Unlike `fingerprint`, it outlasts upgrades."""
+        return sum(
+            float(one.detach().cpu().abs().sum(dtype=torch.float64))
+            for one in self.image_parameters()
+        )
 
     @cached_property
     def fingerprint(self) -> str:

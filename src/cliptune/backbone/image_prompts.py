@@ -26,7 +26,7 @@ class PromptWriter:
     def __call__(self, index: int, x: Tensor) -> Tensor:
         """The input of a block [N, tokens, W], with its prompt written in."""
         if index < len(self._by_depth):
-            prompt = self._by_depth[index].expand(len(x), -1, -1).to(x.dtype)
+            prompt = self._by_depth[index].expand(x.shape[0], -1, -1).to(x.dtype)
             x = torch.cat([self._without_prompts(x) if index else x, prompt], dim=1)
         return self._observed(index, x)
 

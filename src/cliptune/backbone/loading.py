@@ -51,6 +51,15 @@ def backbone_name(source: BackboneSource) -> str:
     return type(source).__name__ if isinstance(source, nn.Module) else os.fspath(source)
 
 
+def from_anywhere(name: str) -> str:
+    """A backbone's name that holds in any working folder."""
+    architecture, colon, file = name.partition(":")
+    if colon and Path(file).expanduser().is_file():
+        return f"{architecture}:{Path(file).expanduser().resolve()}"
+    path = Path(name).expanduser()
+    return str(path.resolve()) if name not in BACKBONE_NAMES and path.exists() else name
+
+
 @torch.inference_mode(False)  # Tuning needs gradients, which such weights would forbid for good.
 def load_clip(
     source: BackboneSource, precision: Precision | None = None, fast: bool = True

@@ -83,7 +83,7 @@ class AttentionPool(nn.Module):
 
     def forward(self, patches: Tensor) -> Tensor:
         """[N, patches, W] -> [N, W]."""
-        probes = self.probe.expand(len(patches), -1, -1)
+        probes = self.probe.expand(patches.shape[0], -1, -1)
         return self.refine(self.attn(probes, patches, patches, need_weights=False)[0][:, 0])
 
     def refine(self, attended: Tensor) -> Tensor:

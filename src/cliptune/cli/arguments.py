@@ -2,11 +2,13 @@
 
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from cliptune.errors import CliptuneError
 
 if TYPE_CHECKING:
+    from cliptune.api.blueprint import Blueprint
+    from cliptune.api.classes import Classes
     from cliptune.prompts.checkpoints import Checkpoint
 
 
@@ -16,24 +18,29 @@ def positive(text: str) -> int:
     return int(text)
 
 
-def _add_what_a_prompt_knows(parser: ArgumentParser) -> None:
-    parser.add_argument("--load-epoch", type=int, metavar="N", help="default: best, else last")
+def share(text: str) -> float:
+    try:
+        value = float(text.removesuffix("%")) / (100 if text.endswith("%") else 1)
+    except ValueError:
+        value = -1
+    if not 0 <= value < 1:
+        raise ArgumentTypeError(f"{text!r} is not a share such as 0.05, or 5%")
+    return value
+
+
+def add_classes(parser: ArgumentParser, default: str = "those of the learned prompt") -> None:
     parser.add_argument(
         "--classes",
         nargs="+",
         metavar="NAME",
-        help="the class names, or a file that lists them (default: those of the learned prompt)",
+        help=f"the class names, or a file that lists them (default: {default})",
     )
     parser.add_argument(
-        "--backbone",
-        help="a name, folder or file (default: that of the learned prompt, else ViT-B/16)",
+        "--names", metavar="FILE", help="JSON or CSV: the words to read for each label"
     )
 
 
-def add_method_arguments(parser: ArgumentParser) -> None:
-    _add_what_a_prompt_knows(parser)
-    parser.add_argument("--prompt", metavar="PATH", help="a run folder or checkpoint to start from")
-    parser.add_argument("--seed", type=int, default=1, help="decides the views (default: 1)")
+def add_options(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--set",
         nargs=2,
@@ -44,9 +51,29 @@ def add_method_arguments(parser: ArgumentParser) -> None:
     )
 
 
-def add_stored_prompt(parser: ArgumentParser) -> None:
-    parser.add_argument("prompt", metavar="PROMPT", help="a run folder or a checkpoint")
-    _add_what_a_prompt_knows(parser)
+def add_reject(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "--reject",
+        type=share,
+        metavar="SHARE",
+        help='answer "unknown" below the familiarity that turns away this share of known pictures',
+    )
+
+
+def add_what_a_prompt_knows(parser: ArgumentParser) -> None:
+    parser.add_argument("--load-epoch", type=int, metavar="N", help="default: best, else last")
+    add_classes(parser)
+    parser.add_argument(
+        "--backbone",
+        help="a name, folder or file (default: that of the learned prompt, else ViT-B/16)",
+    )
+
+
+def add_method_arguments(parser: ArgumentParser) -> None:
+    add_what_a_prompt_knows(parser)
+    parser.add_argument("--prompt", metavar="PATH", help="a run folder or checkpoint to start from")
+    parser.add_argument("--seed", type=int, help="decides the views (default: 1)")
+    add_options(parser)
 
 
 def open_prompt(args: Namespace) -> "Checkpoint":
@@ -61,15 +88,14 @@ def backbone_name(args: Namespace, checkpoint: "Checkpoint | None") -> str:
     return args.backbone or (checkpoint and checkpoint.about.get("backbone")) or DEFAULT_BACKBONE
 
 
-def classnames(args: Namespace, checkpoint: "Checkpoint | None") -> list[str]:
+def typed_labels(args: Namespace) -> list[str]:
+    """Those of --classes, if any."""
     from cliptune.api.names import check_classnames
     from cliptune.data import read_class_names
 
     match args.classes:
-        case None if checkpoint and "classnames" in checkpoint.about:
-            return checkpoint.about["classnames"]
         case None:
-            raise CliptuneError("Name the classes: --classes cat dog, or --classes FILE.")
+            return []
         case [only] if Path(only).expanduser().is_file():
             return check_classnames(read_class_names(Path(only).expanduser()))
         case [only]:
@@ -80,17 +106,44 @@ def classnames(args: Namespace, checkpoint: "Checkpoint | None") -> list[str]:
     return check_classnames(name.strip().removesuffix(",") for name in args.classes)
 
 
-def method_from(args: Namespace, method: str) -> Any:
-    """The trainer that `add_method_arguments` describes."""
-    from cliptune.api.method import build_method
+def classes_from(args: Namespace, checkpoint: "Checkpoint | None") -> "Classes":
+    from cliptune.api.classes import Classes
+    from cliptune.api.names import check_classnames
+    from cliptune.data.names_file import read_names
+
+    labels = typed_labels(args) or (checkpoint.labels if checkpoint else [])
+    if not (labels or args.names):
+        raise CliptuneError("Name the classes: --classes cat dog, or --classes FILE.")
+    labels = labels or check_classnames(list(read_names(args.names)))
+    return Classes.for_prompt(labels, args.names, checkpoint)
+
+
+def blueprint_from(args: Namespace, method: str) -> "Blueprint":
+    """The classifier that `add_method_arguments` describes."""
+    from cliptune.api.blueprint import Blueprint
+    from cliptune.api.method import trainer_class
 
     checkpoint = open_prompt(args) if args.prompt else None
-    settings = {"MODEL.BACKBONE.NAME": backbone_name(args, checkpoint), "SEED": args.seed}
-    names = classnames(args, checkpoint)
-    trainer = build_method(method, names, dict(args.set), settings, prompt=checkpoint)
-    if trainer.trains and not checkpoint:
+    classes, backbone = classes_from(args, checkpoint), backbone_name(args, checkpoint)
+    if trainer_class(method).trains and not checkpoint:
         raise CliptuneError(f"{method} needs what it learned. Give --prompt a finished run.")
-    return trainer
+    seed = 1 if args.seed is None else args.seed
+    return Blueprint(classes, backbone, method, dict(args.set), seed, checkpoint)
+
+
+def stored_blueprint(args: Namespace, place: str) -> "Blueprint":
+    """A finished classifier, with what the command line changes of it."""
+    from dataclasses import replace
+
+    from cliptune.api.stored import read_blueprint
+
+    stored = read_blueprint(Path(place).expanduser(), args.load_epoch)
+    return replace(
+        stored,
+        backbone=args.backbone or stored.backbone,
+        options=stored.options | dict(args.set),
+        seed=stored.seed if args.seed is None else args.seed,
+    )
 
 
 def refuse_to_replace(output: Path, source: Path) -> None:

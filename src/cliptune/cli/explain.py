@@ -5,7 +5,7 @@ from pathlib import Path
 
 from cliptune.file_kinds import Kind, refuse_misplaced
 
-from .arguments import add_method_arguments, method_from, refuse_to_replace
+from .arguments import add_method_arguments, blueprint_from, refuse_to_replace
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -20,6 +20,7 @@ def run(args: Namespace) -> None:
     import torch
 
     from cliptune.adaptation import entropy, most_confident
+    from cliptune.api.built import Built
     from cliptune.api.pictures import open_picture
     from cliptune.engine.evaluation import checked
     from cliptune.report.canvas import file_type
@@ -29,7 +30,7 @@ def run(args: Namespace) -> None:
     image = open_picture(args.image)
     refuse_to_replace(args.output, args.image)
     file_type(args.output)  # A bad name is refused before the work is done.
-    tpt = method_from(args, "TPT")
+    tpt = Built(blueprint_from(args, "TPT")).trainer
     with torch.no_grad():
         views = tpt.view_encoder.encode([tpt.prepare(image)], tpt.learned_encoder())
         untuned = tpt.untuned_logits(views)[0].cpu()
@@ -41,7 +42,7 @@ def run(args: Namespace) -> None:
         boxes=tpt.view_maker.boxes(image),
         entropies=entropy(untuned).numpy(),
         kept=most_confident(untuned, tpt.options.SELECTION_P).tolist(),
-        classnames=tpt.dataset.classnames,
+        classnames=tpt.dataset.labels,
         before=untuned[0].softmax(0).numpy(),
         after=tuned.softmax(0).numpy(),
     )

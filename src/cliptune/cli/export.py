@@ -1,45 +1,77 @@
-"""Save a learned prompt as a classifier matrix with its class names, in safetensors."""
+"""Save a classifier as one ONNX graph, or its linear head as a matrix in safetensors."""
 
 from argparse import ArgumentParser, Namespace
+from dataclasses import replace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from cliptune.errors import CliptuneError
-
-from .arguments import add_stored_prompt, backbone_name, classnames, open_prompt, refuse_to_replace
-
-# Endings that promise another format.
-OTHER_FORMATS = (
-    *(".onnx", ".pt", ".pth", ".ckpt", ".pkl", ".npy", ".npz", ".h5", ".pb", ".tflite", ".gguf"),
-    *(".mlmodel", ".mlpackage", ".engine", ".mat", ".json", ".csv", ".txt", ".zip", ".tar"),
+from .arguments import (
+    add_options,
+    add_reject,
+    add_what_a_prompt_knows,
+    blueprint_from,
+    classes_from,
+    open_prompt,
+    refuse_to_replace,
+    stored_blueprint,
 )
+
+if TYPE_CHECKING:
+    from cliptune.api.blueprint import Blueprint
 
 
 def add_arguments(parser: ArgumentParser) -> None:
-    add_stored_prompt(parser)
+    parser.add_argument(
+        "prompt",
+        nargs="?",
+        metavar="CLASSIFIER",
+        help="`fit`'s output, a run folder or a checkpoint (default: zero-shot, with --classes)",
+    )
+    add_what_a_prompt_knows(parser)
     default = Path("classifier.safetensors")
-    parser.add_argument("--output", type=Path, default=default, help=f"default: {default}")
+    parser.add_argument(
+        "--output", type=Path, default=default, help=f"FILE.onnx, or a matrix (default: {default})"
+    )
     parser.add_argument(
         "--position",
         choices=("end", "middle", "front"),
         default="end",
         help="where the class name stood, for the original code's files (default: end)",
     )
+    add_reject(parser)
+    add_options(parser)
+    parser.set_defaults(seed=None)
 
 
 def run(args: Namespace) -> None:
-    if args.output.suffix.lower() in OTHER_FORMATS:
-        raise CliptuneError(
-            f"`export` writes safetensors, and cannot write {args.output.suffix}. "
-            f"Give --output {args.output.with_suffix('.safetensors')}."
-        )
+    from cliptune.api.built import Built
+    from cliptune.api.export import check_ending, export
 
-    from cliptune.backbone import load_clip
-    from cliptune.prompts.export import export_classifier
-    from cliptune.prompts.stored import stored_prompt
-
-    checkpoint = open_prompt(args)
-    refuse_to_replace(args.output, checkpoint.path)
-    names = classnames(args, checkpoint)
-    clip = load_clip(backbone_name(args, checkpoint))
-    export_classifier(stored_prompt(checkpoint, clip, names, args.position), args.output)
+    check_ending(args.output)
+    blueprint = _blueprint(args)
+    if blueprint.learned:
+        refuse_to_replace(args.output, blueprint.learned.path)
+    if args.reject is not None:
+        blueprint = replace(blueprint, reject=args.reject)
+    built = Built(blueprint, use_cuda=False)
+    export(built.trainer, built.readout, args.output)
     print(args.output)
+
+
+def _blueprint(args: Namespace) -> "Blueprint":
+    from cliptune.report.runs import CONFIG_FILE
+
+    if not args.prompt:
+        return blueprint_from(args, "ZeroshotCLIP")
+    if not (Path(args.prompt).expanduser() / CONFIG_FILE).is_file():
+        checkpoint = open_prompt(args)
+        if "trainer" not in checkpoint.about:  # The original code's.
+            conditional = any(key.startswith("meta_net.") for key in checkpoint.weights)
+            blueprint = blueprint_from(args, "CoCoOp" if conditional else "CoOp")
+            position = checkpoint.about.get("position", args.position)
+            options = {} if conditional else {"CLASS_TOKEN_POSITION": position}
+            return replace(blueprint, options=options | blueprint.options)
+    blueprint = stored_blueprint(args, args.prompt)
+    if args.classes or args.names:
+        blueprint = replace(blueprint, classes=classes_from(args, blueprint.learned))
+    return blueprint

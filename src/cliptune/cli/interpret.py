@@ -2,11 +2,12 @@
 
 from argparse import ArgumentParser, Namespace
 
-from .arguments import add_stored_prompt, backbone_name, classnames, open_prompt, positive
+from .arguments import add_what_a_prompt_knows, backbone_name, classes_from, open_prompt, positive
 
 
 def add_arguments(parser: ArgumentParser) -> None:
-    add_stored_prompt(parser)
+    parser.add_argument("prompt", metavar="PROMPT", help="a run folder or a checkpoint")
+    add_what_a_prompt_knows(parser)
     parser.add_argument("--top-k", type=positive, default=5, metavar="K", help="default: 5")
 
 
@@ -24,8 +25,8 @@ def run(args: Namespace) -> None:
     if context.dim() == 2:
         context = context[None]
     elif args.classes or "classnames" in checkpoint.about:
-        names = classnames(args, checkpoint)
-        context = context[class_order(checkpoint, clip, names)]
+        classes = classes_from(args, checkpoint)
+        names, context = classes.labels, context[class_order(checkpoint, clip, classes.first_names)]
     else:
         names = [str(label) for label in range(len(context))]
     rows = [

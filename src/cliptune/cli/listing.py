@@ -2,10 +2,12 @@
 
 import json
 import textwrap
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from itertools import zip_longest
 from pathlib import Path
 
+from cliptune.api.prediction import NO_LABEL, UNKNOWN, Prediction
+from cliptune.api.readout import Readout
 from cliptune.progress import print_now
 from cliptune.report.spreadsheet import to_csv
 
@@ -13,39 +15,53 @@ from .table import table
 
 HEADER = ("path", "rank", "class", "probability")
 
-Top = list[tuple[str, float]]
+Top = Sequence[tuple[str, float | None]]
 
 
 class Listing:
     count = 0
 
-    def add(self, path: str, top: Top) -> None:
-        print_now(self._text(path, top))
+    def __init__(self, top_k: int) -> None:
+        self._top_k = top_k
+
+    def add(self, path: Path, prediction: Prediction) -> None:
+        print_now(self._text(str(path), prediction))
         self.count += 1
 
     def close(self) -> None:
         pass
 
-    def _text(self, path: str, top: Top) -> str:
+    def _text(self, path: str, prediction: Prediction) -> str:
         raise NotImplementedError
 
+    def _ranks(self, prediction: Prediction) -> Iterator[tuple[int, tuple[str, float | None]]]:
+        rejected = prediction.label == NO_LABEL
+        top: Top = [(UNKNOWN, None)] if rejected else prediction.top(self._top_k)
+        return enumerate(top, start=1)
 
-def listing(style: str, paths: Sequence[Path], classnames: Sequence[str]) -> Listing:
+
+def listing(style: str, paths: Sequence[Path], readout: Readout, top_k: int) -> Listing:
     if style == "table":
-        return _Table(paths, classnames)
-    return _Json() if style == "json" else _Csv()
+        return _Table(top_k, paths, [*readout.labels, UNKNOWN])
+    return _Json(top_k) if style == "json" else _Csv(top_k)
 
 
 class _Table(Listing):
-    def __init__(self, paths: Sequence[Path], classnames: Sequence[str]) -> None:
+    def __init__(self, top_k: int, paths: Sequence[Path], classnames: Sequence[str]) -> None:
+        super().__init__(top_k)
         # A line cannot be widened once it is printed, so the columns fit whatever may come.
         anything = zip_longest(paths, (), classnames, (), fillvalue="")
         self._head = table(HEADER, anything).splitlines()[:2]
 
-    def _text(self, path: str, top: Top) -> str:
+    def _text(self, path: str, prediction: Prediction) -> str:
         rows = [
-            (path if rank == 1 else "", rank, name, f"{probability:.1%}")
-            for rank, (name, probability) in enumerate(top, start=1)
+            (
+                path if rank == 1 else "",
+                rank,
+                name,
+                "" if probability is None else f"{probability:.1%}",
+            )
+            for rank, (name, probability) in self._ranks(prediction)
         ]
         widest = self._head[1].split()
         lines = table(HEADER, [widest, *rows]).splitlines()[-len(rows) :]
@@ -53,19 +69,23 @@ class _Table(Listing):
 
 
 class _Csv(Listing):
-    def _text(self, path: str, top: Top) -> str:
-        rows = [(path, rank, name, round(p, 6)) for rank, (name, p) in enumerate(top, start=1)]
+    def _text(self, path: str, prediction: Prediction) -> str:
+        rows = [
+            (path, rank, name, p and round(p, 6)) for rank, (name, p) in self._ranks(prediction)
+        ]
         return to_csv(rows if self.count else [HEADER, *rows])
 
 
 class _Json(Listing):
-    def __init__(self) -> None:
+    def __init__(self, top_k: int) -> None:
+        super().__init__(top_k)
         print_now("[")
 
     def close(self) -> None:
         print_now("\n]\n")
 
-    def _text(self, path: str, top: Top) -> str:
-        record = {"path": path, "top": [{"class": name, "probability": p} for name, p in top]}
+    def _text(self, path: str, prediction: Prediction) -> str:
+        top = [{"class": name, "probability": p} for name, p in prediction.top(self._top_k)]
+        record = {"path": path, "class": prediction.name, "top": top, **prediction.scores}
         separator = ",\n" if self.count else "\n"
         return separator + textwrap.indent(json.dumps(record, indent=2), "  ")

@@ -13,6 +13,7 @@ from cliptune.version import __version__
 
 COMMANDS = {
     "demo": "run zero-shot, CoOp and TPT on generated pictures",
+    "fit": "make the best classifier for a folder of your own pictures",
     "predict": "classify your own pictures",
     "explain": "draw what TPT does with one picture",
     "train": "train or evaluate a method on a dataset",
@@ -20,7 +21,7 @@ COMMANDS = {
     "report": "make tables and plots from finished runs",
     "compare": "count what one run fixed and broke against another",
     "interpret": "show the words nearest to a learned context",
-    "export": "save a learned prompt as a plain classifier matrix",
+    "export": "save a classifier as ONNX, or as a plain matrix",
     "statistics": "compute the source statistics that PromptAlign needs",
     "data": "list, download or check datasets",
     "cache": "list or clear the cached image features",
@@ -94,7 +95,7 @@ def _main_parser(advice: str) -> argparse.ArgumentParser:
         advice,
         prog="cliptune",
         usage="cliptune COMMAND [ARGUMENTS]",
-        description=f"Prompt tuning for CLIP.\n\ncommands:\n{listing}",
+        description=f"Adapts CLIP and SigLIP with few labels or none.\n\ncommands:\n{listing}",
         epilog="`cliptune COMMAND --help` describes a command.",
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )

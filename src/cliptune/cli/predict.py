@@ -7,47 +7,75 @@ import threading
 from argparse import ArgumentParser, Namespace
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
+from dataclasses import replace
 from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 from cliptune.errors import CliptuneError
 from cliptune.file_kinds import Kind, refuse_misplaced
 
-from .arguments import add_method_arguments, method_from, positive
+from .arguments import add_method_arguments, add_reject, blueprint_from, positive, stored_blueprint
+
+if TYPE_CHECKING:
+    from cliptune.api.blueprint import Blueprint
 
 logger = logging.getLogger(__name__)
 
 
 def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("images", nargs="+", metavar="IMAGE_OR_FOLDER")
+    parser.add_argument("--classifier", metavar="PATH", help="`fit`'s output, or a finished run")
     add_method_arguments(parser)
-    parser.add_argument("--method", default="TPT", help="default: TPT; ZeroshotCLIP is quickest")
+    parser.add_argument("--method", help="default: TPT; ZeroshotCLIP is quickest")
+    add_reject(parser)
     parser.add_argument("--top-k", type=positive, default=3, metavar="K", help="default: 3")
     parser.add_argument("--format", choices=("table", "csv", "json"), default="table")
+    parser.add_argument(
+        "--output", type=Path, metavar="FILE.csv", help="write a row a picture, and go on with it"
+    )
 
 
 def run(args: Namespace) -> None:
-    from cliptune.api.method import classify
+    from cliptune.api.built import Built
     from cliptune.engine.evaluation import Skipped
     from cliptune.progress import progress_bar
 
+    from .label_file import LabelFile, check_output
     from .listing import listing
 
+    if args.output:
+        check_output(args.output, args.format)
     named = [Path(name).expanduser() for name in args.images]
     misplaced = {path for path in named if path.is_file() and _is_misplaced(path)}
     given = [picture for path in named for picture in _pictures_at(path)]
     paths = [path for path in given if path not in misplaced]
     if not paths:
         raise CliptuneError("There is nothing to classify. Name a picture, or a folder with some.")
-    trainer = method_from(args, args.method)
-    results = listing(args.format, paths, trainer.dataset.classnames)
+    built, unread = Built(_blueprint(args)), len(given) - len(paths)
+    if args.output:
+        results: Any = LabelFile(args.output, built, args.top_k)
+        paths = results.remaining(paths)
+    else:
+        results = listing(args.format, paths, built.readout, args.top_k)
     with _exiting_on_sigterm(), closing(results):
-        for outcome in progress_bar(classify(trainer, paths), total=len(paths), unit="image"):
+        for outcome in progress_bar(built.outcomes(paths), total=len(paths), unit="image"):
             if isinstance(outcome, Skipped):
                 logger.warning("%s", outcome.reason)
+                unread += 1
             else:
-                results.add(str(outcome[0]), outcome[1].top(args.top_k))
-    if unread := len(given) - results.count:
+                results.add(*outcome)
+    if unread:
         raise CliptuneError(f"{unread} of {len(given)} files could not be read.")
+
+
+def _blueprint(args: Namespace) -> "Blueprint":
+    if not args.classifier:
+        blueprint = blueprint_from(args, args.method or "TPT")
+    elif flags := [name for name in ("method", "prompt", "classes", "names") if vars(args)[name]]:
+        raise CliptuneError(f"A --classifier has its own {flags[0]}. Leave --{flags[0]} out.")
+    else:
+        blueprint = stored_blueprint(args, args.classifier)
+    return blueprint if args.reject is None else replace(blueprint, reject=args.reject)
 
 
 @contextmanager

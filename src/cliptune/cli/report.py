@@ -26,9 +26,19 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--output-dir", type=Path, help="also write Markdown, CSV, LaTeX and the plots there"
     )
+    parser.add_argument(
+        "--html", action="store_true", help="of one run: write report.html, with its pictures"
+    )
+    parser.add_argument("--root", default="", help="for --html: where the pictures are now")
 
 
 def run(args: argparse.Namespace) -> None:
+    if args.html:
+        from cliptune.api.report_page import write_run_report
+
+        print(write_run_report(args.folder, args.output_dir or args.folder, args.root))
+        return
+
     from cliptune.protocols.published import add_published
     from cliptune.report.collect import collect_sheets
     from cliptune.report.formats import render

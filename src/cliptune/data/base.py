@@ -16,6 +16,8 @@ from cliptune.errors import CliptuneError, unknown_name
 from cliptune.files import data_root
 
 from .images import read_image
+from .names import Names, names_for
+from .names_file import read_names
 from .wording import some_of
 
 logger = logging.getLogger(__name__)
@@ -23,6 +25,7 @@ logger = logging.getLogger(__name__)
 Split = Literal["train", "val", "test"]
 SPLITS: tuple[Split, ...] = ("train", "val", "test")
 MOST_VALIDATION_SHOTS = 4
+LABELS_AS_NAMES = "labels"
 
 
 @dataclass(frozen=True, slots=True)
@@ -51,6 +54,9 @@ class DatasetBase:
     chosen here. Override `find_root` if the images do not lie under the data root, and call `note`
     for each way in which the data falls short of the benchmark that it is named after.
 
+    What `read_classnames` gives are the `labels`, which results show. The model reads `names`, one
+    or more for each class, or `classnames`, the first of each. They differ with DATASET.NAMES.
+
     `training` says whether the method will train. Dassl's DataManager does not say.
     """
 
@@ -73,7 +79,9 @@ class DatasetBase:
         # CoOp adds this key to Dassl's config, so a plain Dassl config lacks it.
         part = getattr(cfg.DATASET, "SUBSAMPLE_CLASSES", "all")
         self._kept_labels = _choose_labels(len(self._all_classnames), part)
-        self.classnames = [self._all_classnames[label] for label in self._kept_labels]
+        self.labels = [self._all_classnames[label] for label in self._kept_labels]
+        self.names = self.read_names(getattr(cfg.DATASET, "NAMES", ""))
+        self.classnames = [names[0] for names in self.names]
         if len(self.classnames) == 1:
             chosen = "" if part == "all" else f" with DATASET.SUBSAMPLE_CLASSES {part}"
             self.note(f"{self.name} has only one class{chosen}, so every method scores 100%.")
@@ -83,6 +91,12 @@ class DatasetBase:
     def read_classnames(self) -> list[str]:
         """Every class name, in label order."""
         raise NotImplementedError
+
+    def read_names(self, file: str) -> list[Names]:
+        """The words for each of `self.labels`. `file` is DATASET.NAMES."""
+        if file == LABELS_AS_NAMES:
+            return [(label,) for label in self.labels]
+        return names_for(self.labels, read_names(file, self._all_classnames) if file else {}, file)
 
     def read_split(self, split: Split) -> Sequence[Datum]:
         """Every image of a split, in a fixed order."""
@@ -202,7 +216,7 @@ class DatasetBase:
         images, wanted = by_label(train), max(self._shots, 1)
         short = [
             f"{name} ({len(images[label])})"
-            for label, name in enumerate(self.classnames)
+            for label, name in enumerate(self.labels)
             if len(images[label]) < wanted
         ]
         if short:

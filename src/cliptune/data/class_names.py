@@ -80,6 +80,7 @@ def warn_of_doubtful_names(names: Sequence[str]) -> None:
         )
     if len(codes := [name for name in names if CODE.fullmatch(name)]) > len(names) / 2:
         logger.warning(
-            "CLIP reads class names, and these have numbers or WordNet ids: %s. Use words alone.",
+            "CLIP reads class names, and these have numbers or WordNet ids: %s. Give their words "
+            "with --names, or DATASET.NAMES.",
             some_of(codes),
         )

@@ -1,24 +1,17 @@
 """Benchmarks with a folder for each of ImageNet's classes, or for some of them."""
 
 import logging
-from functools import cache
 from pathlib import Path
 
 from cliptune.errors import CliptuneError
-from cliptune.files import read_text
 
 from .base import Datum, Split
 from .benchmark import Benchmark
 from .listing import named_images, subfolders
+from .names import read_wnids
 from .wording import some_of
 
 logger = logging.getLogger(__name__)
-
-
-@cache
-def read_wnids(name: str) -> list[str]:
-    """The WordNet ids of a dataset's classes, in label order."""
-    return read_text(Path(__file__).parent / "wnids" / f"{name}.txt").split()
 
 
 class WnidBenchmark(Benchmark):

@@ -1,13 +1,10 @@
 """Reads a user's CSV file of path, class and optionally split and group."""
 
 import csv
-import io
 import logging
 import os
-import re
 import unicodedata
 from collections.abc import Iterator
-from itertools import islice
 from pathlib import Path
 
 from cliptune.errors import CliptuneError
@@ -17,14 +14,13 @@ from cliptune.list_files import tidy
 from .class_folders import SPLIT_NAMES, Example
 from .class_names import spelling_key
 from .listing import entries, is_named_as_image
+from .tables import Header, find_header, headings_of, rows_of
 from .wording import some_of
 
 logger = logging.getLogger(__name__)
 
 SUFFIXES = (".csv", ".tsv")
-SEPARATORS = ",;\t|"
-MOST_ROWS_ABOVE_HEADER = 100
-# Each column's own name wins over its other names. Headings are compared by their letters alone.
+# Each column's own name wins over its other names.
 COLUMNS = {
     "path": ("filepath", "imagepath", "impath", "file", "filename", "image", "imagefile", "img"),
     "class": ("classname", "label", "labelname", "category"),
@@ -39,8 +35,8 @@ def find_manifest(folder: Path) -> Path | None:
     manifests = []
     for file in filter(Path.is_file, files):
         header = _find_header(read_text(file))
-        # A run's predictions.csv has a path and a label too.
-        if header and "prediction" not in header[2]:
+        # A run's predictions.csv has a path and a label too, and so has `predict`'s output.
+        if header and {"prediction", "familiarity"}.isdisjoint(header.headings):
             manifests.append(file)
         else:
             logger.warning(
@@ -116,14 +112,14 @@ def _records(file: Path) -> Iterator[tuple[str, dict[str, str]]]:
     width = max(index for index, heading in enumerate(headings) if heading) + 1
     line = 0
     try:
-        for line, row in _rows(text, separator):
+        for line, row in rows_of(text, separator):
             where, cells = f"{file}, line {line}", [cell.strip() for cell in row]
             record = {column: (cells + [""] * width)[at] for column, at in columns.items()}
             if any("\n" in cell for cell in record.values()) or any(
                 _swallows_rows(cell, separator, file.parent) for cell in row
             ):
                 raise CliptuneError(f"{where}: a cell runs on into the next row. Check the quotes.")
-            is_remark = cells[0].startswith("#") or _headings(cells) == headings
+            is_remark = cells[0].startswith("#") or headings_of(cells) == headings
             if is_remark or line < header_line:
                 if not (record["class"] and _is_image(record["path"], file.parent)):
                     continue
@@ -168,30 +164,8 @@ def _choose_columns(headings: list[str], file: Path) -> dict[str, int]:
     return columns
 
 
-def _find_header(text: str) -> tuple[str, int, list[str]] | None:
-    """The separator, and the line and headings of the header, which may stand below a title."""
-    top = list(islice(io.StringIO(text), MOST_ROWS_ABOVE_HEADER))
-    for line, row in enumerate(top, start=1):
-        for separator in SEPARATORS:
-            for _, cells in _rows(row[: csv.field_size_limit()], separator):
-                headings = _headings(cells)
-                if _matches("path", headings) and _matches("class", headings):
-                    return separator, line, headings
-    return None
-
-
-def _rows(text: str, separator: str) -> Iterator[tuple[int, list[str]]]:
-    """The line on which each row starts, and its cells. Empty rows are left out."""
-    reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True)
-    line = 1
-    for row in reader:
-        if any(map(str.strip, row)):
-            yield line, row
-        line = reader.line_num + 1
-
-
-def _headings(cells: list[str]) -> list[str]:
-    return [re.sub(r"[\W_]", "", cell.lower()) for cell in cells]
+def _find_header(text: str) -> Header | None:
+    return find_header(text, lambda row: _matches("path", row) and _matches("class", row))
 
 
 def _matches(column: str, headings: list[str]) -> list[int]:

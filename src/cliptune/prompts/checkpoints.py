@@ -27,6 +27,7 @@ CHECKPOINT_FORMAT = 1
 PROMPT_FOLDER = "prompt_learner"
 BEST_FILE = "model-best.pth.tar"
 LORA_FILE = "lora_weights.pt"  # CLIP-LoRA's authors do not use Dassl's layout.
+CLASSIFIER_FILE = "classifier.pt"  # What `cliptune fit` writes.
 _EPOCH_FILE = re.compile(r"model\.pth\.tar-(\d+)")
 _ROUNDING = 0.01  # Far above what fp16 loses, far below the distance between two models.
 
@@ -46,6 +47,11 @@ class Checkpoint:
         for tensor in self.weights.values():
             digest.update(tensor.numpy().tobytes())
         return digest.hexdigest()[:16]
+
+    @property
+    def labels(self) -> list[str]:
+        """Those of the classes that it was trained on, if it says."""
+        return self.about.get("labels", self.about.get("classnames", []))
 
     def is_for(self, classnames: Iterable[str]) -> bool:
         """Whether it says that it was trained on these classes, in whatever order."""
@@ -120,8 +126,9 @@ def find_checkpoint(place: str | Path, epoch: int | None = None) -> Path:
     refuse_misplaced(place, Kind.CHECKPOINT, Kind.RUN)
     if place.is_file():
         return place
-    if lora := next(place.glob(LORA_FILE), None):
-        return lora
+    for name in (CLASSIFIER_FILE, LORA_FILE):
+        if (place / name).is_file():
+            return place / name
     models = {file.parent for file in place.glob("*/model*.pth.tar*")}
     folder = place / _model_name(place)
     if not folder.is_dir():

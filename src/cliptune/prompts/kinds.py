@@ -11,7 +11,7 @@ from .checkpoints import Checkpoint
 from .configured import ConfiguredModel
 from .model import LearnedModel
 from .stored import stored_prompt
-from .templates import template_features
+from .templates import Wording, each_name, template_features
 
 
 def stored_model(
@@ -42,12 +42,12 @@ def _kinds(base: type[LearnedModel]) -> Iterator[type[LearnedModel]]:
 class WrittenPrompts(LearnedModel):
     """The model that has learned nothing."""
 
-    def __init__(self, clip: Clip, classnames: Sequence[str], templates: Sequence[str]) -> None:
-        super().__init__(clip, classnames)
-        self._templates = templates
+    def __init__(self, clip: Clip, names: Sequence[Wording], templates: Sequence[str]) -> None:
+        super().__init__(clip, [each_name(wording)[0] for wording in names])
+        self._names, self._templates = names, templates
         self._features: Tensor | None = None
 
     def class_features(self, image_features: Tensor | None = None) -> Tensor:
         if self._features is None:
-            self._features = template_features(self.clip, self._templates, self.classnames)[None]
+            self._features = template_features(self.clip, self._templates, self._names)[None]
         return self._features

@@ -1,5 +1,6 @@
 """Prompts as sequences of integers: a word token, or `~k` for the k-th learned vector."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -12,6 +13,8 @@ from cliptune.errors import CliptuneError
 INITIAL_STD = 0.02  # Of a random context. docs/results.md has why SigLIP's is no larger.
 Prompt = tuple[int, ...]
 NAME_POSITIONS = ("end", "middle", "front")
+# Five words or more, and a full stop that ends no abbreviation such as "Jr." or "Corp.".
+SENTENCE = re.compile(r"(\S+ ){4,}[^\sA-Z.]+\.")
 
 
 def prompt_words(name: str) -> str:
@@ -19,10 +22,13 @@ def prompt_words(name: str) -> str:
 
 
 def written_prompts(clip: Clip, template: str, classnames: Sequence[str]) -> list[Prompt]:
-    """The template with each class name in place of `{}`."""
+    """The template with each class name in place of `{}`. A sentence needs no template."""
     if "{}" not in template:
         raise CliptuneError(f"The template {template!r} has no {{}} for the class name.")
-    texts = [template.replace("{}", prompt_words(name)) for name in classnames]
+    texts = [
+        name if SENTENCE.fullmatch(name) else template.replace("{}", name)
+        for name in map(prompt_words, classnames)
+    ]
     return [_framed(clip, clip.text.tokenize(text), text) for text in texts]
 
 

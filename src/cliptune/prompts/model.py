@@ -96,6 +96,8 @@ class PromptModule(LearnedModel):
         return self.prompts().image
 
     def class_features(self, image_features: Tensor | None = None) -> Tensor:
+        if torch.compiler.is_compiling() and self._last_encoded:  # An export has no text tower.
+            return self._last_encoded[1]
         decisive, last = self.decisive_values(image_features), self._last_encoded
         if torch.is_grad_enabled() and decisive.requires_grad:
             return self(image_features)

@@ -1,23 +1,29 @@
 """Hand-written prompts."""
 
+import hashlib
 import re
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from cliptune.backbone import Clip
 from cliptune.backbone.vocabulary import TEMPLATE_SETS
 from cliptune.errors import CliptuneError
+from cliptune.feature_cache import FeatureCache
 from cliptune.file_kinds import Kind, refuse_misplaced
 from cliptune.list_files import SEVERAL_ENTRIES, read_list
 from cliptune.progress import progress_bar
 
 from .encoder import text_encoder, unit
-from .layout import written_prompts
+from .layout import Prompt, written_prompts
 
 SEVERAL_TEMPLATES = re.compile(r"\{\}.*[,;|].*\{\}")
+
+Wording = str | Sequence[str]  # A class's name, or its several names.
 
 
 def expand_templates(entries: Sequence[str]) -> list[str]:
@@ -38,17 +44,47 @@ def expand_templates(entries: Sequence[str]) -> list[str]:
     return templates
 
 
+def each_name(wording: Wording) -> Sequence[str]:
+    return [wording] if isinstance(wording, str) else wording
+
+
 @torch.no_grad()
 def template_features(
-    clip: Clip, templates: Sequence[str], classnames: Sequence[str], each_unit: bool = True
+    clip: Clip,
+    templates: Sequence[str],
+    classnames: Sequence[Wording],
+    each_unit: bool = True,
+    cache: FeatureCache | None = None,
 ) -> Tensor:
-    """The unit mean of each class's features over the templates: [C, D]."""
-    no_vectors = torch.empty(1, 0, clip.text.width, device=clip.device)
+    """The unit mean of each class's features, over the templates and its names: [C, D]."""
+    names = [name for wording in classnames for name in each_name(wording)]
     total = torch.zeros((), device=clip.device)
     for template in progress_bar(templates, desc="templates"):
-        prompts = written_prompts(clip, template, classnames)
-        total = total + text_encoder(clip, prompts, normalize=each_unit)(no_vectors)
-    return unit(total[0])
+        features = _encode(clip, written_prompts(clip, template, names), cache)
+        total = total + (unit(features) if each_unit else features)
+    if len(names) > len(classnames):
+        counts = [len(each_name(wording)) for wording in classnames]
+        total = torch.stack([of_class.sum(0) for of_class in total.split(counts)])
+    return unit(total)
+
+
+def _encode(clip: Clip, prompts: list[Prompt], cache: FeatureCache | None) -> Tensor:
+    """[prompts, D], not of unit length."""
+
+    def compute(some: list[Prompt]) -> Tensor:
+        no_vectors = torch.empty(1, 0, clip.text.width, device=clip.device)
+        return text_encoder(clip, some, normalize=False)(no_vectors)[0]
+
+    if cache is None or not clip.reads_as_loaded():
+        return compute(prompts)
+    settings = "text", clip.fingerprint, clip.device.type, clip.precision.name, clip.fast
+    keys = {p: hashlib.sha256(repr((settings, p)).encode()).hexdigest() for p in prompts}
+    stored: dict[Prompt, Any] = {prompt: cache.get(key) for prompt, key in keys.items()}
+    if missing := [prompt for prompt, features in stored.items() if features is None]:
+        for prompt, features in zip(missing, compute(missing).cpu().numpy(), strict=True):
+            cache.put(keys[prompt], features[None])
+            stored[prompt] = features[None]
+    return torch.from_numpy(np.concatenate([stored[prompt] for prompt in prompts])).to(clip.device)
 
 
 def _read_templates(path: Path) -> list[str]:

@@ -56,13 +56,21 @@ class FinishedRun:
     @cached_property
     def sources(self) -> "list[FinishedRun | None]":
         """The runs whose checkpoints it loaded; None for one that is not a run folder here."""
-        return [self._find(start["path"]) for start in self.results.get("started_from", ())]
+        return [_run_holding(self._beside(path)) or _run_holding(path) for path in self._loaded]
 
-    def _find(self, checkpoint: str) -> "FinishedRun | None":
-        # Relative to this run first: the tree may have been moved, or be read from elsewhere.
+    @property
+    def checkpoints(self) -> list[Path]:
+        """Where those checkpoints are now."""
+        return [beside if (beside := self._beside(p)).exists() else p for p in self._loaded]
+
+    @property
+    def _loaded(self) -> list[Path]:
+        return [Path(start["path"]) for start in self.results.get("started_from", ())]
+
+    def _beside(self, checkpoint: Path) -> Path:
+        """Relative to this run: the tree may have been moved, or be read from elsewhere."""
         made_in = self.config.get("OUTPUT_DIR") or self.folder
-        beside = os.path.normpath(self.folder.resolve() / os.path.relpath(checkpoint, made_in))
-        return _run_holding(Path(beside)) or _run_holding(Path(checkpoint))
+        return Path(os.path.normpath(self.folder.resolve() / os.path.relpath(checkpoint, made_in)))
 
     @cached_property
     def training(self) -> "FinishedRun":
@@ -133,6 +141,8 @@ def recipe_of(config: Mapping[str, Any], trains: bool) -> dict[str, Any]:
         for key, value in config.items()
         if key.startswith(prefixes) and key not in left_out
     }
+    if names := config.get("DATASET.NAMES"):
+        recipe["DATASET.NAMES"] = Path(names).name
     if words := recipe.get(f"{own}CTX_INIT"):
         # The words decide the length.
         recipe |= {f"{own}CTX_INIT": str(words).replace("_", " "), f"{own}N_CTX": None}

@@ -109,6 +109,8 @@ class FewShotTrainer(Trainer):
             "dataset": self.dataset.name,
             "official_data": self.dataset.official,
             "classnames": self.dataset.classnames,
+            "labels": self.dataset.labels,
+            "names": self.dataset.names,
             "shots": self.cfg.DATASET.NUM_SHOTS,
             "max_epoch": self.cfg.OPTIM.MAX_EPOCH,
             "trained_on": self._signatures,

@@ -26,7 +26,7 @@ from cliptune.engine.run.folder import open_run
 from cliptune.engine.run.setup import Setup
 from cliptune.errors import CliptuneError
 from cliptune.feature_cache import FeatureCache
-from cliptune.prompts import Checkpoint, unit
+from cliptune.prompts import Checkpoint, template_features, unit
 
 logger = logging.getLogger(__name__)
 
@@ -152,9 +152,16 @@ class Trainer(Setup):
         return ViewMaker(self.clip.preprocess, count=1, augmix=False, seed=self.cfg.SEED)
 
     @cached_property
+    def feature_cache(self) -> FeatureCache | None:
+        return FeatureCache(self.cfg.CACHE.LIMIT_GB * 1e9) if self.cfg.CACHE.ENABLED else None
+
+    @cached_property
     def view_encoder(self) -> ViewEncoder:
-        cache = FeatureCache(self.cfg.CACHE.LIMIT_GB * 1e9) if self.cfg.CACHE.ENABLED else None
-        return ViewEncoder(self.clip, self.view_maker, cache)
+        return ViewEncoder(self.clip, self.view_maker, self.feature_cache)
+
+    def name_features(self) -> Tensor:
+        """Unit [C, D] of the names in written prompts. A picture's familiarity is by these."""
+        return template_features(self.clip, [self.dataset.template], self.dataset.names)
 
     @property
     def cache_hits(self) -> int:
@@ -179,8 +186,7 @@ class Trainer(Setup):
     def score(self, items: Sequence[Datum]) -> Iterator[Scored | Skipped]:
         """Classify `items`, a batch at a time."""
         prepare, infer = self.prepare, self.infer
-        pixel_hooks = ("prepare", "infer", "model_inference", "image_features")
-        if self._takes_features and not any(map(self._overrides, pixel_hooks)):
+        if self.reads_features_alone:
             prepare, infer = self.view_encoder.prepare, self._infer_from_features
         read = scoring.read_batches(self, items, prepare, self.test_batch_size)
         return scoring.score_batches(read, infer)
@@ -193,6 +199,11 @@ class Trainer(Setup):
     def _feature_batches(self, items: Sequence[Datum]) -> Iterator[scoring.Batch]:
         size = max(1, self.cfg.DATALOADER.TEST.BATCH_SIZE // self.view_maker.count)
         return feature_batches(self, items, self.view_encoder, self.learned_encoder(), size)
+
+    @property
+    def reads_features_alone(self) -> bool:
+        pixel_hooks = ("prepare", "infer", "model_inference", "image_features")
+        return self._takes_features and not any(map(self._overrides, pixel_hooks))
 
     @property
     def _takes_features(self) -> bool:

@@ -43,7 +43,7 @@ class _FromTemplates(StartedTrainer):
     def build_model(self) -> None:
         templates = tuple(expand_templates(self.options.TEMPLATES or self.default_templates()))
         self.options = replace(self.options, TEMPLATES=templates)
-        self._written = WrittenPrompts(self.clip, self.dataset.classnames, templates)
+        self._written = WrittenPrompts(self.clip, self.dataset.names, templates)
         self.start = Start(self._written)
 
     def pooled(self, views: Views) -> Pooled:
@@ -126,4 +126,4 @@ class TransductiveTrainer(_FromTemplates):
         yield from examples.skipped
         with torch.no_grad():
             logits = self.transduce(examples.views)
-        yield Scored(examples.positions, logits)
+        yield Scored(examples.positions, logits, examples.views.raw_features[:, 0])

@@ -16,6 +16,7 @@ DEFAULTS: dict[str, Any] = {
     "MODEL.FAST_PATH": True,
     "DATASET.NAME": "",
     "DATASET.ROOT": "",
+    "DATASET.NAMES": "",
     "DATASET.NUM_SHOTS": -1,
     "DATASET.SUBSAMPLE_CLASSES": "all",
     "DATASET.SKIP_UNREADABLE": False,

@@ -98,7 +98,7 @@ def summarize(
     cfg: CfgNode, dataset: DatasetBase, items: Sequence[Datum], journal: Journal
 ) -> tuple[dict[str, Any], list[PredictionRow]]:
     """The standard metrics, then what the configured evaluator adds; and each prediction."""
-    standard = Classification(cfg, dataset.lab2cname)
+    standard = Classification(cfg, dict(enumerate(dataset.labels)))
     configured = EVALUATOR_REGISTRY.get(cfg.TEST.EVALUATOR)
     others = [] if configured is Classification else [configured(cfg, lab2cname=dataset.lab2cname)]
     scored: list[Datum] = []
@@ -117,7 +117,7 @@ def summarize(
     for evaluator in others:
         added = evaluator.evaluate().items()
         metrics["evaluator"] = {k: float(v) for k, v in added if isinstance(v, numbers.Real)}
-    names = dataset.classnames
+    names = dataset.labels
     predictions = [
         PredictionRow(
             relative_path(dataset, datum),

@@ -8,6 +8,7 @@ import torch
 from PIL import Image
 from torch import Tensor
 
+from cliptune.adaptation.view_features import PreparedImage
 from cliptune.data import Datum, UnreadableImage
 from cliptune.engine.run.identity import relative_path
 from cliptune.engine.run.prefetch import batches, prefetch
@@ -19,6 +20,7 @@ from cliptune.errors import CliptuneError
 class Scored:
     positions: Sequence[int]  # In the list of items that was given.
     logits: Tensor  # [B, C]
+    features: Tensor | None = None  # [B, D] of the centre views, where the method shows them.
 
 
 @dataclass(frozen=True)
@@ -55,7 +57,15 @@ def score_batches(
         if ready:
             with torch.no_grad():
                 logits = infer(list(ready.values()))
-            yield Scored(list(ready), logits)
+            yield Scored(list(ready), logits, _centre_features(list(ready.values())))
+
+
+def _centre_features(prepared: list[Any]) -> Tensor | None:
+    """A stream's items are features already, and `ViewEncoder.encode` leaves them in its own."""
+    views: list[Any] = [one.features if isinstance(one, PreparedImage) else one for one in prepared]
+    if all(isinstance(one, Tensor) and one.dim() == 2 for one in views):
+        return torch.stack([one[0].to(views[0].device) for one in views])
+    return None
 
 
 def skip(setup: Setup, datum: Datum, error: UnreadableImage) -> Skipped:

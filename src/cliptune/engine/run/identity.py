@@ -28,7 +28,10 @@ def of_settings(cfg: CfgNode, options: Any) -> Settings:
     section = f"TRAINER.{cfg.TRAINER.NAME.upper()}"
     return {
         **{
-            key: value for key, value in own_settings(cfg).items() if not key.startswith(INCIDENTAL)
+            key: value
+            for key, value in own_settings(cfg).items()
+            # The names count by their digest, wherever their file lies.
+            if not key.startswith((*INCIDENTAL, "DATASET.NAMES"))
         },
         **{f"{section}.{name}": value for name, value in asdict(options).items()},
     }

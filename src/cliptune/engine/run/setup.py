@@ -100,7 +100,7 @@ class Setup:
             "the checkpoint's digest": [checkpoint.digest for checkpoint in self.started_from],
             "the digest of the backbone's weights": self.image_model.fingerprint[:16],
             **identity.of_trainer(type(self)),
-            "the digest of the class names": identity.digest(self.dataset.classnames),
+            "the digest of the class names": identity.digest(map("\t".join, self.dataset.names)),
             identity.TEST_IMAGES: identity.images_digest(self.dataset, self.test_items()),
         }
 
@@ -123,6 +123,10 @@ class Setup:
             "split": cfg.TEST.SPLIT,
             "classes": cfg.DATASET.SUBSAMPLE_CLASSES,
             "num_classes": dataset.num_classes,
+            "labels": dataset.labels,
+            "names": dataset.names,
+            "imagenet_indices": dataset.imagenet_indices,
+            "root": str(dataset.root),
             "evaluation": self.evaluation,
             "shots": None,
             "epochs": None,

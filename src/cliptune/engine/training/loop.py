@@ -72,7 +72,8 @@ def run_epochs(trainer: Trainable, first: int) -> Iterator[Metrics]:
         trainer.learned.eval()
         _check_weights(trainer)
         summary = " ".join(f"{name} {value:.4g}" for name, value in metrics.items())
-        logger.info("epoch [%d/%d] %s", epoch + 1, count, summary)
+        if summary or count > 1:
+            logger.info("epoch [%d/%d] %s", epoch + 1, count, summary)
         yield metrics
 
 

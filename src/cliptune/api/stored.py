@@ -1,0 +1,100 @@
+"""Finds the classifier in a file, in `fit`'s folder, or in any finished run."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+from cliptune.data import DatasetBase
+from cliptune.data.base import LABELS_AS_NAMES
+from cliptune.engine import DATASET_REGISTRY, FewShotTrainer
+from cliptune.engine.config.options import default_options, section_name
+from cliptune.engine.run.dataset_source import build_dataset
+from cliptune.engine.run.folder import RUN_FILE
+from cliptune.engine.run.job import Job, build_config
+from cliptune.errors import CliptuneError
+from cliptune.files import read_text
+from cliptune.prompts.checkpoints import Checkpoint, open_checkpoint
+from cliptune.report.finished import FinishedRun
+from cliptune.report.runs import CONFIG_FILE, RESULTS_FILE
+
+from .blueprint import Blueprint
+from .classes import Classes
+from .method import trainer_class
+
+# Beside the trainer's own options, these bear on its answers.
+_DECISIVE_KEYS = ("MODEL.FAST_PATH", "APPROXIMATE.")
+
+
+def read_blueprint(place: Path, epoch: int | None = None) -> Blueprint:
+    if (place / CONFIG_FILE).is_file():
+        return _of_run(FinishedRun(place), epoch)
+    if not place.exists():
+        raise CliptuneError(f"{place} does not exist. Give the --output of `fit`, or a run folder.")
+    return Blueprint.of_checkpoint(open_checkpoint(place, epoch))
+
+
+def _of_run(run: FinishedRun, epoch: int | None) -> Blueprint:
+    config = run.config
+    if not run.finished and epoch is None:
+        raise CliptuneError(f"The run in {run.folder} has not finished. Give its command again.")
+    results = run.results if (run.folder / RESULTS_FILE).exists() else {}
+    method = config["TRAINER.NAME"]
+    kind = trainer_class(method)
+    section, as_measured = f"TRAINER.{section_name(kind)}", results.get("options", {})
+    options = {key: value for key, value in config.items() if key.startswith(_DECISIVE_KEYS)}
+    for name in default_options(kind):
+        value = config.get(f"{section}.{name}")
+        # What was left to the dataset, or read from a file, is as the results have it.
+        value = as_measured.get(name, value) if value is None or name == "TEMPLATES" else value
+        options |= {} if value is None else {name: value}
+
+    learned = None
+    if issubclass(kind, FewShotTrainer) and any(run.folder.glob("*/model*.pth.tar*")):
+        learned = open_checkpoint(run.folder, epoch)
+    elif "MODELS" in options:
+        options["MODELS"] = [str(checkpoint.path) for checkpoint in _started_from(run)]
+    elif results.get("started_from"):
+        (learned,) = _started_from(run)
+
+    source = None
+    if results.get("shots") and not kind.trains:
+        source, options["DATASET.NUM_SHOTS"] = _dataset_of(run), results["shots"]
+    dataset = DATASET_REGISTRY.get(config["DATASET.NAME"])
+    traits = {
+        name: getattr(dataset, name, getattr(DatasetBase, name)) for name in ("template", "family")
+    }
+    classes = Classes.recorded(_classes_of(run, results, learned), source=source, **traits)
+    seed = config["SEED"]
+    return Blueprint(classes, config["MODEL.BACKBONE.NAME"], method, options, seed, learned)
+
+
+def _started_from(run: FinishedRun) -> list[Checkpoint]:
+    checkpoints = [open_checkpoint(path) for path in run.checkpoints]
+    identity = json.loads(read_text(run.folder / RUN_FILE))["identity"]
+    if identity["the checkpoint's digest"] != [checkpoint.digest for checkpoint in checkpoints]:
+        raise CliptuneError(
+            f"{run.folder} was measured with other weights than {checkpoints[0].path} has now. "
+            "Put those back, or make the run again."
+        )
+    return checkpoints
+
+
+def _classes_of(run: FinishedRun, results: dict[str, Any], learned: Checkpoint | None) -> Any:
+    """The first release's results name only the classes that had a test image."""
+    if "labels" in results:
+        return results
+    if not results and learned:
+        return learned.about
+    if len(results["per_class"]) == results["num_classes"]:
+        return {"labels": [score["name"] for score in results["per_class"]]}
+    if learned and learned.path.is_relative_to(run.folder):
+        return learned.about
+    return {"labels": _dataset_of(run).labels}
+
+
+def _dataset_of(run: FinishedRun) -> DatasetBase:
+    """Where it was then, if the config leaves that to $DATA."""
+    root = "" if Path(run.config["DATASET.ROOT"]).is_file() else run.results.get("root", "")
+    without_names = ("DATASET.NAMES", LABELS_AS_NAMES)
+    job = Job(config_file=str(run.folder / CONFIG_FILE), root=root, overrides=without_names)
+    return build_dataset(build_config(job), training=bool(run.results.get("shots")))

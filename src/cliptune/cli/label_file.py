@@ -1,0 +1,115 @@
+"""`predict --output`: a CSV file with a row for each picture, which a later command continues."""
+
+import csv
+import io
+import logging
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+from cliptune.api.built import Built
+from cliptune.api.prediction import NO_LABEL, Prediction
+from cliptune.engine.run.identity import digest
+from cliptune.errors import CliptuneError
+from cliptune.files import write_failure
+from cliptune.report.spreadsheet import to_csv, unguarded
+
+logger = logging.getLogger(__name__)
+
+LABELS_FORMAT = 1
+ANY_MARK = re.compile(rb",v\d+-\w{10}")
+
+
+def check_output(path: Path, style: str) -> None:
+    if style == "json" or path.suffix.lower() != ".csv":
+        raise CliptuneError(
+            f"--output writes CSV: give {path.with_suffix('.csv')}. For JSON, redirect what "
+            "--format json prints."
+        )
+
+
+class LabelFile:
+    """Each row ends in the classifier's mark, so no file mixes the answers of two."""
+
+    def __init__(self, path: Path, built: Built, top_k: int) -> None:
+        self._path, self._mark = path.expanduser(), _mark_of(built)
+        self._sees_the_others = built.trainer.evaluation != "independent"
+        self._top_k = min(top_k, len(built.readout.labels))
+        self._scores = ["familiarity", *["sigmoid"] * bool(built.readout.sigmoid_scale_and_bias)]
+        ranked = [f"top{k}{end}" for k in range(1, self._top_k + 1) for end in ("", "_probability")]
+        self._header = ["path", "class", "probability", *self._scores, *ranked, "classifier"]
+        self._done: set[str] = set()
+        if not self._read_whole_rows():
+            self._append(self._header)
+
+    def remaining(self, paths: Sequence[Path]) -> list[Path]:
+        """A method that learns from the other pictures has to see them all again."""
+        left = [path for path in paths if _key(path) not in self._done]
+        if len(left) < len(paths):
+            done = len(paths) - len(left)
+            logger.info("%s has %d of the %d pictures already.", self._path, done, len(paths))
+        return list(paths) if left and self._sees_the_others else left
+
+    def add(self, path: Path, prediction: Prediction) -> None:
+        if (key := _key(path)) in self._done:
+            return
+        probability = None if prediction.label == NO_LABEL else prediction.probability
+        scores = map(prediction.scores.get, self._scores)
+        top = [cell for pair in prediction.top(self._top_k) for cell in pair]
+        cells = [str(path), prediction.name, probability, *scores, *top, self._mark]
+        self._append([round(cell, 6) if isinstance(cell, float) else cell for cell in cells])
+        self._done.add(key)
+
+    def close(self) -> None:
+        logger.info("%s has %d pictures.", self._path, len(self._done))
+
+    def _append(self, row: Sequence[object]) -> None:
+        try:
+            self._path.parent.mkdir(parents=True, exist_ok=True)
+            with self._path.open("ab") as file:
+                file.write(to_csv([row]).encode())
+        except OSError as error:
+            raise write_failure(self._path, error) from error
+
+    def _read_whole_rows(self) -> bool:
+        """Whether it has a header. A last row that was cut short is taken off."""
+        content = self._path.read_bytes() if self._path.exists() else b""
+        if not content:
+            return False
+        last_mark = content.rfind(self._mark.encode())
+        end = content.find(b"\n", max(last_mark, 0)) + 1 or len(content)
+        try:
+            header, *rows = filter(any, csv.reader(io.StringIO(content[:end].decode("utf-8-sig"))))
+        except (ValueError, csv.Error) as error:
+            raise self._refusal("is not a file that `predict` wrote") from error
+        if header != self._header:
+            raise self._refusal(f"does not have the columns {','.join(self._header)}")
+        rest = content[end:].lstrip(b"\r\n,")
+        is_whole_row = b"\n" in rest or ANY_MARK.search(rest)
+        if is_whole_row or any(row[-1] != self._mark for row in rows):
+            raise self._refusal("has rows of another classifier, or of other settings")
+        with self._path.open("r+b") as file:
+            file.truncate(end)
+        if not content[:end].endswith(b"\n"):
+            self._append([])
+        self._done = {_key(Path(unguarded(row[0]))) for row in rows}
+        return True
+
+    def _refusal(self, reason: str) -> CliptuneError:
+        return CliptuneError(f"{self._path} {reason}. Give another --output, or remove it.")
+
+
+def _key(path: Path) -> str:
+    """The same for a path typed in another way, and for one that the file had to spell out."""
+    return str(path.absolute()).encode(errors="backslashreplace").decode()
+
+
+def _mark_of(built: Built) -> str:
+    own, trainer = built.blueprint, built.trainer
+    parts = (
+        *(own.method, own.seed, own.reject, own.classes.labels, own.classes.names),
+        *(trainer.options, [checkpoint.digest for checkpoint in trainer.started_from]),
+        sorted((key, str(value)) for key, value in own.options.items() if "APPROXIMATE." in key),
+        f"{trainer.image_model.image_weights_sum:.8g}",
+    )
+    return f"v{LABELS_FORMAT}-{digest(map(ascii, parts))[:10]}"

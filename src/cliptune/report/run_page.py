@@ -1,0 +1,108 @@
+"""One run as a page: where it errs, on which pictures, and how good its confidence is."""
+
+from collections.abc import Callable, Sequence
+from functools import cache
+from typing import Any
+
+import numpy as np
+from matplotlib.figure import Figure
+from PIL import Image
+
+from .canvas import users_text
+from .drawing import GAIN_COLOUR
+from .metrics import accuracy_interval, calibration
+from .page import figure_url, picture_url, render_page
+from .runs import PredictionRow
+from .sheet import grouped
+
+# The page stays a few megabytes, however many classes and pictures there are.
+MOST_GROUPS, PICTURES_A_GROUP, MOST_SUSPECTS, MOST_NAMES = 20, 7, 28, 20
+SURE_ENOUGH_TO_SUSPECT = 0.8
+FONT_SIZE = 10
+
+Rows = Sequence[PredictionRow]
+
+
+@users_text(FONT_SIZE)
+def run_page(results: dict[str, Any], rows: Rows, read: Callable[[str], Image.Image | None]) -> str:
+    """`read` gives the picture of a row's path, or None if it is gone."""
+    thumbnail = cache(lambda path: picture_url(image) if (image := read(path)) else "")
+    surest_first = sorted(rows, key=lambda row: -row.confidence)
+    common = {"results": results, "thumbnail": thumbnail, "shown": PICTURES_A_GROUP}
+    if "accuracy" not in results:  # A classifier that was fitted without labels.
+        answers = _largest(surest_first, lambda row: row.prediction)
+        return render_page("unlabelled.html", **common, answers=answers, most=MOST_GROUPS)
+
+    errors = [row for row in surest_first if row.prediction != row.label]
+    suspects = [row for row in errors if row.confidence >= SURE_ENOUGH_TO_SUSPECT]
+    hits = np.array([row.prediction == row.label for row in surest_first])
+    confidences = np.array([row.confidence for row in surest_first])
+    return render_page(
+        "run.html",
+        **common,
+        errors=len(errors),
+        confusions=_largest(errors, lambda row: (row.label, row.prediction))[:MOST_GROUPS],
+        suspects=suspects[:MOST_SUSPECTS],
+        all_suspects=len(suspects),
+        sure_enough=SURE_ENOUGH_TO_SUSPECT,
+        worst=_worst_classes(results, errors),
+        reliability=figure_url(_reliability(hits, confidences)),
+        coverage=figure_url(_coverage(hits)),
+        thresholds=_thresholds(hits, confidences),
+    )
+
+
+def _largest(rows: Rows, key: Callable[[PredictionRow], Any]) -> list[list[PredictionRow]]:
+    return sorted(grouped(rows, key).values(), key=lambda group: -len(group))
+
+
+def _worst_classes(results: dict[str, Any], errors: Rows) -> list[dict[str, Any]]:
+    """By the names alone where `fit` measured that, and else by the run's own answers."""
+    by_label, names = grouped(errors, lambda row: row.label), results.get("names")
+    classes = []
+    for score in results["per_class"]:
+        right, rival = (
+            score.get("zero_shot_correct", score["correct"]),
+            score.get("zero_shot_rival"),
+        )
+        if right == score["total"]:
+            continue
+        if rival is None:
+            taken_for = _largest(by_label[score["label"]], lambda row: row.prediction)[0][
+                0
+            ].prediction_name
+        else:
+            taken_for = results["labels"][rival]
+        words = names[score["label"]] if names else [score["name"]]
+        classes.append(score | {"right": right, "words": words, "taken_for": taken_for})
+    # By the interval's upper end, so that one picture of one does not outrank twenty of twenty.
+    return sorted(classes, key=lambda one: accuracy_interval(one["right"], one["total"])[1])[
+        :MOST_NAMES
+    ]
+
+
+def _thresholds(hits: np.ndarray, confidences: np.ndarray) -> list[tuple[float, float, float]]:
+    """A least probability, the share of pictures that reach it, and their accuracy."""
+    kept = {least: hits[confidences >= least] for least in (0, 0.5, 0.8, 0.9, 0.95, 0.99)}
+    return [(least, len(own) / len(hits), own.mean()) for least, own in kept.items() if len(own)]
+
+
+def _reliability(hits: np.ndarray, confidences: np.ndarray) -> Figure:
+    bins, figure = calibration(hits, confidences), Figure(figsize=(4.4, 3.6), layout="constrained")
+    axes = figure.add_subplot(xlabel="confidence (%)", ylabel="accuracy (%)")
+    axes.plot([0, 100], [0, 100], color="grey", linestyle=":")
+    axes.scatter(
+        100 * bins.confidence, 100 * bins.accuracy, 10 + 400 * bins.share, GAIN_COLOUR, alpha=0.8
+    )
+    return figure
+
+
+def _coverage(hits: np.ndarray) -> Figure:
+    """`hits` are in order of confidence."""
+    answered = np.unique(np.linspace(1, len(hits), 500).round().astype(int))
+    figure = Figure(figsize=(4.4, 3.6), layout="constrained")
+    axes = figure.add_subplot(xlabel="pictures answered, surest first (%)", ylabel="accuracy (%)")
+    axes.plot(100 * answered / len(hits), 100 * hits.cumsum()[answered - 1] / answered, GAIN_COLOUR)
+    axes.set(xlim=(0, 100), ylim=(None, 101))
+    axes.grid(alpha=0.3)
+    return figure

@@ -1,0 +1,148 @@
+"""An export is held to the classifier that it came from, through its own runtime."""
+
+import json
+
+import numpy as np
+import onnxruntime
+import pytest
+import torch
+from PIL import Image
+from safetensors import safe_open
+
+from cliptune import Classifier, CliptuneError
+from cliptune.api import onnx_export
+from cliptune.backbone import Preprocess, load_clip
+from cliptune.backbone.resizing import describe_resizing
+from cliptune.backbone.transformers_processor import ResizeAndCrop
+from cliptune.fitting import learners
+from manual import examples
+from runs import run_toy
+from support import REPO
+
+(PROGRAM,) = (code for _, code in examples(REPO / "docs/deploying.md") if "onnxruntime" in code)
+
+
+@pytest.fixture(scope="module")
+def fitted(sketches):
+    pictures = sketches[:60:5]
+    labels = [path.parent.name for path in pictures]
+    return Classifier(sorted({*labels}), "toy", "Auto").fit(pictures, labels)
+
+
+def run_onnx(path, pictures):
+    session = onnxruntime.InferenceSession(path)
+    pixels = np.stack(
+        [np.array(Image.open(picture).convert("RGB").resize((32, 32), 3)) for picture in pictures]
+    )
+    names = [output.name for output in session.get_outputs()]
+    return dict(zip(names, session.run(None, {"pixels": pixels}), strict=True))
+
+
+def assert_alike(path, classifier, pictures):
+    for some in (pictures[:1], pictures):
+        outputs, expected = run_onnx(path, some), classifier.predict(some)
+        for name, theirs in outputs.items():
+            assert theirs == pytest.approx(
+                np.array([getattr(one, name) for one in expected]), abs=1e-3
+            )
+
+
+def test_the_manuals_program_answers_as_we_do(fitted, sketches, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    fitted.reject = 0.2
+    fitted.export("mine.onnx")
+    assert len(PROGRAM.strip().splitlines()) <= 15
+    assert "torch" not in PROGRAM and "cliptune" not in PROGRAM
+    assert str(REPO).encode() not in (tmp_path / "mine.onnx").read_bytes()
+    answers = set()
+    for path, size in zip(sketches[1::30], [(50, 77), (91, 40), (32, 33)] * 3, strict=False):
+        Image.open(path).resize(size).save("photo.jpg")
+        exec(PROGRAM, {})
+        name, probability = capsys.readouterr().out.rsplit(maxsplit=1)
+        ours = fitted.predict("photo.jpg")
+        assert (name, float(probability)) == (ours.name, pytest.approx(ours.probability, abs=1e-4))
+        answers.add(name)
+    assert "unknown" in answers and len(answers) > 1
+
+
+@pytest.mark.parametrize("size", [(32,), (32, 32)])
+def test_its_resizing_is_that_of_transformers_models(size, sketches):
+    view = ResizeAndCrop(size, "bicubic", (32, 32))
+    image = Image.open(sketches[0]).resize((32, 39))
+    names = {"Image": Image, "image": image}
+    names["resize"] = describe_resizing(Preprocess((32, 32), (), (), "bicubic", view))
+    exec(PROGRAM[PROGRAM.index("w, h") : PROGRAM.index("probabilities")], names)
+    assert names["image"].tobytes() == view(image).tobytes()
+
+
+@pytest.mark.parametrize("trainer", ["MaPLe", "CLIPLoRA", "MMRL", "TipAdapter"])
+def test_a_run_as_onnx(trainer, cli, tiny_vit, sketches, tmp_path):
+    own = ("TRAINER.TIPADAPTER.VALIDATION", "none") * (trainer == "TipAdapter")
+    run_toy(trainer, tmp_path / "run", "TEST.NO_TEST", True, *own, backbone=str(tiny_vit))
+    assert cli("export", tmp_path / "run", "--output", tmp_path / "it.onnx").code == 0
+    assert_alike(tmp_path / "it.onnx", Classifier.load(tmp_path / "run"), sketches[::23])
+    assert "it.onnx" in cli("export", tmp_path / "run", "--output", tmp_path / "it").err
+
+
+def test_votes_on_one_class_add_up_in_the_graph(fitted, sketches, tmp_path):
+    classifier = Classifier(fitted.classnames, "toy", "Auto").fit(
+        sketches[:60:5], np.arange(12) // 4
+    )
+    features = torch.tensor(classifier.embed(sketches[:60:5]))
+    classifier._built.trainer.model.take(learners.votes(features, torch.arange(12) // 4, 3) * 9)
+    classifier.export(tmp_path / "it.onnx")
+    assert_alike(tmp_path / "it.onnx", classifier, sketches[1:60:9])
+
+
+def test_a_graph_that_differs_is_not_written(fitted, tmp_path, monkeypatch):
+    forward = onnx_export._Graph.forward
+    monkeypatch.setattr(
+        onnx_export._Graph,
+        "forward",
+        lambda self, x: forward(self, x // (1 + torch.compiler.is_compiling())),
+    )
+    with pytest.raises(CliptuneError, match="differs"):
+        fitted.export(tmp_path / "it.onnx")
+    assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize(
+    ("method", "reason"),
+    [
+        ("TPT", "adapts"),
+        ("MEMO", "adapts"),
+        ("TDA", "other pictures"),
+        ("CoCoOp", "depends on the"),
+    ],
+)
+def test_what_is_not_fixed_is_refused(method, reason, cocoop_run, tmp_path):
+    prompt = cocoop_run if method == "CoCoOp" else None
+    with pytest.raises(CliptuneError, match=reason):
+        Classifier(["circle", "star"], "toy", method, prompt).export(tmp_path / "it.onnx")
+
+
+@pytest.mark.parametrize(
+    ("trainer", "version"),
+    [("ZeroshotCLIP", "1"), ("CoOp", "1"), ("LinearProbe", "2"), ("Auto", "2")],
+)
+def test_every_linear_head_as_a_matrix(trainer, version, cli, sketches, tmp_path):
+    run_toy(trainer, tmp_path / "run", *("TRAINER.AUTO.USE_LABELS", False) * (trainer == "Auto"))
+    assert cli("export", tmp_path / "run", "--output", tmp_path / "it").code == 0
+    clip = load_clip("toy")
+    features = clip.encode_pixels(
+        [
+            torch.tensor(np.array(clip.preprocess.centre_view(Image.open(sketches[0])))).permute(
+                2, 0, 1
+            )
+        ]
+    )[0]
+    with safe_open(tmp_path / "it", "pt") as file:
+        about, tensors = file.metadata(), {key: file.get_tensor(key) for key in file.keys()}  # noqa: SIM118
+    features = (
+        features / features.norm() if json.loads(about.get("normalize", "true")) else features
+    )
+    logits = tensors.get("logit_scale", 1) * tensors["weight"] @ features + tensors.get("bias", 0)
+    assert about["cliptune_format"] == version
+    assert logits.numpy() == pytest.approx(
+        Classifier.load(tmp_path / "run").predict(sketches[0]).logits, abs=1e-3
+    )

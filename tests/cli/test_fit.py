@@ -1,0 +1,296 @@
+"""From a folder to a classifier, its predictions and its report, as a user goes about it."""
+
+import csv
+import json
+import pickle
+import shutil
+from html.parser import HTMLParser
+
+import numpy as np
+import pytest
+import torch
+from PIL import Image
+
+from cliptune import Classifier
+from cliptune.backbone import ImageModel
+from cliptune.cli.main import main
+from cliptune.data.toy_pictures import SHAPES, toy_folder
+from cliptune.prompts import template_features, templates, unit
+from cliptune.report.runs import read_predictions, read_results
+from release.frozen import RELEASES
+from runs import run_toy
+
+NAMES = {"01": "circle", "02": ["cross", "plus sign"], "03": "star"}
+TOY = ("--backbone", "toy")
+
+
+def pictures_of(shape, split="test"):
+    return sorted((toy_folder() / split / shape).iterdir())
+
+
+@pytest.fixture(scope="module")
+def home(private_cache, tmp_path_factory):
+    """Numbered folders of six pictures each, their names, and `mine` fitted to them."""
+    home = tmp_path_factory.mktemp("home")
+    for label, shape in zip(NAMES, ("circle", "cross", "star"), strict=True):
+        (home / "photos" / label).mkdir(parents=True)
+        for path in pictures_of(shape)[:6]:
+            shutil.copy(path, home / "photos" / label)
+    (home / "names.json").write_text(json.dumps(NAMES))
+    command = ["fit", home / "photos", "--names", home / "names.json", "--output", home / "mine"]
+    assert main([*map(str, command), *TOY]) == 0
+    return home
+
+
+@pytest.fixture
+def fit(cli, home, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    shutil.copytree(home / "photos", "photos")
+    shutil.copy(home / "names.json", ".")
+    return lambda *more: cli("fit", "photos", "--names", "names.json", *TOY, *more)
+
+
+def rows_of(path):
+    return list(csv.DictReader(path.read_text().splitlines()))
+
+
+def test_outputs_keep_the_labels(home):
+    classifier = Classifier.load(home / "mine")
+    new = [pictures_of(shape)[0] for shape in ("circle", "cross", "star")]
+    assert [one.name for one in classifier.predict(new)] == list(NAMES)
+    assert classifier.evaluate(new, ["01", "02", "01"])["correct"] == 2
+    assert {row.label_name for row in read_predictions(home / "mine")} == {*NAMES}
+    assert (
+        torch.load(home / "mine/classifier.pt", weights_only=True)["about"]["classifier"]["format"]
+        == 1
+    )
+
+
+def test_a_second_fit_encodes_nothing_and_new_words_no_picture(
+    fit, cli, home, tmp_path, monkeypatch
+):
+    texts, encoder = [], templates.text_encoder
+    monkeypatch.setattr(ImageModel, "encode_images", lambda *_: pytest.fail("an image pass"))
+    monkeypatch.setattr(
+        templates, "text_encoder", lambda c, p, **k: texts.extend(p) or encoder(c, p, **k)
+    )
+    assert fit().code == 0 and texts == []
+    assert read_predictions(tmp_path / "classifier") == read_predictions(home / "mine")
+
+    (tmp_path / "names.json").write_text(json.dumps(NAMES | {"03": "a pentagram"}))
+    assert "--overwrite" in fit().err
+    assert fit("--output", "other").code == 0 and len(texts) == 8
+    assert json.loads(cli("compare", "classifier", "other", "--json").out)["images"] == 18
+
+
+def test_shots_count_validation_and_the_test_split_changes_nothing(fit, tmp_path):
+    (tmp_path / "photos").rename("train")
+    (tmp_path / "photos").mkdir()
+    (tmp_path / "train").rename("photos/train")
+    for split, at in (("val", 6), ("test", 7)):
+        for label, shape in (("01", "circle"), ("02", "star")):
+            (tmp_path / "photos" / split / label).mkdir(parents=True)
+            shutil.copy(pictures_of(shape)[at], tmp_path / "photos" / split / label)
+    shutil.copy(pictures_of("circle")[0], "photos/test/01")
+    done = fit("--shots", 3)
+    assert "from 9 pictures" in done.out and "Test split: 50.0%" in done.out
+    assert "copies of training pictures: 1" in done.err
+    shutil.rmtree("photos/test")
+    fit("--shots", 3, "--output", "other")
+    first, second = (
+        torch.load(f"{f}/classifier.pt")["state_dict"] for f in ("classifier", "other")
+    )
+    torch.testing.assert_close(first, second, atol=0, rtol=0)
+
+
+def test_one_label_a_class_and_a_class_with_none(fit, tmp_path):
+    assert "fixed rule" in fit("--shots", 1, "--output", "one").out
+    (tmp_path / "names.json").write_text(json.dumps(NAMES | {"04": "heart"}))
+    assert "no picture: 04" in fit().err
+    answers = Classifier.load("classifier").predict(pictures_of("heart"))
+    assert np.mean([one.name == "04" for one in answers]) > 0.6
+
+
+def test_without_labels_it_learns_and_claims_nothing(cli, tmp_path, sketches):
+    command = ("fit", toy_folder() / "test", "--classes", *SHAPES, *TOY, "--output", tmp_path)
+    done = cli(*command, "--unlabelled")
+    assert (
+        "not known" in done.out and "%" not in done.out and "accuracy" not in read_results(tmp_path)
+    )
+    truth = [path.parent.name.replace("_", " ") for path in sketches]
+    learned = Classifier.load(tmp_path).evaluate(sketches, truth)["accuracy"]
+    assert (
+        learned
+        > Classifier(list(SHAPES), "toy", "ZeroshotCLIP").evaluate(sketches, truth)["accuracy"] + 2
+    )
+
+
+def test_a_trained_method_is_tried_and_kept_if_it_wins(monkeypatch, tmp_path):
+    pictures = pictures_of("circle")[:2] + pictures_of("star")[:2]
+    classifier = Classifier(["circle", "star"], "toy", "Auto")
+    monkeypatch.setattr("cliptune.fitting.choice.TIE", 0)
+    monkeypatch.setattr(
+        "cliptune.fitting.choice.min", lambda names, key: list(names)[-1], raising=False
+    )
+    classifier.fit(pictures, [0, 0, 1, 1], epochs=2, methods=["CoOp"]).save(tmp_path / "it")
+    assert classifier.summary.chosen == "CoOp"
+    raw = Classifier(["circle", "star"], "toy", "CoOp").fit(pictures, [0, 0, 1, 1], epochs=2)
+    factor = torch.load(tmp_path / "it")["about"]["confidence"]["logit_factor"]
+    for twin in (
+        Classifier.load(tmp_path / "it", reject=0.1),
+        pickle.loads(pickle.dumps(classifier)),
+    ):
+        ours, theirs = (one.predict(pictures[0]).logits for one in (twin, raw))
+        assert factor != 1 and ours == pytest.approx(factor * theirs)
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        (("--methods", "TPT"), "not trained on labels"),
+        (("--classes", "01", "02", "3 "), None),
+        (("--classes", "01", "02", "04"), "lacks 03, and has 04"),
+        (("--unlabelled", "--shots", 1), "have none"),
+        (("--output", "photos/01/00.png"), "Cannot use"),
+    ],
+)
+def test_bad_requests(fit, flags, message):
+    done = fit(*flags)
+    assert (done.code == 0) if message is None else (done.code == 1 and message in done.err)
+
+
+def test_it_replaces_no_run_and_survives_a_broken_picture(fit, coop_run, tmp_path):
+    assert "did not write" in fit("--output", coop_run, "--overwrite").err
+    (tmp_path / "photos/01/broken.png").write_bytes(b"no")
+    done = fit()
+    assert "broken.png" in done.err and "could not be read: 1" in done.out
+
+
+def test_strangers_are_unknown(cli, home):
+    noise = np.random.default_rng(0).integers(0, 256, (5, 32, 32, 3), np.uint8)
+    classifier = Classifier.load(home / "mine", reject=0.1)
+    assert {(one.name, one.label) for one in classifier.predict(noise)} == {("unknown", -1)}
+    assert sum(one.name == "01" for one in classifier.predict(pictures_of("circle")[6:])) >= 9
+    classifier.reject = 0
+    assert "unknown" not in {one.name for one in classifier.predict(noise)}
+    done = cli("predict", home / "photos", "--classes", "a", "b", *TOY, "--reject", "5%")
+    assert "cliptune fit" in done.err
+
+
+def test_the_scores_are_those_of_the_features(toy, monkeypatch, sketches):
+    monkeypatch.setattr(toy, "logit_bias", -9.0)
+    monkeypatch.setattr("cliptune.api.backbone.load_clip", lambda *_: toy)
+    names = {"a": ["circle", "This is a drawing of a ring."], "b": "star"}
+    classifier = Classifier(["a", "b"], "toy", "ViewAverage", names=names, options={"N_VIEWS": 2})
+    texts = ["a photo of a circle.", names["a"][1], "a photo of a star."]
+    first, second, star = template_features(toy, ["{}"], texts)
+    cosines = torch.stack([unit(first + second), star]) @ torch.tensor(
+        classifier.embed(sketches[0])
+    )
+    answer = classifier.predict(sketches[0])
+    assert answer.familiarity == pytest.approx(float(cosines.max()), abs=1e-5)
+    expected = (toy.logit_scale * cosines[answer.label] - 9).sigmoid()
+    assert answer.sigmoid == pytest.approx(float(expected), rel=1e-3)
+
+
+@pytest.mark.parametrize(
+    "trainer", ["ZeroshotCLIP", "LinearProbe", "TPT", "TransCLIP", "Ensemble", "MEMO", "Auto"]
+)
+def test_a_finished_run_predicts_what_it_measured(trainer, tmp_path, coop_run):
+    (tmp_path / "names.csv").write_text("label,name\nstar,pentagram\nstar,star")
+    own = {
+        "TransCLIP": ("DATASET.NUM_SHOTS", 2),
+        "Ensemble": ("TRAINER.ENSEMBLE.MODELS", [coop_run]),
+    }.get(trainer, ())
+    start = {"model_dir": str(coop_run)} if trainer == "TPT" else {}
+    settings = ("DATASET.NAMES", tmp_path / "names.csv", "TEST.MAX_SAMPLES", 8, *own)
+    run_toy(trainer, tmp_path / "run", *settings, seed=3, **start)
+    (tmp_path / "names.csv").unlink()
+    assert_as_measured(tmp_path / "run", toy_folder())
+
+
+def assert_as_measured(run, root):
+    rows = read_predictions(run)
+    ours = Classifier.load(run).predict([root / row.path for row in rows])
+    assert [one.name for one in ours] == [row.prediction_name for row in rows]
+    assert [one.probability for one in ours] == pytest.approx(
+        [r.confidence for r in rows], abs=1e-4
+    )
+
+
+@pytest.mark.parametrize("run", sorted(RELEASES[0].glob("finished/*")), ids=lambda run: run.name)
+def test_so_does_a_run_of_the_first_release(run):
+    assert_as_measured(run, RELEASES[0] / "pictures")
+
+
+def test_another_backbone_is_refused(home, toy):
+    tuned = toy.scratch_copy().model
+    next(tuned.visual.parameters()).data += 1e-3
+    with pytest.raises(Exception, match="other weights"):
+        Classifier.load(home / "mine", tuned)
+
+
+def test_output_goes_on_from_any_byte(cli, home, tmp_path):
+    file = tmp_path / "labels.csv"
+    command = ("predict", home / "photos/01", "--classifier", home / "mine", "--output", file)
+    cli(*command)
+    whole, expected = file.read_bytes(), rows_of(file)
+    assert [row["class"] for row in expected] == ["01"] * 6
+    ends = [at for at, byte in enumerate(whole) if byte == ord("\n")]
+    for length in (
+        0,
+        ends[0] + 1,
+        ends[0] + 9,
+        ends[2] - 4,
+        ends[2] - 1,
+        ends[2],
+        ends[2] + 30,
+        len(whole),
+    ):
+        file.write_bytes(whole[:length])
+        assert cli(*command).code == 0
+        assert [(r["path"], r["class"]) for r in rows_of(file)] == [
+            (r["path"], "01") for r in expected
+        ]
+
+    assert "another classifier" in cli(*command, "--reject", 0.5).err
+    file.write_text("my,own,table\n1,2,3")
+    assert cli(*command).code == 1 and file.read_text() == "my,own,table\n1,2,3"
+
+
+class Page(HTMLParser):
+    def __init__(self, path):
+        super().__init__()
+        self.tags, self.links, self.text = set(), [], ""
+        self.feed(path.read_text())
+
+    def handle_starttag(self, tag, attributes):
+        self.tags.add(tag)
+        self.links += [value for name, value in attributes if name in ("src", "href")]
+
+    def handle_data(self, data):
+        self.text += data
+
+
+def test_the_report_shows_a_wrong_label_and_keeps_names_as_text(fit, tmp_path):
+    name = "<script>alert(1)&amp;"
+    (tmp_path / "photos/03").rename(f"photos/{name}")
+    (tmp_path / "names.json").write_text(json.dumps({"01": "circle", "02": "cross", name: "star"}))
+    for label, shape in (("01", "circle"), ("02", "cross"), (name, "star")):
+        for path in pictures_of(shape)[6:]:
+            shutil.copy(path, tmp_path / "photos" / label)
+    Image.open(pictures_of("star", "train")[0]).save("photos/01/planted.png")
+    fit()
+    page = Page(tmp_path / "classifier/report.html")
+    assert "script" not in page.tags and name in page.text
+    assert len(page.links) > 2 and all(link.startswith("data:image/") for link in page.links)
+    assert "01/planted.png" in page.text.partition("probably wrong")[2].partition("The names")[0]
+
+
+def test_any_run_has_a_report_even_without_its_pictures(cli, tmp_path):
+    run = RELEASES[0] / "finished/tpt"
+    errors = [row.path for row in read_predictions(run) if row.label != row.prediction]
+    for root in (tmp_path, RELEASES[0] / "pictures"):
+        done = cli("report", run, "--html", "--output-dir", tmp_path, "--root", root)
+        assert done.code == 0 and ("lacks" in done.err) == (root == tmp_path and bool(errors))
+        assert all(path in Page(tmp_path / "report.html").text for path in errors)
