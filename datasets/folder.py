@@ -39,8 +39,8 @@ class Folder(DatasetBase):
         self.can_train = bool(self._splits.get("train"))
         return names
 
-    def read_names(self, file: str) -> list[Names]:
-        names = super().read_names(file)
+    def read_wordings(self, file: str) -> list[Names]:
+        names = super().read_wordings(file)
         warn_of_doubtful_names([first for first, *_ in names])
         return names
 

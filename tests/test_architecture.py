@@ -10,6 +10,7 @@ from support import REPO
 LAYERS = [
     "cli",
     "benchmark",
+    "study",
     "api",
     "protocols",
     "plugins",
@@ -106,4 +107,4 @@ def test_the_mathematics_knows_no_config_and_only_the_backbone_knows_other_libra
             if name.startswith("yacs"):
                 assert part not in ("backbone", "prompts", "adaptation", "fitting"), module
             if name.startswith(("open_clip.", "transformers")):
-                assert part in ("backbone", "data"), module
+                assert part in ("backbone", "data", "benchmark"), module

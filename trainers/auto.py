@@ -12,7 +12,7 @@ from cliptune.backbone import Clip
 from cliptune.data import Datum
 from cliptune.engine import TRAINER_REGISTRY, Examples, FittedTrainer, Options
 from cliptune.fitting import Choice, Confidence, Familiarity, Head, Rival, choose
-from cliptune.prompts import Checkpoint, LearnedModel, expand_templates, template_features, unit
+from cliptune.prompts import Checkpoint, LearnedModel, expand_templates, unit
 
 PARTS = [field.name for field in fields(Head)]
 ONE, ENSEMBLE = "Zero-shot", "Zero-shot, template ensemble"
@@ -84,8 +84,7 @@ class Auto(FittedTrainer):
         self.confidence = Confidence(own, Familiarity.fit(features, labels, text))
 
     def _text(self, templates: Sequence[str]) -> Tensor:
-        names = self.dataset.names
-        return template_features(self.clip, templates, names, cache=self.feature_cache).cpu()
+        return self.encode_wordings(templates, cached=True).cpu()
 
     def readable(self, items: list[Datum]) -> list[Datum]:
         """`features_of` leaves out the others, so no picture is decoded twice."""

@@ -55,7 +55,7 @@ class Ensemble(Trainer):
 
     @cached_property
     def written_features(self) -> Tensor:
-        return template_features(self.clip, self.options.TEMPLATES, self.dataset.names)
+        return template_features(self.clip, self.options.TEMPLATES, self.dataset.wordings)
 
     def classify_features(self, features: Tensor) -> Tensor:
         members = [member.classify(features[:, None])[:, 0] for member in self.members]

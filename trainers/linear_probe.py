@@ -107,7 +107,7 @@ class LinearProbe(FittedTrainer):
         known: Any = checkpoint.about.get("imagenet_indices")
         wanted: Any = self.dataset.imagenet_indices
         if not (known and wanted):
-            known, wanted = checkpoint.labels, self.dataset.labels
+            known, wanted = checkpoint.labels, self.dataset.shown_labels
         if set(wanted) <= set(known):
             about = checkpoint.about | {"classnames": self.dataset.classnames}
             checkpoint = replace(_rows_for(checkpoint, known, wanted), about=about)

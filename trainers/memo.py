@@ -45,6 +45,7 @@ class MEMO(Trainer):
     options: MEMOOptions
     default_backbone = "torchvision/resnet50"
     revision = 2
+    can_approximate = True
 
     def infer(self, prepared: Sequence[Any]) -> Tensor:
         return torch.cat([self._adapt(image, pixels) for image, pixels in prepared])
@@ -52,6 +53,15 @@ class MEMO(Trainer):
     def _adapt(self, image: Image.Image, pixels: Tensor) -> Tensor:
         """One picture, and its views for the first step -> logits [1, C]."""
         self.network.restore_from(self.image_model)
+        if self.approximation:
+            logits = self._logits_with_batch_statistics(self.network.normalize(pixels))
+            is_sure = self.approximation.is_sure(logits[0])
+            self.approximation.views_used.append(
+                1 if is_sure else 1 + self.options.STEPS * self.options.N_VIEWS
+            )
+            if is_sure:
+                return logits
+            pixels = self._views(image, step=0)
         optimizer = torch.optim.SGD(self.network.image_parameters(), self.options.LR)
         for step in range(self.options.STEPS):
             views = self.network.normalize((self._views(image, step) if step else pixels)[1:])
@@ -83,7 +93,7 @@ class MEMO(Trainer):
             columns = self.dataset.imagenet_indices or imagenet_indices_of(names)
             self._head = lambda outputs: outputs[:, columns]
         else:
-            classes = template_features(self.clip, [self.dataset.template], self.dataset.names)
+            classes = template_features(self.clip, [self.dataset.template], self.dataset.wordings)
             self._head = lambda outputs: self.clip.logits(unit(outputs), classes)
 
     @property
@@ -91,7 +101,7 @@ class MEMO(Trainer):
         return self.cfg.TEST.TUNING_BATCH or 1  # Each image needs the whole network to itself.
 
     def prepare(self, image: Image.Image) -> Any:
-        return image, self._views(image, step=0)
+        return image, super().prepare(image)[None] if self.approximation else self._views(image, 0)
 
     def _views(self, image: Image.Image, step: int) -> Tensor:
         """The centre crop, then the random views, which each step draws anew: [1 + N, 3, H, W]."""

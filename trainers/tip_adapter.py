@@ -99,7 +99,7 @@ class TipAdapter(FittedTrainer):
     def fit_features(self, train: Examples) -> dict[str, float]:
         model, options = self.model, self.options
         views = [self.augmented_features(draw) for draw in range(options.KEY_VIEWS)]
-        model.text = template_features(self.clip, options.TEMPLATES, self.dataset.names)
+        model.text = template_features(self.clip, options.TEMPLATES, self.dataset.wordings)
         model.keys, model.labels = unit(torch.stack(views).mean(0)), train.labels
         model.alpha.fill_(options.ALPHA)
         model.beta.fill_(options.BETA)

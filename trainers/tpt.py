@@ -16,6 +16,7 @@ from cliptune.adaptation import (
     marginal_entropy,
     most_confident,
     prompt_episode,
+    reach_of_tuning,
 )
 from cliptune.engine import TRAINER_REGISTRY, AdaptiveOptions, AdaptiveTrainer, option
 
@@ -56,6 +57,13 @@ class TPT(AdaptiveTrainer):
     def conclude(self, episode: Episode) -> Tensor:
         """The prediction after tuning: [B, C]."""
         return episode.centre_logits()
+
+    def answer_reach(self, centre: Views, logits: Tensor) -> float:
+        """It is bounded where AdamW tunes, and view 0 alone gives the answer."""
+        is_own = (type(self).adapt, type(self).conclude) == (TPT.adapt, TPT.conclude)
+        if is_own and self.options.PARAMS == "prompt":
+            return reach_of_tuning(self.reset, self.options.STEPS, centre, logits)
+        return super().answer_reach(centre, logits)
 
     def automatic_options(self) -> dict[str, Any]:
         if self.options.PARAMS == "prompt":

@@ -1,5 +1,6 @@
 """Zero-shot CLIP (Radford et al. 2021, https://arxiv.org/abs/2103.00020)."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -31,10 +32,10 @@ class ZeroshotCLIP(Trainer):
 
     @cached_property
     def class_features(self) -> Tensor:
-        return template_features(self.clip, self.options.TEMPLATES, self.dataset.names)
+        return template_features(self.clip, self.options.TEMPLATES, self.dataset.wordings)
 
-    def name_features(self) -> Tensor:
-        return self.class_features
+    def encode_wordings(self, templates: Sequence[str] = (), cached: bool = False) -> Tensor:
+        return super().encode_wordings(templates, cached) if templates else self.class_features
 
     def classify_features(self, features: Tensor) -> Tensor:
         return self.clip.logits(unit(features), self.class_features)

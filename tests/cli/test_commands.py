@@ -13,7 +13,7 @@ from PIL import Image
 from safetensors import safe_open
 
 from cliptune.backbone.loading import TOY_FOLDER
-from cliptune.benchmark import cases
+from cliptune.benchmark import agreement, cases
 from cliptune.benchmark.workload import Workload
 from cliptune.cli.main import COMMANDS, main
 from cliptune.data.toy_pictures import SHAPES
@@ -242,3 +242,12 @@ def test_the_benchmark_command(cli):
     assert all(
         path in out for path in ("floor:", "plain:", "plain at 30 tokens:", "on cached views:")
     )
+
+
+def test_the_gpu_check_passes_where_both_sides_agree_and_not_otherwise(cli, monkeypatch):
+    monkeypatch.setattr(agreement, "PICTURES", 2)
+    assert all(check.passed for check in agreement.agreements("fp32"))
+    sides = iter([torch.tensor([1.0, 2.0]), torch.tensor([2.0, 1.0])] * 20)
+    monkeypatch.setattr(agreement, "_logits", lambda *_: next(sides))
+    monkeypatch.setattr(agreement, "LEARNING", ())
+    assert "not the CPU's: ZeroshotCLIP" in cli("benchmark", "--gpu", "--toy").err

@@ -146,3 +146,9 @@ def test_every_linear_head_as_a_matrix(trainer, version, cli, sketches, tmp_path
     assert logits.numpy() == pytest.approx(
         Classifier.load(tmp_path / "run").predict(sketches[0]).logits, abs=1e-3
     )
+
+
+def test_a_test_time_methods_saved_prompt_is_exported_as_the_prompt(cli, sketches, tmp_path):
+    Classifier(["a", "b"], "toy").fit(sketches[:2], [0, 1], epochs=1).save(tmp_path / "it")
+    done = cli("export", tmp_path / "it", "--output", tmp_path / "matrix")
+    assert done.code == 0 and "without TPT's tuning" in done.err

@@ -12,10 +12,11 @@ import torch
 from PIL import Image
 
 from cliptune import Classifier
+from cliptune.api.classes import Classes
 from cliptune.backbone import ImageModel
 from cliptune.cli.main import main
 from cliptune.data.toy_pictures import SHAPES, toy_folder
-from cliptune.prompts import template_features, templates, unit
+from cliptune.prompts import open_checkpoint, template_features, templates, unit
 from cliptune.report.runs import read_predictions, read_results
 from release.frozen import RELEASES
 from runs import run_toy
@@ -150,6 +151,7 @@ def test_a_trained_method_is_tried_and_kept_if_it_wins(monkeypatch, tmp_path):
         (("--methods", "TPT"), "not trained on labels"),
         (("--classes", "01", "02", "3 "), None),
         (("--classes", "01", "02", "04"), "lacks 03, and has 04"),
+        (("--set", "DATASET.NUM_SHOTS", 3), "--shots"),
         (("--unlabelled", "--shots", 1), "have none"),
         (("--output", "photos/01/00.png"), "Cannot use"),
     ],
@@ -294,3 +296,28 @@ def test_any_run_has_a_report_even_without_its_pictures(cli, tmp_path):
         done = cli("report", run, "--html", "--output-dir", tmp_path, "--root", root)
         assert done.code == 0 and ("lacks" in done.err) == (root == tmp_path and bool(errors))
         assert all(path in Page(tmp_path / "report.html").text for path in errors)
+
+
+def test_pictures_of_one_name_in_two_working_folders_are_two(cli, home, tmp_path, monkeypatch):
+    for label in ("01", "03"):
+        monkeypatch.chdir(home / "photos" / label)
+        cli("predict", "00.png", "--classifier", home / "mine", "--output", tmp_path / "out.csv")
+    assert [row["class"] for row in rows_of(tmp_path / "out.csv")] == ["01", "03"]
+    with (tmp_path / "out.csv").open("a") as file:
+        file.write("extra.png,my own note")
+    done = cli("predict", "01.png", "--classifier", home / "mine", "--output", tmp_path / "out.csv")
+    assert done.code == 1 and (tmp_path / "out.csv").read_text().endswith("my own note")
+
+
+def test_a_classifier_needs_none_of_the_files_that_it_was_fitted_with(fit, tmp_path, sketches):
+    (tmp_path / "templates.txt").write_text("a sketch of a {}.")
+    (tmp_path / "config.yaml").write_text("my: own")
+    assert fit("--templates", "templates.txt", "--output", ".").code == 0
+    for name in ("templates.txt", "names.json"):
+        (tmp_path / name).unlink()
+    assert Classifier.load(tmp_path).predict(sketches[0]).name == "01"
+
+
+def test_a_prompt_keeps_its_names_beside_a_new_class(home):
+    prompt = open_checkpoint(home / "mine")
+    assert Classes.for_prompt(["03", "heart"], None, prompt).names == [("star",), ("heart",)]

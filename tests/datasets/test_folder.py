@@ -53,8 +53,8 @@ def test_splits_share_their_labels(tmp_path):
 
 
 def test_doubtful_names_are_warned_of(tmp_path, caplog):
-    build("Folder", put(tmp_path, "n01440764/a.png", "n02085620/b.png"))
-    assert "WordNet ids: n01440764" in caplog.text
+    build("Folder", put(tmp_path, "n00000001/a.png", "n00000002/b.png"))
+    assert "WordNet ids: n00000001" in caplog.text
 
 
 def test_train_can_be_a_class(tmp_path):

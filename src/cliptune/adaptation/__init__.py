@@ -1,7 +1,8 @@
 """Test-time adaptation: views of an image, confidence selection, objectives, the tuning step."""
 
+from .approximation import Approximation
 from .banks import Bank, Pooled
-from .episodes import Episode, ShiftEpisode, descend, prompt_episode
+from .episodes import Episode, ShiftEpisode, descend, prompt_episode, reach_of_tuning
 from .label_tokens import LabelTokenTuner
 from .mixture import Mixture, nearest
 from .objectives import entropy, log_mean_probability, marginal_entropy, most_confident, take
@@ -12,6 +13,7 @@ from .weights import WEIGHT_GROUPS, ScratchModel, WeightsEpisode, blending_stati
 
 __all__ = [
     "WEIGHT_GROUPS",
+    "Approximation",
     "Bank",
     "Episode",
     "LabelTokenTuner",
@@ -31,6 +33,7 @@ __all__ = [
     "most_confident",
     "nearest",
     "prompt_episode",
+    "reach_of_tuning",
     "take",
     "vote_counts",
     "vote_logits",

@@ -8,6 +8,7 @@ work element by element, so tuning them together equals tuning them one at a tim
 import copy
 from abc import ABC, abstractmethod
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from itertools import zip_longest
 
@@ -108,10 +109,15 @@ class PromptEpisode(Episode):
     """Tunes the context with AdamW."""
 
     def __init__(self, start: Start, views: Views, lr: float) -> None:
-        self._encode = start.learner.encode
+        self._encode = start.encoder(views, start.learner.clip)
         self.context = start.vectors(views).requires_grad_()  # [B, K, W]
         optimizer = torch.optim.AdamW([self.context], lr)
-        features = start.differentiable_features(self.context)
+        shares_a_pass = views.plausible is None
+        features = (
+            start.differentiable_features(self.context)
+            if shares_a_pass
+            else start.class_features(views)
+        )
         super().__init__(start.learner.clip, views, optimizer, features)
 
     def _encode_classes(self) -> Tensor:
@@ -126,6 +132,8 @@ class ModuleEpisode(Episode):
         shared = {id(part): part for part in (clip, start.learner.tokens, start.learner.classnames)}
         self.module: PromptModule = copy.deepcopy(start.learner, shared).requires_grad_()
         self._normalize = self.module.normalize
+        if views.plausible is not None:
+            self.module.encode = start.encoder(views, clip)
         optimizer = torch.optim.AdamW(self.module.parameters(), lr)
         super().__init__(clip, views, optimizer, start.class_features(views))
 
@@ -166,3 +174,23 @@ class ShiftEpisode(Episode):
 
     def _encode_classes(self) -> Tensor:
         return unit(self._unshifted + self._shift)
+
+
+def reach_of_tuning(
+    reset: Callable[[Views], Episode], steps: int, centre: Views, logits: Tensor
+) -> float:
+    """How much of its lead over the second class an answer loses, if it is tuned against.
+
+    Adam's steps are as long for one loss as for another, so views seldom do worse. `centre`
+    is one image's view 0, and `logits` [C] are its untuned ones.
+    """
+    first, second = contenders = logits.topk(2).indices
+    episode = reset(replace(centre, plausible=contenders))
+
+    def lead(of_all: Tensor) -> Tensor:
+        return of_all[..., first] - of_all[..., second]
+
+    for _ in range(steps):
+        with torch.enable_grad():
+            episode.step(lead(episode.centre_logits()))
+    return float(lead(logits) - lead(episode.centre_logits()))

@@ -1,14 +1,18 @@
 """The model that every test image starts from, and its text pass, which is run only once."""
 
+from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from cliptune.backbone import Clip
+from cliptune.peak_memory import release_freed_memory
+from cliptune.prompts.encoder import text_encoder
 from cliptune.prompts.learner import PromptLearner
-from cliptune.prompts.memory import release_freed_memory
 from cliptune.prompts.model import LearnedModel
 
+from .plausible import narrowed_encoder
 from .view_features import Views
 
 
@@ -33,10 +37,8 @@ class Start:
     @torch.no_grad()
     def class_features(self, views: Views) -> Tensor:
         """Unit features [B, C, D] of the untuned model."""
-        if not self.is_context:
+        if not self.is_context or self.learner.meta_net is not None:
             features = self.learner.class_features(self._condition(views))
-        elif self.learner.meta_net is not None:
-            features = self.learner(self._condition(views))
         elif (features := self._class_features) is None:
             features = self._class_features = self.learner()
         return features.expand(len(views.raw_features), -1, -1)
@@ -47,6 +49,14 @@ class Start:
         if not self.is_context:
             return self.learner.classify(views.raw_features)
         return self.learner.clip.logits(views.features, self.class_features(views))
+
+    def encoder(self, views: Views, clip: Clip) -> Callable[[Tensor], Tensor]:
+        """The prompt's `encode` through `clip`, and for the views' plausible classes if any."""
+        if views.plausible is not None:
+            return narrowed_encoder(self.learner, clip, self.class_features(views), views.plausible)
+        if clip is self.learner.clip:
+            return self.learner.encode
+        return text_encoder(clip, self.learner.tokens)
 
     @torch.enable_grad()
     def differentiable_features(self, untouched_vectors: Tensor) -> Tensor:

@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, cast
 
@@ -31,6 +31,7 @@ class Views:
     raw_features: Tensor  # [B, N, D] as the image encoder gave them
     images: Sequence[Image.Image] = ()
     maker: ViewMaker | None = None
+    plausible: Tensor | None = None  # Of one image: the only classes that need text passes.
 
     @property
     def features(self) -> Tensor:
@@ -85,6 +86,36 @@ class ViewEncoder:
         prepared.work = self._work(prepared)
         return prepared
 
+    def prepare_in_part(self, image: Image.Image) -> PreparedImage:
+        """For `first_views`: what the cache has of the views, however few, and no other work."""
+        prepared = PreparedImage(image, image_digest(image))
+        if (cache := self._cache) and (stored := cache.get(self._key(prepared))) is not None:
+            prepared.features = torch.from_numpy(stored)
+        return prepared
+
+    @torch.no_grad()
+    def first_views(
+        self, prepared: PreparedImage, count: int, learned: ImageEncoder | None = None
+    ) -> Views:
+        """One image's first `count`. Those that it has are not encoded again."""
+        self._check_cache(learned)
+        is_new, maker = prepared.work is None, replace(self._maker, count=count)
+        if is_new and not self._cache:
+            prepared.features = None
+        known = [] if prepared.features is None else [prepared.features.to(self._clip.device)]
+        if (have := sum(map(len, known))) < count:
+            prepared.work = pixels = maker.pixels_from(have, prepared.image, prepared.digest)
+            encode, parts = learned or self._clip.encode_images, pixels.split(VIEWS_AT_ONCE)
+            known += [encode(self._clip.normalize(part)) for part in parts]
+        elif is_new and count == 1:
+            self.hits += 1
+        prepared.features = torch.cat(known)
+        return Views(prepared.features[None, :count], [prepared.image], maker)
+
+    def _check_cache(self, learned: ImageEncoder | None) -> None:
+        if self._cache and (learned or not self._clip.encodes_as_loaded(False)):
+            self._cache = None  # Its keys describe the backbone as it was loaded.
+
     def _key(self, prepared: PreparedImage) -> str:
         return hashlib.sha256(repr((self._settings, prepared.digest)).encode()).hexdigest()
 
@@ -98,8 +129,7 @@ class ViewEncoder:
     @torch.no_grad()
     def encode(self, batch: Sequence[PreparedImage], learned: ImageEncoder | None = None) -> Views:
         """`learned` takes the place of the backbone's own encoder."""
-        if self._cache and (learned or not self._clip.encodes_as_loaded(False)):
-            self._cache = None  # Its keys describe the backbone as it was loaded.
+        self._check_cache(learned)
         for prepared in batch:
             if prepared.work is None and not self._cache:
                 prepared.work = self._work(prepared)

@@ -1,6 +1,7 @@
 """The views of a test image. View i depends only on the seed, the image's pixels and i."""
 
 import hashlib
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -38,8 +39,8 @@ class ViewMaker:
     augmix: bool
     seed: int
 
-    def draws(self, image: Image.Image, digest: str = "") -> list[Draw]:
-        """Those of view 1 onwards. Give the `image_digest` if you have it."""
+    def draws(self, image: Image.Image, digest: str = "", first: int = 1) -> list[Draw]:
+        """Those of view `first` onwards. Give the `image_digest` if you have it."""
         content = int(digest or image_digest(image), 16) if self.count > 1 else 0
         return [
             Draw(
@@ -48,17 +49,25 @@ class ViewMaker:
                 mix=Mix.draw(rng) if self.augmix else None,
             )
             for rng in (
-                np.random.default_rng([self.seed, content, i]) for i in range(1, self.count)
+                np.random.default_rng([self.seed, content, i]) for i in range(first, self.count)
             )
         ]
 
     def pixels(self, image: Image.Image, fill: Colour = BLACK, digest: str = "") -> Tensor:
         """[count, 3, H, W] from 0 to 255, made with Pillow as in the original."""
-        views = [centre_pixels(image, self.preprocess)]
-        for draw in self.draws(image, digest):
+        drawn = self._drawn(image, self.draws(image, digest), fill)
+        return torch.stack([centre_pixels(image, self.preprocess), *drawn])
+
+    def pixels_from(self, first: int, image: Image.Image, digest: str = "") -> Tensor:
+        """`pixels`, less the first few."""
+        if first == 0 or type(self) is not ViewMaker:
+            return self.pixels(image, digest=digest)[first:]
+        return torch.stack(list(self._drawn(image, self.draws(image, digest, first), BLACK)))
+
+    def _drawn(self, image: Image.Image, draws: list[Draw], fill: Colour) -> Iterator[Tensor]:
+        for draw in draws:
             crop = resized_crop(image, draw.box, self.preprocess.size, "bilinear", draw.flip)
-            views.append(draw.mix(crop, fill) if draw.mix else as_pixels(crop))
-        return torch.stack(views)
+            yield draw.mix(crop, fill) if draw.mix else as_pixels(crop)
 
     def boxes(self, image: Image.Image) -> list[Box]:
         """Where each view lies in the image."""

@@ -10,7 +10,6 @@ from torch import Tensor, nn
 
 from cliptune.backbone import Clip, ImageModel
 from cliptune.errors import CliptuneError
-from cliptune.prompts.encoder import text_encoder
 
 from .episodes import Episode
 from .start import Start
@@ -41,7 +40,7 @@ class WeightsEpisode(Episode):
         if not start.is_context:
             raise CliptuneError("Weights are tuned only beside a plain context. Leave PARAMS out.")
         self._scratch = scratch
-        self._encode_text = text_encoder(scratch.clip, start.learner.tokens)
+        self._encode_text = start.encoder(views, scratch.clip)
         self._context = start.vectors(views).requires_grad_(scratch.group == "model")
         self._untuned_classes = start.class_features(views)
         optimizer = torch.optim.SGD([*scratch.restored_parameters(), self._context], lr)

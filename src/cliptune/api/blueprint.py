@@ -31,14 +31,18 @@ class Blueprint:
     def confidence(self) -> Confidence | None:
         """It holds for the method that was calibrated, on its own classes, and for no other."""
         about = self.learned.about if self.learned else {}
-        is_own = (about.get("trainer"), about.get("labels")) == (self.method, self.classes.labels)
-        return (
-            Confidence.from_state(about["confidence"]) if is_own and "confidence" in about else None
-        )
+        if "confidence" not in about or about["trainer"] != self.method:
+            return None
+        theirs, ours = Classes.recorded(about), self.classes
+        is_own = (theirs.labels, theirs.names) == (ours.labels, ours.names)
+        return Confidence.from_state(about["confidence"]) if is_own else None
 
     def as_checkpoint(self, path: Path) -> Checkpoint:
         if self.learned is None:
-            raise CliptuneError("There is nothing to save. Call `fit` first.")
+            raise CliptuneError(
+                f"There is nothing to save: {self.method} has learned nothing. Call `fit` first, "
+                "with the method Auto if this one takes no labels."
+            )
         own = {
             "format": CLASSIFIER_FORMAT,
             "method": self.method,

@@ -1,5 +1,6 @@
 """A blueprint with its trainer and its backbone loaded. `Classifier` and the commands use it."""
 
+import logging
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -19,6 +20,10 @@ from .choosing import AUTO, Example, FitSummary, check_request, fit_best
 from .pictures import Picture
 from .prediction import Prediction
 from .readout import Readout
+
+logger = logging.getLogger(__name__)
+
+CHOOSES_THE_DATA = ("DATASET.NUM_SHOTS", "DATASET.SUBSAMPLE_CLASSES", "DATASET.NAMES")
 
 
 class Built:
@@ -81,6 +86,8 @@ class Built:
         elif not methods.trainer_class(method).trains:
             raise CliptuneError(f"{method} learns nothing from labels. Choose {AUTO}, CoOp or TPT.")
         learner = self._learner(method, examples, {"OPTIM.MAX_EPOCH": epochs, **options})
+        if self.blueprint.reject:
+            logger.warning("Only the method %s learns what to reject, so `reject` is now 0.", AUTO)
         return self._having_learned(learner.checkpoint(Path()), reject=0.0)
 
     def chosen(
@@ -88,6 +95,8 @@ class Built:
     ) -> "tuple[Built, FitSummary]":
         own = self.blueprint
         check_request(len(examples), len(own.classes.labels), rivals, labelled)
+        if keys := [key for key in own.options if key.upper() in CHOOSES_THE_DATA]:
+            raise CliptuneError(f"{keys[0]} cannot be set here. Use --shots, --classes or --names.")
         shared = _for_any_method(own.options)
         options = {"CACHE.ENABLED": True, **(own.options if own.method == AUTO else shared)}
 
@@ -96,7 +105,8 @@ class Built:
 
         auto = self._build(AUTO, options | {"USE_LABELS": labelled}, examples=examples)
         method, learned, summary = fit_best(auto, examples, rivals, learn)
-        kept = own.options if method == own.method else shared
+        # The templates themselves, as a file of them may go.
+        kept = shared | ({"TEMPLATES": auto.options.TEMPLATES} if method == AUTO else {})
         return self._having_learned(learned, method=method, options=kept), summary
 
     def _having_learned(self, learned: Checkpoint, **changes: Any) -> "Built":

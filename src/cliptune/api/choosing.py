@@ -116,7 +116,7 @@ def _confidence_for(winner: Any, auto: Any) -> Confidence:
     """A method that changes the image tower needs the classes' places among its own features."""
     if not (winner.learned_encoder() or winner.clip.has_updates):
         return auto.confidence
-    shots, text = winner.features_of(winner.dataset.train_x), winner.name_features().cpu()
+    shots, text = winner.features_of(winner.dataset.train_x), winner.encode_wordings().cpu()
     features = shots.views.features[:, 0].cpu()
     return Confidence(text, Familiarity.fit(features, shots.labels.cpu(), text))
 

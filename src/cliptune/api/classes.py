@@ -45,11 +45,13 @@ class Classes:
         cls, labels: Sequence[str], given: GivenNames, prompt: Checkpoint | None
     ) -> Self:
         """Labels that a prompt was trained on keep the words that it read for them."""
-        if given is None and prompt and prompt.labels and set(labels) <= set(prompt.labels):
-            trained = cls.recorded(prompt.about)
-            names = dict(zip(trained.labels, trained.names, strict=True))
-            return cls(list(labels), [names[label] for label in labels])
-        return cls.named(labels, given)
+        trained = cls.recorded(prompt.about) if prompt and prompt.labels else cls([], [])
+        recorded = dict(zip(trained.labels, trained.names, strict=True))
+        if given is not None:
+            return cls.named(labels, given)
+        own = cls.named([label for label in labels if label not in recorded])
+        names = recorded | dict(zip(own.labels, own.names, strict=True))
+        return cls(list(labels), [names[label] for label in labels])
 
     @classmethod
     def recorded(cls, record: Mapping[str, Any], **others: Any) -> Self:
@@ -81,8 +83,8 @@ class PictureDataset(DatasetBase):
     def read_classnames(self) -> list[str]:
         return self._classes.labels
 
-    def read_names(self, file: str) -> list[Names]:
-        return super().read_names(file) if file else self._classes.names
+    def read_wordings(self, file: str) -> list[Names]:
+        return super().read_wordings(file) if file else self._classes.names
 
     def read_split(self, split: str) -> Sequence[Datum]:
         return self._examples if split == "train" else []

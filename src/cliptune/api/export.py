@@ -17,6 +17,8 @@ OTHER_FORMATS = (
 
 
 def check_ending(path: Path) -> None:
+    if path.is_dir():
+        raise CliptuneError(f"{path} is a folder. Give --output a file, such as mine.onnx.")
     if path.suffix.lower() in OTHER_FORMATS:
         raise CliptuneError(
             f"`export` writes ONNX and safetensors, and cannot write {path.suffix}. Give --output "

@@ -1,5 +1,6 @@
 """A linear head as a matrix that needs nothing of cliptune."""
 
+import math
 from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
@@ -40,6 +41,10 @@ def export_linear(trainer: Trainer, readout: Readout, path: Path) -> None:
 
     if not (head := as_linear(logits, _trial_features(trainer))):
         raise CliptuneError(f"This classifier of {name}'s is not linear in the features. {instead}")
+    if math.isfinite(readout.threshold):
+        raise CliptuneError(
+            f"A matrix has no threshold to reject by. Add --reject 0. Or: {instead}"
+        )
     write_classifier(path, clip, readout.labels, *head)
 
 

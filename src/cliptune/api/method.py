@@ -1,6 +1,7 @@
 """Builds any registered trainer around a list of class names, and runs it on pictures."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 from cliptune.engine import TRAINER_REGISTRY, Trainer
@@ -61,7 +62,7 @@ def classify(
 ) -> Iterator[tuple[Picture, Prediction] | Skipped]:
     """Each picture with its prediction, in order. An unreadable one comes as `Skipped`."""
     items = [PictureDatum.of(picture) for picture in pictures]
-    readout = readout or Readout(trainer.dataset.labels)
+    readout = readout or Readout(trainer.dataset.shown_labels)
     for outcome in trainer.score(items):
         if isinstance(outcome, Skipped):
             yield outcome
@@ -69,4 +70,8 @@ def classify(
         batch = [items[position] for position in outcome.positions]
         logits = checked(outcome.logits, [item.impath for item in batch])
         predictions = readout.predictions(logits, outcome.features)
+        if trainer.approximation and (used := trainer.approximation.take_views_used(len(batch))):
+            predictions = (
+                replace(one, views_used=n) for one, n in zip(predictions, used, strict=True)
+            )
         yield from zip((item.picture for item in batch), predictions, strict=True)

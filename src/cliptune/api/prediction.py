@@ -21,6 +21,7 @@ class Prediction:
     logits: np.ndarray | None = field(default=None, repr=False)  # [C], whose softmax those are.
     familiarity: float | None = None
     sigmoid: float | None = None  # SigLIP's own score for the likeliest class's name.
+    views_used: int | None = None  # Only an approximate answer has it.
 
     @classmethod
     def from_logits(cls, logits: Tensor, classnames: Sequence[str]) -> "Prediction":

@@ -25,7 +25,7 @@ class Readout:
 
     @classmethod
     def of(cls, trainer: Trainer, confidence: Confidence | None, reject: float) -> Self:
-        labels = trainer.dataset.labels
+        labels = trainer.dataset.shown_labels
         check_rejectable(labels, reject)
         confidence = confidence or _by_names_alone(trainer)
         familiarity = confidence.familiarity if confidence else Familiarity.of_names(torch.empty(0))
@@ -65,7 +65,7 @@ def _by_names_alone(trainer: Trainer) -> Confidence | None:
     if not hasattr(trainer.image_model, "text"):  # MEMO's ImageNet classifiers.
         return None
     try:
-        text = trainer.name_features().cpu()
+        text = trainer.encode_wordings().cpu()
     except CliptuneError:  # A probe's labels may be too long for a prompt.
         return None
     return Confidence(text, Familiarity.of_names(text))

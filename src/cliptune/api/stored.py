@@ -1,6 +1,7 @@
 """Finds the classifier in a file, in `fit`'s folder, or in any finished run."""
 
 import json
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -25,8 +26,12 @@ from .method import trainer_class
 _DECISIVE_KEYS = ("MODEL.FAST_PATH", "APPROXIMATE.")
 
 
+def is_run(place: Path) -> bool:
+    return (place / RUN_FILE).is_file() and (place / CONFIG_FILE).is_file()
+
+
 def read_blueprint(place: Path, epoch: int | None = None) -> Blueprint:
-    if (place / CONFIG_FILE).is_file():
+    if is_run(place):
         return _of_run(FinishedRun(place), epoch)
     if not place.exists():
         raise CliptuneError(f"{place} does not exist. Give the --output of `fit`, or a run folder.")
@@ -59,10 +64,10 @@ def _of_run(run: FinishedRun, epoch: int | None) -> Blueprint:
     source = None
     if results.get("shots") and not kind.trains:
         source, options["DATASET.NUM_SHOTS"] = _dataset_of(run), results["shots"]
-    dataset = DATASET_REGISTRY.get(config["DATASET.NAME"])
-    traits = {
-        name: getattr(dataset, name, getattr(DatasetBase, name)) for name in ("template", "family")
-    }
+    dataset: Any = DatasetBase
+    with suppress(CliptuneError):  # A plugin's, which need not be installed to predict.
+        dataset = DATASET_REGISTRY.get(config["DATASET.NAME"])
+    traits = {key: getattr(dataset, key, vars(DatasetBase)[key]) for key in ("template", "family")}
     classes = Classes.recorded(_classes_of(run, results, learned), source=source, **traits)
     seed = config["SEED"]
     return Blueprint(classes, config["MODEL.BACKBONE.NAME"], method, options, seed, learned)
@@ -89,7 +94,7 @@ def _classes_of(run: FinishedRun, results: dict[str, Any], learned: Checkpoint |
         return {"labels": [score["name"] for score in results["per_class"]]}
     if learned and learned.path.is_relative_to(run.folder):
         return learned.about
-    return {"labels": _dataset_of(run).labels}
+    return {"labels": _dataset_of(run).shown_labels}
 
 
 def _dataset_of(run: FinishedRun) -> DatasetBase:

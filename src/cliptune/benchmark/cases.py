@@ -2,7 +2,6 @@
 
 import tempfile
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
@@ -13,23 +12,18 @@ from cliptune.api.method import classify
 from cliptune.api.pictures import PictureDatum
 from cliptune.backbone.image_prompts import PromptWriter, plain_prompted
 from cliptune.feature_cache import FeatureCache
+from cliptune.peak_memory import peak_gigabytes
 from cliptune.prompts import unit
 
 from .baselines import BareImageEncoder, PlainText
-from .timing import medians, peak_gigabytes, seconds
-from .workload import Workload
+from .outside import siglip_peers, users_run
+from .timing import Measurement, samples, seconds
+from .workload import SIGLIP, Workload
 
 VIEWS = 64
 CUT_TOKENS = 30  # The shortest context that any public implementation runs.
 ALL_PATHS = ("cached", "floor", "plain")
 Works = dict[str, Callable[[], object]]
-
-
-@dataclass(frozen=True)
-class Measurement:
-    seconds: dict[str, float]
-    peak_gigabytes: float
-    what: str
 
 
 def tpt(
@@ -59,7 +53,7 @@ def tpt(
     trainer.reset(Views(torch.ones(len(photos), 1, clip.feature_width, device=clip.device)))
     works: Works = {"fast": partial(predict, trainer.view_encoder)}
     if not beside:
-        return Measurement(medians(works, repeats), peak_gigabytes(), what)
+        return Measurement(samples(works, repeats), peak_gigabytes(), what)
     cache = FeatureCache(1e9, load.folder / "cache")
     through_cache = partial(predict, ViewEncoder(clip, trainer.view_maker, cache))
     through_cache()  # It misses, so this is the uncached work too.
@@ -74,9 +68,9 @@ def tpt(
         cut_clip = load.random_clip(backbone, trainer.precision, CUT_TOKENS)
         for name, model in (("plain", clip), (f"plain at {CUT_TOKENS} tokens", cut_clip)):
             works[name] = partial(original, PlainText(model, learner.tokens, learner.vectors()))
-    times = medians(works, repeats)
+    times = samples(works, repeats)
     for name in {"fast", "cached"} & set(times):
-        times[name] /= len(photos)
+        times[name] = [time / len(photos) for time in times[name]]
     return Measurement(times, peak, what)
 
 
@@ -105,7 +99,7 @@ def training_step(
 
         works["plain"] = original
     what = f"{method} step on ViT-B/16, {classes:,} classes, batch {batch}"
-    return Measurement(medians(works, repeats), peak, what)
+    return Measurement(samples(works, repeats), peak, what)
 
 
 def deep_step(load: Workload, repeats: int, method: str, classes: int) -> Measurement:
@@ -130,7 +124,7 @@ def deep_step(load: Workload, repeats: int, method: str, classes: int) -> Measur
         text.forward_backward()
 
     what = f"{method} step on ViT-B/16, {classes:,} classes, batch {len(images)}"
-    return Measurement(medians(works | {"plain": original}, repeats), peak, what)
+    return Measurement(samples(works | {"plain": original}, repeats), peak, what)
 
 
 @torch.no_grad()
@@ -151,9 +145,13 @@ def unlabelled(load: Workload, repeats: int, method: str, images: int) -> Measur
 
     added, peak = seconds(adapt), peak_gigabytes()
     batch = torch.randn(16, 3, *clip.preprocess.size, device=clip.device)
-    encoding = medians({"batch": partial(clip.encode_images, batch)}, repeats)["batch"]
+    encoding = samples({"batch": partial(clip.encode_images, batch)}, repeats)["batch"]
     what = f"{method} on ViT-B/16's features of {images:,} images, 1,000 classes, timed once"
-    return Measurement({"fast": added, "zero-shot": encoding * images / len(batch)}, peak, what)
+    return Measurement(
+        {"fast": [added], "zero-shot": [time * images / len(batch) for time in encoding]},
+        peak,
+        what,
+    )
 
 
 def cocoop_text(load: Workload, repeats: int, classes: int) -> Measurement:
@@ -165,7 +163,7 @@ def cocoop_text(load: Workload, repeats: int, classes: int) -> Measurement:
     works["fast"]()
     peak = peak_gigabytes()
     works["plain"] = PlainText(clip, learner.tokens, learner.vectors(features)).forward_backward
-    return Measurement(medians(works, repeats), peak, f"CoCoOp's text side, {classes} classes")
+    return Measurement(samples(works, repeats), peak, f"CoCoOp's text side, {classes} classes")
 
 
 def whole_run(load: Workload, _repeats: int, images: int) -> Measurement:
@@ -177,7 +175,7 @@ def whole_run(load: Workload, _repeats: int, images: int) -> Measurement:
     trainer.identity()
     list(classify(trainer, photos[:1]))
     what = f"a TPT run on RN50 with its folder: {images} images, 4 views, 10 classes, timed once"
-    return Measurement({"fast": seconds(trainer.test)}, peak_gigabytes(), what)
+    return Measurement({"fast": [seconds(trainer.test)]}, peak_gigabytes(), what)
 
 
 CASES: dict[str, Callable[[Workload, int], Measurement]] = {
@@ -187,7 +185,10 @@ CASES: dict[str, Callable[[Workload, int], Measurement]] = {
     ),
     "tpt-vit-200": partial(tpt, backbone="ViT-B/16", classes=200),
     "tpt-rn50-1000": partial(tpt, backbone="RN50", classes=1000),
-    "tpt-vit-1000": partial(tpt, backbone="ViT-B/16", classes=1000, beside=["cached", "floor"]),
+    "tpt-vit-1000": partial(tpt, backbone="ViT-B/16", classes=1000),
+    "tpt-siglip-101": partial(tpt, backbone=SIGLIP, classes=101, beside=["cached", "floor"]),
+    "tpt-users-run": users_run,
+    "zero-shot-siglip": siglip_peers,
     "coop-1000": partial(training_step, method="CoOp", classes=1000, batch=32),
     "cocoop-1000": partial(training_step, method="CoCoOp", classes=1000, batch=1),
     "cocoop-1000-batch4": partial(
@@ -206,6 +207,8 @@ CASES: dict[str, Callable[[Workload, int], Measurement]] = {
     "run-20-images": partial(whole_run, images=20),
     "run-200-images": partial(whole_run, images=200),
 }
+QUICK_CASES = ("tpt-rn50-200", "tpt-users-run", "zero-shot-siglip", "cocoop-text-100")
+GPU_CASES = ("tpt-vit-1000", "tpt-rn50-1000", "coop-1000", "cocoop-1000", "maple-1000")
 
 
 def measure(case: str, repeats: int, prec: str, toy: bool) -> Measurement:

@@ -1,15 +1,14 @@
-"""Medians of interleaved timings, and peak memory."""
+"""Timings that take turns, and their ratios."""
 
-import math
-import sys
 import time
 from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 from statistics import median
 
 import torch
 
 # Work that takes longer than this is timed once: its noise is small against its length.
-LONG_SECONDS = 60
+LONG_SECONDS = 15
 
 
 def seconds(work: Callable[[], object]) -> float:
@@ -22,23 +21,31 @@ def seconds(work: Callable[[], object]) -> float:
     return time.perf_counter() - started
 
 
-def medians(works: Mapping[str, Callable[[], object]], repeats: int) -> dict[str, float]:
+def samples(works: Mapping[str, Callable[[], object]], repeats: int) -> dict[str, list[float]]:
     """Takes turns, so that a slow spell of the machine falls on all alike."""
     times: dict[str, list[float]] = {name: [] for name in works}
     for _ in range(repeats):
         for name, work in works.items():
             if not times[name] or times[name][0] <= LONG_SECONDS:
                 times[name].append(seconds(work))
-    return {name: median(values) for name, values in times.items()}
+    return times
 
 
-def peak_gigabytes() -> float:
-    """The most memory that this process has held, on the GPU if it uses one."""
-    if torch.cuda.is_initialized():
-        return torch.cuda.max_memory_allocated() / 1e9
-    if sys.platform == "win32":
-        return math.nan
-    import resource  # Windows has no such module.
+@dataclass(frozen=True)
+class Measurement:
+    """The seconds of each path in each turn, and the fast path's peak memory."""
 
-    unit = 1 if sys.platform == "darwin" else 1024
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit / 1e9
+    samples: dict[str, list[float]]
+    peak_gigabytes: float | None
+    what: str
+
+    @property
+    def seconds(self) -> dict[str, float]:
+        return {path: median(times) for path, times in self.samples.items()}
+
+    def ratio(self, path: str, other: str) -> tuple[float, float, float]:
+        """Of the medians; and the least and the most over the turns."""
+        ours, theirs = self.samples[path], self.samples[other]
+        turns = range(max(len(ours), len(theirs)))
+        ratios = [ours[turn % len(ours)] / theirs[turn % len(theirs)] for turn in turns]
+        return self.seconds[path] / self.seconds[other], min(ratios), max(ratios)

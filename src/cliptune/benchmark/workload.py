@@ -9,11 +9,12 @@ import numpy as np
 from PIL import Image
 
 from cliptune.api.method import build_method
-from cliptune.backbone import Clip, Precision
+from cliptune.backbone import Clip, Precision, load_clip
 from cliptune.backbone.loading import random_clip
 from cliptune.backbone.vocabulary import IMAGENET_CLASSNAMES
 
 PHOTO_SIZE = (500, 375)  # Typical of ImageNet.
+SIGLIP = "google/siglip-base-patch16-224"  # The one model that is downloaded.
 TOY_VIT = {"image_size": 32, "patch_size": 8, "width": 64, "layers": 2}
 
 
@@ -26,6 +27,8 @@ class Workload:
     toy: bool = False
 
     def random_clip(self, name: str, precision: Precision, tokens: int = 77) -> Clip:
+        if name == SIGLIP and not self.toy:
+            return load_clip(name, precision)
         parts = {"vision_cfg": TOY_VIT} if self.toy and name.startswith("ViT") else {}
         return random_clip("toy" if self.toy else name, precision, tokens, **parts)
 

@@ -1,6 +1,7 @@
 """Arguments that several commands take."""
 
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -131,13 +132,8 @@ def blueprint_from(args: Namespace, method: str) -> "Blueprint":
     return Blueprint(classes, backbone, method, dict(args.set), seed, checkpoint)
 
 
-def stored_blueprint(args: Namespace, place: str) -> "Blueprint":
+def as_typed(args: Namespace, stored: "Blueprint") -> "Blueprint":
     """A finished classifier, with what the command line changes of it."""
-    from dataclasses import replace
-
-    from cliptune.api.stored import read_blueprint
-
-    stored = read_blueprint(Path(place).expanduser(), args.load_epoch)
     return replace(
         stored,
         backbone=args.backbone or stored.backbone,
@@ -149,3 +145,11 @@ def stored_blueprint(args: Namespace, place: str) -> "Blueprint":
 def refuse_to_replace(output: Path, source: Path) -> None:
     if output.exists() and output.samefile(source):
         raise CliptuneError(f"--output would replace {source}. Give another name.")
+
+
+def add_approximate(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "--approximate",
+        action="store_true",
+        help="for test-time methods: spend work only where the answer is in doubt",
+    )

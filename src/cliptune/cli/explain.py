@@ -42,7 +42,7 @@ def run(args: Namespace) -> None:
         boxes=tpt.view_maker.boxes(image),
         entropies=entropy(untuned).numpy(),
         kept=most_confident(untuned, tpt.options.SELECTION_P).tolist(),
-        classnames=tpt.dataset.labels,
+        classnames=tpt.dataset.shown_labels,
         before=untuned[0].softmax(0).numpy(),
         after=tuned.softmax(0).numpy(),
     )

@@ -1,5 +1,6 @@
 """Save a classifier as one ONNX graph, or its linear head as a matrix in safetensors."""
 
+import logging
 from argparse import ArgumentParser, Namespace
 from dataclasses import replace
 from pathlib import Path
@@ -9,15 +10,18 @@ from .arguments import (
     add_options,
     add_reject,
     add_what_a_prompt_knows,
+    as_typed,
     blueprint_from,
     classes_from,
     open_prompt,
     refuse_to_replace,
-    stored_blueprint,
 )
 
 if TYPE_CHECKING:
     from cliptune.api.blueprint import Blueprint
+    from cliptune.prompts import Checkpoint
+
+logger = logging.getLogger(__name__)
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -59,19 +63,30 @@ def run(args: Namespace) -> None:
 
 
 def _blueprint(args: Namespace) -> "Blueprint":
-    from cliptune.report.runs import CONFIG_FILE
+    from cliptune.api.blueprint import Blueprint
+    from cliptune.api.stored import is_run, read_blueprint
 
     if not args.prompt:
         return blueprint_from(args, "ZeroshotCLIP")
-    if not (Path(args.prompt).expanduser() / CONFIG_FILE).is_file():
-        checkpoint = open_prompt(args)
-        if "trainer" not in checkpoint.about:  # The original code's.
-            conditional = any(key.startswith("meta_net.") for key in checkpoint.weights)
-            blueprint = blueprint_from(args, "CoCoOp" if conditional else "CoOp")
-            position = checkpoint.about.get("position", args.position)
-            options = {} if conditional else {"CLASS_TOKEN_POSITION": position}
-            return replace(blueprint, options=options | blueprint.options)
-    blueprint = stored_blueprint(args, args.prompt)
+    place = Path(args.prompt).expanduser()
+    if is_run(place) and not any(place.glob("*/model*.pth.tar*")):
+        blueprint = read_blueprint(place)
+    elif "trainer" not in (checkpoint := open_prompt(args)).about:
+        return _of_the_original_code(args, checkpoint)
+    else:
+        blueprint = Blueprint.of_checkpoint(checkpoint)
+        if (trainer := checkpoint.about["trainer"]) != blueprint.method:
+            logger.warning("This is %s's prompt, without %s's tuning.", trainer, blueprint.method)
+            blueprint = replace(blueprint, method=trainer, options={})
+    blueprint = as_typed(args, blueprint)
     if args.classes or args.names:
         blueprint = replace(blueprint, classes=classes_from(args, blueprint.learned))
     return blueprint
+
+
+def _of_the_original_code(args: Namespace, checkpoint: "Checkpoint") -> "Blueprint":
+    if any(key.startswith("meta_net.") for key in checkpoint.weights):
+        return blueprint_from(args, "CoCoOp")
+    blueprint = blueprint_from(args, "CoOp")
+    position = checkpoint.about.get("position", args.position)
+    return replace(blueprint, options={"CLASS_TOKEN_POSITION": position, **blueprint.options})

@@ -23,15 +23,16 @@ ANY_MARK = re.compile(rb",v\d+-\w{10}")
 def check_output(path: Path, style: str) -> None:
     if style == "json" or path.suffix.lower() != ".csv":
         raise CliptuneError(
-            f"--output writes CSV: give {path.with_suffix('.csv')}. For JSON, redirect what "
-            "--format json prints."
+            "--output writes CSV, to a file such as labels.csv. For JSON, redirect what --format "
+            "json prints."
         )
 
 
 class LabelFile:
     """Each row ends in the classifier's mark, so no file mixes the answers of two."""
 
-    def __init__(self, path: Path, built: Built, top_k: int) -> None:
+    def __init__(self, path: Path, built: Built, top_k: int, pictures: Sequence[Path]) -> None:
+        self._pictures = pictures
         self._path, self._mark = path.expanduser(), _mark_of(built)
         self._sees_the_others = built.trainer.evaluation != "independent"
         self._top_k = min(top_k, len(built.readout.labels))
@@ -42,26 +43,34 @@ class LabelFile:
         if not self._read_whole_rows():
             self._append(self._header)
 
-    def remaining(self, paths: Sequence[Path]) -> list[Path]:
+    @property
+    def remaining(self) -> list[Path]:
         """A method that learns from the other pictures has to see them all again."""
-        left = [path for path in paths if _key(path) not in self._done]
+        paths = self._pictures
+        left = [path for path in paths if self._cell(path) not in self._done]
         if len(left) < len(paths):
             done = len(paths) - len(left)
             logger.info("%s has %d of the %d pictures already.", self._path, done, len(paths))
         return list(paths) if left and self._sees_the_others else left
 
     def add(self, path: Path, prediction: Prediction) -> None:
-        if (key := _key(path)) in self._done:
+        if (key := self._cell(path)) in self._done:
             return
         probability = None if prediction.label == NO_LABEL else prediction.probability
         scores = map(prediction.scores.get, self._scores)
         top = [cell for pair in prediction.top(self._top_k) for cell in pair]
-        cells = [str(path), prediction.name, probability, *scores, *top, self._mark]
+        cells = [key, prediction.name, probability, *scores, *top, self._mark]
         self._append([round(cell, 6) if isinstance(cell, float) else cell for cell in cells])
         self._done.add(key)
 
     def close(self) -> None:
         logger.info("%s has %d pictures.", self._path, len(self._done))
+
+    def _cell(self, picture: Path) -> str:
+        """From the file's own folder, or absolute, so that it holds in any working folder."""
+        path, folder = picture.parent.resolve() / picture.name, self._path.parent.resolve()
+        path = path.relative_to(folder) if path.is_relative_to(folder) else path
+        return str(path).encode(errors="backslashreplace").decode()
 
     def _append(self, row: Sequence[object]) -> None:
         try:
@@ -88,20 +97,24 @@ class LabelFile:
         is_whole_row = b"\n" in rest or ANY_MARK.search(rest)
         if is_whole_row or any(row[-1] != self._mark for row in rows):
             raise self._refusal("has rows of another classifier, or of other settings")
+        if rest:
+            self._check_torn_row(rest)
         with self._path.open("r+b") as file:
             file.truncate(end)
         if not content[:end].endswith(b"\n"):
             self._append([])
-        self._done = {_key(Path(unguarded(row[0]))) for row in rows}
+        self._done = {unguarded(row[0]) for row in rows}
         return True
+
+    def _check_torn_row(self, row: bytes) -> None:
+        starts = (to_csv([[self._cell(path)]]).encode().rstrip() for path in self._pictures)
+        text = row.decode(errors="replace")
+        if not any(start.startswith(row) or row.startswith(start + b",") for start in starts):
+            raise self._refusal(f"ends in {text!r}, which is no row of these pictures'")
+        logger.warning("Writing the last row again, as it was cut short: %r", text)
 
     def _refusal(self, reason: str) -> CliptuneError:
         return CliptuneError(f"{self._path} {reason}. Give another --output, or remove it.")
-
-
-def _key(path: Path) -> str:
-    """The same for a path typed in another way, and for one that the file had to spell out."""
-    return str(path.absolute()).encode(errors="backslashreplace").decode()
 
 
 def _mark_of(built: Built) -> str:

@@ -87,5 +87,6 @@ class _Json(Listing):
     def _text(self, path: str, prediction: Prediction) -> str:
         top = [{"class": name, "probability": p} for name, p in prediction.top(self._top_k)]
         record = {"path": path, "class": prediction.name, "top": top, **prediction.scores}
+        record |= {"views_used": prediction.views_used} if prediction.views_used else {}
         separator = ",\n" if self.count else "\n"
         return separator + textwrap.indent(json.dumps(record, indent=2), "  ")

@@ -14,7 +14,14 @@ from typing import TYPE_CHECKING, Any
 from cliptune.errors import CliptuneError
 from cliptune.file_kinds import Kind, refuse_misplaced
 
-from .arguments import add_method_arguments, add_reject, blueprint_from, positive, stored_blueprint
+from .arguments import (
+    add_approximate,
+    add_method_arguments,
+    add_reject,
+    as_typed,
+    blueprint_from,
+    positive,
+)
 
 if TYPE_CHECKING:
     from cliptune.api.blueprint import Blueprint
@@ -27,6 +34,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("--classifier", metavar="PATH", help="`fit`'s output, or a finished run")
     add_method_arguments(parser)
     parser.add_argument("--method", help="default: TPT; ZeroshotCLIP is quickest")
+    add_approximate(parser)
     add_reject(parser)
     parser.add_argument("--top-k", type=positive, default=3, metavar="K", help="default: 3")
     parser.add_argument("--format", choices=("table", "csv", "json"), default="table")
@@ -53,8 +61,8 @@ def run(args: Namespace) -> None:
         raise CliptuneError("There is nothing to classify. Name a picture, or a folder with some.")
     built, unread = Built(_blueprint(args)), len(given) - len(paths)
     if args.output:
-        results: Any = LabelFile(args.output, built, args.top_k)
-        paths = results.remaining(paths)
+        results: Any = LabelFile(args.output, built, args.top_k, paths)
+        paths = results.remaining
     else:
         results = listing(args.format, paths, built.readout, args.top_k)
     with _exiting_on_sigterm(), closing(results):
@@ -69,12 +77,19 @@ def run(args: Namespace) -> None:
 
 
 def _blueprint(args: Namespace) -> "Blueprint":
+    from cliptune.api.stored import read_blueprint
+
     if not args.classifier:
         blueprint = blueprint_from(args, args.method or "TPT")
     elif flags := [name for name in ("method", "prompt", "classes", "names") if vars(args)[name]]:
         raise CliptuneError(f"A --classifier has its own {flags[0]}. Leave --{flags[0]} out.")
     else:
-        blueprint = stored_blueprint(args, args.classifier)
+        blueprint = as_typed(
+            args, read_blueprint(Path(args.classifier).expanduser(), args.load_epoch)
+        )
+    if args.approximate:
+        logger.info("These answers are approximate.")
+        blueprint = replace(blueprint, options=blueprint.options | {"APPROXIMATE.ENABLED": True})
     return blueprint if args.reject is None else replace(blueprint, reject=args.reject)
 
 

@@ -8,6 +8,7 @@ from typing import Any
 
 from cliptune.errors import CliptuneError
 
+from .arguments import add_approximate
 from .report import PAIRED_HELP
 
 CONFIG_KEY = re.compile(r"USE_CUDA|VERBOSE|[A-Z_]+(\.[A-Z][A-Z0-9_]*)+")
@@ -41,6 +42,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--output-dir", type=Path, default=Path("output/reproduce"), help="default: %(default)s"
     )
+    add_approximate(parser)
     parser.add_argument("--paired", action="store_true", help=PAIRED_HELP)
     parser.add_argument("--overwrite", action="store_true", help="start the chosen runs afresh")
     parser.add_argument(
@@ -54,6 +56,8 @@ def run(args: argparse.Namespace) -> None:
     protocol = read_protocol(args.protocol)
     datasets = list(dict.fromkeys(map(dataset_config, names(args.datasets))))
     overrides = _pairs([*args.overrides, *args.trailing])
+    if args.approximate:
+        overrides["APPROXIMATE.ENABLED"] = "True"
     if args.max_samples is not None:
         if args.max_samples < 1:
             raise CliptuneError("--max-samples must be at least 1. Leave it out to test on all.")

@@ -5,12 +5,15 @@ from dataclasses import fields
 
 from cliptune.errors import CliptuneError
 
-# CoOp's flags that are just another way to set a key.
+from .arguments import add_approximate
+
+# The flags that are just another way to set a key.
 _KEY_FLAGS = {
     "source_domains": "DATASET.SOURCE_DOMAINS",
     "target_domains": "DATASET.TARGET_DOMAINS",
     "transforms": "INPUT.TRANSFORMS",
     "head": "MODEL.HEAD.NAME",
+    "approximate": "APPROXIMATE.ENABLED",
 }
 
 
@@ -31,6 +34,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("--eval-only", action="store_true", help="do not train")
     parser.add_argument("--no-train", action="store_true", help="only build the trainer")
     parser.add_argument("--overwrite", action="store_true", help="start the run folder afresh")
+    add_approximate(parser)
     parser.add_argument("--transforms", nargs="+", metavar="NAME", help="training augmentations")
     parser.add_argument("--source-domains", nargs="+", help=SUPPRESS)
     parser.add_argument("--target-domains", nargs="+", help=SUPPRESS)

@@ -54,8 +54,8 @@ class DatasetBase:
     chosen here. Override `find_root` if the images do not lie under the data root, and call `note`
     for each way in which the data falls short of the benchmark that it is named after.
 
-    What `read_classnames` gives are the `labels`, which results show. The model reads `names`, one
-    or more for each class, or `classnames`, the first of each. They differ with DATASET.NAMES.
+    Results show what `read_classnames` gives, as `shown_labels`. The model reads `wordings`, one or
+    more names a class, or `classnames`, the first of each. They differ with DATASET.NAMES.
 
     `training` says whether the method will train. Dassl's DataManager does not say.
     """
@@ -79,9 +79,9 @@ class DatasetBase:
         # CoOp adds this key to Dassl's config, so a plain Dassl config lacks it.
         part = getattr(cfg.DATASET, "SUBSAMPLE_CLASSES", "all")
         self._kept_labels = _choose_labels(len(self._all_classnames), part)
-        self.labels = [self._all_classnames[label] for label in self._kept_labels]
-        self.names = self.read_names(getattr(cfg.DATASET, "NAMES", ""))
-        self.classnames = [names[0] for names in self.names]
+        self.shown_labels = [self._all_classnames[label] for label in self._kept_labels]
+        self.wordings = self.read_wordings(getattr(cfg.DATASET, "NAMES", ""))
+        self.classnames = [names[0] for names in self.wordings]
         if len(self.classnames) == 1:
             chosen = "" if part == "all" else f" with DATASET.SUBSAMPLE_CLASSES {part}"
             self.note(f"{self.name} has only one class{chosen}, so every method scores 100%.")
@@ -92,11 +92,13 @@ class DatasetBase:
         """Every class name, in label order."""
         raise NotImplementedError
 
-    def read_names(self, file: str) -> list[Names]:
-        """The words for each of `self.labels`. `file` is DATASET.NAMES."""
+    def read_wordings(self, file: str) -> list[Names]:
+        """The words for each of `self.shown_labels`. `file` is DATASET.NAMES."""
         if file == LABELS_AS_NAMES:
-            return [(label,) for label in self.labels]
-        return names_for(self.labels, read_names(file, self._all_classnames) if file else {}, file)
+            return [(label,) for label in self.shown_labels]
+        return names_for(
+            self.shown_labels, read_names(file, self._all_classnames) if file else {}, file
+        )
 
     def read_split(self, split: Split) -> Sequence[Datum]:
         """Every image of a split, in a fixed order."""
@@ -216,7 +218,7 @@ class DatasetBase:
         images, wanted = by_label(train), max(self._shots, 1)
         short = [
             f"{name} ({len(images[label])})"
-            for label, name in enumerate(self.labels)
+            for label, name in enumerate(self.shown_labels)
             if len(images[label]) < wanted
         ]
         if short:

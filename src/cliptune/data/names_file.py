@@ -60,7 +60,8 @@ def _csv_rows(path: Path, text: str, labels: Sequence[str]) -> Iterator[tuple[st
         for line, row in rows_of(text, header.separator):
             where, cells = f"{path}, line {line}", [*map(tidy, row), *[""] * width]
             label, names = cells[at_label], [cells[at] for at in at_names if cells[at]]
-            is_remark = cells[0].startswith("#") or headings_of(row) == header.headings
+            is_remark = cells[0].startswith("#") and not re.fullmatch(r"#\w+", cells[0])
+            is_remark = is_remark or headings_of(row) == header.headings
             if (is_remark or line < header.line) and not (names and label_key(label) in known):
                 continue
             if any("\n" in cell.strip() for cell in row):
@@ -72,6 +73,10 @@ def _csv_rows(path: Path, text: str, labels: Sequence[str]) -> Iterator[tuple[st
                 )
             if not label or not names:
                 raise CliptuneError(f"{where} needs a label and a name. Fill it in or remove it.")
+            if not header.line and len(names) > 1 and any(map(str.isdecimal, names)):
+                raise CliptuneError(
+                    f"{where}: is the number a name? Add a header, `label,name,...`."
+                )
             yield label, names
     except csv.Error as error:
         raise CliptuneError(f"{path}, after line {line}: {error}. Check the quotes.") from error
@@ -91,6 +96,6 @@ def _implied_header(path: Path, text: str, known: set[str]) -> Header:
         if len(filled := list(filter(tidy, first))) > 1 and label_key(first[0]) in known:
             return Header(separator, 0, [""] * len(filled))
     raise CliptuneError(
-        f"{path} has no header row that names the columns `label` and `name`. Add one, with "
+        f"{path} has no header row with one column `label` and a column `name`. Add one, with "
         "commas, semicolons or tabs between the cells."
     )

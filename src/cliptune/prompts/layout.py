@@ -14,7 +14,7 @@ INITIAL_STD = 0.02  # Of a random context. docs/results.md has why SigLIP's is n
 Prompt = tuple[int, ...]
 NAME_POSITIONS = ("end", "middle", "front")
 # Five words or more, and a full stop that ends no abbreviation such as "Jr." or "Corp.".
-SENTENCE = re.compile(r"(\S+ ){4,}[^\sA-Z.]+\.")
+SENTENCE = re.compile(r"(\S+ ){4,}(?![A-Z]\w{0,3}\.)[^\s.]+\.")
 
 
 def prompt_words(name: str) -> str:

@@ -82,7 +82,7 @@ class PromptModule(LearnedModel):
         self, clip: Clip, classnames: Sequence[str], tokens: Sequence[Prompt], **encoding: Any
     ) -> None:
         super().__init__(clip, classnames)
-        self.tokens = tokens
+        self.tokens, self.encoding = tokens, encoding
         self.encode = text_encoder(clip, tokens, **encoding)
         self._last_encoded: tuple[Tensor, Tensor] | None = None
 

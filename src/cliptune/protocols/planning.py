@@ -10,6 +10,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from cliptune.engine import TRAINER_REGISTRY
 from cliptune.errors import CliptuneError, unknown_name
 from cliptune.report.sheet import Row
 
@@ -157,10 +158,12 @@ class _Planner:
     def _settings(self, method: Method, classes: str) -> dict[str, Any]:
         # Another trainer's options would change nothing but the folder, and so repeat the run.
         own = f"TRAINER.{method.trainer.upper()}."
+        can_approximate = getattr(TRAINER_REGISTRY.get(method.trainer), "can_approximate", False)
+        others = ("TRAINER.",) if can_approximate else ("TRAINER.", "APPROXIMATE.")
         overrides = {
             key: value
             for key, value in self.overrides.items()
-            if key.startswith(own) or not key.startswith("TRAINER.")
+            if key.startswith(own) or not key.startswith(others)
         }
         return overrides | method.options | ({} if classes == "all" else {CLASSES: classes})
 

@@ -141,6 +141,10 @@ def recipe_of(config: Mapping[str, Any], trains: bool) -> dict[str, Any]:
         for key, value in config.items()
         if key.startswith(prefixes) and key not in left_out
     }
+    if config.get("APPROXIMATE.ENABLED"):
+        recipe |= {"approximate": True, "APPROXIMATE.CAUTION": config["APPROXIMATE.CAUTION"]}
+    if config.get("DATASET.CUE"):
+        recipe["DATASET.CUE"] = True
     if names := config.get("DATASET.NAMES"):
         recipe["DATASET.NAMES"] = Path(names).name
     if words := recipe.get(f"{own}CTX_INIT"):

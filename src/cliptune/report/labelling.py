@@ -75,6 +75,8 @@ def _experiment(run: FinishedRun) -> _Experiment:
         item.method = " + ".join([item.method, *trainers])
         paths = " ".join(start["path"] for start in starts)
         settings[f"{item.method}.from"] = re.sub(r"seed\d+", "seed*", paths)
+    if settings.pop("approximate", False):
+        item.method += ", approximate"
     if training.trains:
         settings["training classes"] = training.config.get("DATASET.SUBSAMPLE_CLASSES")
     return item

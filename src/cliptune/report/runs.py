@@ -8,6 +8,8 @@ from itertools import chain
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from cliptune.errors import CliptuneError
 from cliptune.files import read_text, write_atomically
 
@@ -18,6 +20,7 @@ RESULTS_FORMAT = 1
 RESULTS_FILE = "results.json"
 PREDICTIONS_FILE = "predictions.csv"
 CONFIG_FILE = "config.yaml"
+LOGITS_FILE = "logits.npy"
 
 _REMEDY = f"Delete its {RESULTS_FILE} and give the run's command again; training is kept."
 
@@ -48,6 +51,13 @@ def read_predictions(folder: Path) -> list[PredictionRow]:
         raise CliptuneError(
             f"{path}, line {rows.line_num}, is not as the run wrote it: {error}. {_REMEDY}"
         ) from error
+
+
+def write_logits(folder: Path, rows: Iterable[np.ndarray], images: int, classes: int) -> None:
+    """[images, classes] in fp32, in the order of the predictions."""
+    content = io.BytesIO()
+    np.save(content, np.fromiter((row[:classes] for row in rows), ("<f4", classes), images))
+    write_atomically(Path(folder, LOGITS_FILE), content.getvalue())
 
 
 def write_results(folder: Path, results: dict[str, Any]) -> None:

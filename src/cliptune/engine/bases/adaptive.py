@@ -1,13 +1,16 @@
 """The base of the episodic methods, which adapt to one test image at a time."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
+import torch
 from PIL import Image
 from torch import Tensor
 
-from cliptune.adaptation import Views
+from cliptune.adaptation import Approximation, Views
 from cliptune.adaptation.start import Start
 from cliptune.engine.config.options import ContextOptions, option
 from cliptune.prompts import NAME_POSITIONS, Checkpoint, PromptLearner
@@ -28,7 +31,7 @@ class AdaptiveTrainer(StartedTrainer):
     """A method that looks at many views of each test image. It writes only `adapt`."""
 
     options: AdaptiveOptions
-    can_start_from_coop = True
+    can_start_from_coop = can_approximate = True
 
     def adapt(self, views: Views) -> Tensor:
         """The views of B images -> logits [B, C].
@@ -36,6 +39,10 @@ class AdaptiveTrainer(StartedTrainer):
         Begin from `self.start` and keep nothing. A method with a memory is an `OnlineTrainer`.
         """
         raise NotImplementedError
+
+    def answer_reach(self, centre: Views, logits: Tensor) -> float:
+        """For --approximate: the most of view 0's lead, in logits, that `adapt` could take away."""
+        return math.inf
 
     def automatic_options(self) -> dict[str, Any]:
         return {"AUGMIX": self.dataset.family == "other"}
@@ -66,9 +73,23 @@ class AdaptiveTrainer(StartedTrainer):
         return self.cfg.TEST.TUNING_BATCH or (1 if self.precision.on_cpu else GPU_TUNING_BATCH)
 
     def prepare(self, image: Image.Image) -> Any:
-        return self.view_encoder.prepare(image)
+        encoder = self.view_encoder
+        return encoder.prepare_in_part(image) if self.approximation else encoder.prepare(image)
 
     def infer(self, prepared: Sequence[Any]) -> Tensor:
-        logits = self.adapt(self.view_encoder.encode(prepared, self.learned_encoder()))
+        if self.approximation:
+            logits = torch.cat([self._approximately(self.approximation, one) for one in prepared])
+        else:
+            logits = self.adapt(self.view_encoder.encode(prepared, self.learned_encoder()))
         self.view_encoder.store(prepared)
         return logits
+
+    def _approximately(self, approximation: Approximation, prepared: Any) -> Tensor:
+        """Each image alone, so that no answer depends on the batch."""
+        first_views = partial(
+            self.view_encoder.first_views, prepared, learned=self.learned_encoder()
+        )
+        count = self.view_maker.count
+        return approximation.classify(
+            first_views, count, self.untuned_logits, self.adapt, self.answer_reach
+        )

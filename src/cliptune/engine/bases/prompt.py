@@ -1,5 +1,6 @@
 """What CoOp, CoCoOp and their descendants share: a prompt, trained with cross-entropy."""
 
+import sys
 from typing import Any
 
 from torch import Tensor
@@ -8,6 +9,7 @@ from torch.nn import functional as F
 from cliptune.engine.config.options import ContextOptions, default_options, section_name
 from cliptune.prompts import Checkpoint, PromptLearner, PromptModule, unit
 from cliptune.prompts.checkpoints import PROMPT_FOLDER
+from cliptune.prompts.memory import MemoryBudget
 from cliptune.prompts.stored import stored_prompt
 
 from .few_shot import FewShotTrainer
@@ -30,10 +32,32 @@ class PromptTrainer(FewShotTrainer):
     def forward_backward(self, batch: dict[str, Any]) -> dict[str, float]:
         encode, images = self.learned_encoder(), batch["img"]
         image_features = unit(encode(images)) if encode else self.image_features(images)
-        class_features = self.prompt_learner(image_features)
-        logits = self.prompt_learner.logits(image_features, class_features)
-        loss = self.loss(logits, batch["label"], class_features)
+        if (size := self._images_at_once()) < len(images):
+            loss = self._loss_in_parts(image_features, batch["label"], size)
+        else:
+            class_features = self.prompt_learner(image_features)
+            logits = self.prompt_learner.logits(image_features, class_features)
+            loss = self.loss(logits, batch["label"], class_features)
         return {"loss": self.model_backward_and_update(loss)}
+
+    def _images_at_once(self) -> int:
+        """CoCoOp has a text pass for each image. A subclass's loss may need them all together."""
+        learner = self.prompt_learner
+        is_plain = type(learner) is PromptLearner and not self._overrides("loss")
+        if is_plain and learner.meta_net is not None and not self.learned_encoder():
+            return MemoryBudget(self.clip).contexts_at_once(learner.tokens)
+        return sys.maxsize
+
+    def _loss_in_parts(self, image_features: Tensor, labels: Tensor, size: int) -> Tensor:
+        learner = self.prompt_learner
+        vectors = learner.vectors(image_features)
+
+        def loss_of(part: slice) -> Tensor:
+            logits = self.clip.logits(image_features[part, None], learner.encode(vectors[part]))
+            return F.cross_entropy(logits[:, 0], labels[part], reduction="sum") / len(labels)
+
+        parts = (slice(at, at + size) for at in range(0, len(labels), size))
+        return self.stepper.summed(map(loss_of, parts), vectors)
 
     @classmethod
     def options_of(cls, checkpoint: Checkpoint) -> dict[str, Any]:

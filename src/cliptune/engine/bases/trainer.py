@@ -152,16 +152,20 @@ class Trainer(Setup):
         return ViewMaker(self.clip.preprocess, count=1, augmix=False, seed=self.cfg.SEED)
 
     @cached_property
-    def feature_cache(self) -> FeatureCache | None:
+    def _disk_cache(self) -> FeatureCache | None:
         return FeatureCache(self.cfg.CACHE.LIMIT_GB * 1e9) if self.cfg.CACHE.ENABLED else None
 
     @cached_property
     def view_encoder(self) -> ViewEncoder:
-        return ViewEncoder(self.clip, self.view_maker, self.feature_cache)
+        return ViewEncoder(self.clip, self.view_maker, self._disk_cache)
 
-    def name_features(self) -> Tensor:
-        """Unit [C, D] of the names in written prompts. A picture's familiarity is by these."""
-        return template_features(self.clip, [self.dataset.template], self.dataset.names)
+    def encode_wordings(self, templates: Sequence[str] = (), cached: bool = False) -> Tensor:
+        """Unit [C, D] of the names in written prompts. By default, those that familiarity is by."""
+        templates, cache = (
+            templates or [self.dataset.template],
+            self._disk_cache if cached else None,
+        )
+        return template_features(self.clip, templates, self.dataset.wordings, cache=cache)
 
     @property
     def cache_hits(self) -> int:

@@ -43,7 +43,7 @@ class _FromTemplates(StartedTrainer):
     def build_model(self) -> None:
         templates = tuple(expand_templates(self.options.TEMPLATES or self.default_templates()))
         self.options = replace(self.options, TEMPLATES=templates)
-        self._written = WrittenPrompts(self.clip, self.dataset.names, templates)
+        self._written = WrittenPrompts(self.clip, self.dataset.wordings, templates)
         self.start = Start(self._written)
 
     def pooled(self, views: Views) -> Pooled:

@@ -54,6 +54,10 @@ DEFAULTS: dict[str, Any] = {
     "TEST.PER_CLASS_RESULT": False,
     "TEST.MAX_SAMPLES": -1,
     "TEST.TUNING_BATCH": 0,
+    "TEST.KEEP_LOGITS": False,
+    "APPROXIMATE.ENABLED": False,
+    "APPROXIMATE.CAUTION": 1.0,
+    "APPROXIMATE.FASTEST_PREC": True,
     "CACHE.ENABLED": True,
     "CACHE.LIMIT_GB": 20.0,
 }
@@ -74,6 +78,7 @@ RULES = {
     "TEST.SPLIT": Rule(choices=("test", "val")),
     "TEST.FINAL_MODEL": Rule(choices=("last_step", "best_val")),
     "TEST.TUNING_BATCH": Rule(least=0),
+    "APPROXIMATE.CAUTION": Rule(above=0),
     "CACHE.LIMIT_GB": Rule(above=0),
 }
 
@@ -88,6 +93,7 @@ INCIDENTAL = (
     "DATALOADER.NUM_WORKERS",
     "DATALOADER.TEST.BATCH_SIZE",
     "TRAIN.",
+    "TEST.KEEP_LOGITS",
     "TEST.NO_TEST",
     "TEST.PER_CLASS_RESULT",
     "TEST.TUNING_BATCH",

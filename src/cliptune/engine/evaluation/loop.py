@@ -4,6 +4,8 @@ import logging
 import random
 from collections.abc import Sequence
 
+import numpy as np
+
 from cliptune.data import Datum
 from cliptune.engine.run import ranks
 from cliptune.engine.run.setup import Setup
@@ -54,7 +56,7 @@ def score_remaining(
             names = [items[index].impath for index in indices]
             logits = checked(outcome.logits, names, ", and give another --output-dir")
             if independent or ranks.rank() == 0:
-                journal.append(indices, logits.numpy())
+                journal.append(indices, _with_views_used(setup, logits.numpy()))
                 stored += len(indices)
             bar.update(len(indices))
     expected = len(done) + sum(ranks.all_gather(stored))
@@ -65,3 +67,11 @@ def score_remaining(
         )
     of_all_ranks = (name for of_rank in ranks.all_gather(skipped) for name in of_rank)
     return len(done), list(dict.fromkeys(of_all_ranks))
+
+
+def _with_views_used(setup: Setup, logits: np.ndarray) -> np.ndarray:
+    """An approximate run's journal has one more column."""
+    if not setup.approximation:
+        return logits
+    used = setup.approximation.take_views_used(len(logits))
+    return np.column_stack([logits, used or np.full(len(logits), np.nan)])

@@ -19,11 +19,14 @@ from cliptune.engine.run.identity import image_marks, relative_path
 from cliptune.engine.run.prefetch import batches
 from cliptune.engine.run.setup import Setup
 from cliptune.errors import CliptuneError
+from cliptune.peak_memory import peak_gigabytes, restart_peak
 from cliptune.report.metrics import group_metrics
 from cliptune.report.runs import (
+    LOGITS_FILE,
     RESULTS_FILE,
     PredictionRow,
     read_results,
+    write_logits,
     write_predictions,
     write_results,
 )
@@ -51,7 +54,8 @@ def measure(setup: Setup, score: Scorer, folder: Path, split: str) -> float:
 
 def finish(setup: Setup, score: Scorer, folder: Path) -> dict[str, Any]:
     """Evaluate, unless the folder has its results already, and report them."""
-    if ranks.on_first((folder / RESULTS_FILE).exists):
+    wanted = (RESULTS_FILE, *[LOGITS_FILE] * setup.cfg.TEST.KEEP_LOGITS)
+    if ranks.on_first(lambda: all((folder / name).exists() for name in wanted)):
         logger.info("This run has finished before. --overwrite runs it again.")
     else:
         _evaluate(setup, score, folder)
@@ -67,6 +71,7 @@ def finish(setup: Setup, score: Scorer, folder: Path) -> dict[str, Any]:
 def _evaluate(setup: Setup, score: Scorer, folder: Path) -> None:
     items = setup.test_items()
     journal = _journal(setup, folder / PROGRESS_FOLDER / setup.cfg.TEST.SPLIT, items)
+    restart_peak()
     started, earlier_hits = time.monotonic(), setup.cache_hits
     resumed, skipped = score_remaining(setup, score, items, journal)
     seconds, cached = (
@@ -74,12 +79,25 @@ def _evaluate(setup: Setup, score: Scorer, folder: Path) -> None:
         sum(ranks.all_gather(setup.cache_hits - earlier_hits)),
     )
 
+    peaks = [peak for peak in ranks.all_gather(peak_gigabytes()) if peak]
+
     def store() -> None:
         metrics, predictions = summarize(setup.cfg, setup.dataset, items, journal)
-        work = {"resumed": resumed, "cached": cached, "seconds": round(seconds, 3)}
+        work: dict[str, Any] = {"resumed": resumed, "cached": cached, "seconds": round(seconds, 3)}
         # With a cache hit, the time says nothing of what the method costs.
         timed = 0 if cached else len(predictions) - resumed
         per_image = {"seconds_per_image": round(seconds / timed, 4) if timed else None}
+        work["peak_gigabytes"] = round(max(peaks), 2) if peaks and not cached else None
+        if setup.approximation:
+            used = float(np.mean([row[-1] for _, row in journal.records()]))
+            work["mean_views"] = round(used, 3) if np.isfinite(used) else None
+        if setup.cfg.TEST.KEEP_LOGITS:
+            write_logits(
+                folder,
+                (row for _, row in journal.records()),
+                len(predictions),
+                setup.dataset.num_classes,
+            )
         write_predictions(folder, predictions)
         write_results(folder, metrics | setup.describe(skipped) | work | per_image)
 
@@ -91,20 +109,20 @@ def _journal(setup: Setup, folder: Path, items: Sequence[Datum]) -> Journal:
     marks = [
         mark + task for mark, task in zip(image_marks(setup.dataset, items), tasks, strict=True)
     ]
-    return Journal(folder, setup.dataset.num_classes, marks)
+    return Journal(folder, setup.dataset.num_classes + bool(setup.approximation), marks)
 
 
 def summarize(
     cfg: CfgNode, dataset: DatasetBase, items: Sequence[Datum], journal: Journal
 ) -> tuple[dict[str, Any], list[PredictionRow]]:
     """The standard metrics, then what the configured evaluator adds; and each prediction."""
-    standard = Classification(cfg, dict(enumerate(dataset.labels)))
+    standard = Classification(cfg, dict(enumerate(dataset.shown_labels)))
     configured = EVALUATOR_REGISTRY.get(cfg.TEST.EVALUATOR)
     others = [] if configured is Classification else [configured(cfg, lab2cname=dataset.lab2cname)]
     scored: list[Datum] = []
     for records in batches(journal.records(), RECORDS_AT_ONCE):
         batch = [items[index] for index, _ in records]
-        logits = torch.from_numpy(np.stack([row for _, row in records]))
+        logits = torch.from_numpy(np.stack([row[: dataset.num_classes] for _, row in records]))
         for evaluator in (standard, *others):
             evaluator.process(logits, torch.tensor([datum.label for datum in batch]))
         scored += batch
@@ -117,7 +135,7 @@ def summarize(
     for evaluator in others:
         added = evaluator.evaluate().items()
         metrics["evaluator"] = {k: float(v) for k, v in added if isinstance(v, numbers.Real)}
-    names = dataset.labels
+    names = dataset.shown_labels
     predictions = [
         PredictionRow(
             relative_path(dataset, datum),
@@ -147,6 +165,8 @@ def result_lines(results: dict[str, Any], per_class: bool) -> str:
         f"* macro_f1: {results['macro_f1']:.1f}%",
         f"* 95% interval: {low:.1f}% to {high:.1f}%",
     ]
+    if results.get("mean_views"):
+        lines.append(f"* views used, on average: {results['mean_views']:.1f}")
     for group, score in results.get("per_group", {}).items():
         lines.append(f"* group {group}: {score['accuracy']:.1f}%")
     if "per_group" in results:

@@ -16,7 +16,7 @@ from cliptune.engine.config.settings import default_settings, own_settings, set_
 from cliptune.errors import CliptuneError
 from cliptune.files import read_text, write_atomically
 from cliptune.prompts.checkpoints import PROMPT_FOLDER, checkpoint_files
-from cliptune.report.runs import CONFIG_FILE, PREDICTIONS_FILE, RESULTS_FILE
+from cliptune.report.runs import CONFIG_FILE, LOGITS_FILE, PREDICTIONS_FILE, RESULTS_FILE
 
 from . import ranks
 from .identity import REVISIONS, SOURCE, TEST_IMAGES, TRAINING_IMAGES, images_digest
@@ -140,7 +140,7 @@ class RunFolder:
         checkpoints = self._checkpoints()
         pointers = [file.with_name("checkpoint") for file in checkpoints]
         for file in (
-            *(self.path / name for name in (*_RECORDS, LOG_FILE)),
+            *(self.path / name for name in (*_RECORDS, LOG_FILE, LOGITS_FILE)),
             *checkpoints,
             *pointers,
         ):

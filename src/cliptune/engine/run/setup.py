@@ -11,7 +11,9 @@ from typing import Any, ClassVar
 import torch
 from yacs.config import CfgNode
 
+from cliptune.adaptation import Approximation
 from cliptune.backbone import DEFAULT_BACKBONE, Clip, ImageModel, Precision
+from cliptune.backbone.processor import fastest_precision
 from cliptune.data import BongardQuery, DatasetBase, Datum
 from cliptune.engine.config.options import Options, read_options
 from cliptune.engine.config.registry import EVALUATOR_REGISTRY
@@ -35,6 +37,7 @@ class Setup:
     authors_keys: ClassVar[dict[str, str]] = {}
     revision = 1  # A trainer raises it when the same settings come to give other results.
     trains = False
+    can_approximate = False
     solves_tasks = False  # Bongard tasks, in place of classifying single images.
     evaluation = "independent"  # Or "stream" or "whole_set", where test images affect each other.
 
@@ -50,7 +53,18 @@ class Setup:
             self.options = read_options(type(self), cfg)
             EVALUATOR_REGISTRY.get(cfg.TEST.EVALUATOR)  # A typo should fail before the work.
             self.device = ranks.own_device(cfg.USE_CUDA)
-            self.precision = Precision.choose(self.options.PREC, self.device)
+            self.approximation, asked = self._approximation(), self.options.PREC
+            if self.approximation and cfg.APPROXIMATE.FASTEST_PREC and asked == "fp32":
+                asked = fastest_precision(self.device)
+            self.precision = Precision.choose(asked, self.device)
+
+    def _approximation(self) -> Approximation | None:
+        if self.cfg.APPROXIMATE.ENABLED and not self.can_approximate:
+            raise CliptuneError(
+                f"{type(self).__name__} does not adapt to each picture from many views, so there "
+                "is nothing to approximate. Leave --approximate out."
+            )
+        return Approximation(self.cfg.APPROXIMATE.CAUTION) if self.cfg.APPROXIMATE.ENABLED else None
 
     @cached_property
     def clip(self) -> Clip:
@@ -100,7 +114,7 @@ class Setup:
             "the checkpoint's digest": [checkpoint.digest for checkpoint in self.started_from],
             "the digest of the backbone's weights": self.image_model.fingerprint[:16],
             **identity.of_trainer(type(self)),
-            "the digest of the class names": identity.digest(map("\t".join, self.dataset.names)),
+            "the digest of the class names": identity.digest(map("\t".join, self.dataset.wordings)),
             identity.TEST_IMAGES: identity.images_digest(self.dataset, self.test_items()),
         }
 
@@ -113,6 +127,8 @@ class Setup:
             notes.append(f"A random {tested:,} of the {whole:,} images were tested.")
         if skipped:
             notes.append(f"Skipped, because an image could not be read: {len(skipped):,}.")
+        if self.approximation:
+            notes.append("Approximate: work was spent only where the answer was in doubt.")
         if self.precision.approximate:
             notes.append(f"Approximate: the encoders ran in {self.precision.name}.")
         return {
@@ -123,8 +139,8 @@ class Setup:
             "split": cfg.TEST.SPLIT,
             "classes": cfg.DATASET.SUBSAMPLE_CLASSES,
             "num_classes": dataset.num_classes,
-            "labels": dataset.labels,
-            "names": dataset.names,
+            "labels": dataset.shown_labels,
+            "names": dataset.wordings,
             "imagenet_indices": dataset.imagenet_indices,
             "root": str(dataset.root),
             "evaluation": self.evaluation,
@@ -132,7 +148,7 @@ class Setup:
             "epochs": None,
             "options": asdict(self.options),
             "precision": self.precision.name,
-            "approximate": self.precision.approximate,
+            "approximate": self.precision.approximate or bool(self.approximation),
             "official_data": dataset.official and not skipped,
             "max_samples": tested if tested < whole else None,
             "notes": notes,

@@ -1,0 +1,94 @@
+"""Sets --approximate beside finished exact runs, for docs/performance.md.
+
+    OMP_NUM_THREADS=1 python scripts/measure_approximate.py RUN... > approximate.csv
+
+The cache is off, and times are the processor's. The exact method takes its turn on a few of the
+images, as its work is the same for each. At the other cautions the views come from the cache, and
+each is charged at its measured cost.
+"""
+
+import csv
+import sys
+import time
+from collections.abc import Callable, Iterator
+from functools import partial
+from pathlib import Path
+from statistics import fmean
+from typing import Any
+
+import numpy as np
+
+from cliptune.engine import TRAINER_REGISTRY
+from cliptune.engine.run.job import Job, build_config
+from cliptune.report.runs import CONFIG_FILE, read_predictions
+
+OTHER_CAUTIONS = (0.25, 0.5, 2.0)
+TIMED_EXACTLY = 4
+
+
+def build(run: Path, *overrides: Any) -> Any:
+    cfg = build_config(Job(config_file=str(run / CONFIG_FILE), overrides=overrides))
+    return TRAINER_REGISTRY.get(cfg.TRAINER.NAME)(cfg)
+
+
+def timed(work: Callable[[], Any]) -> tuple[Any, float]:
+    started = time.process_time()
+    return work(), time.process_time() - started
+
+
+def answer(trainer: Any, item: Any) -> int:
+    return int(next(trainer.score([item])).logits.argmax())
+
+
+def rows(run: Path) -> Iterator[dict[str, Any]]:
+    on = ("APPROXIMATE.ENABLED", True, "APPROXIMATE.FASTEST_PREC", False)
+    exact, rough = (build(run, "CACHE.ENABLED", False, *more) for more in ((), on))
+    cached, items = build(run, *on), exact.test_items()
+    theirs = np.array([row.prediction for row in read_predictions(run)])
+
+    def views_of(trainer: Any, item: Any, count: int) -> Any:
+        return trainer.view_encoder.first_views(trainer.prepare(trainer.dataset.read(item)), count)
+
+    # These also make the text passes that every image shares.
+    untuned = np.array([int(cached.untuned_logits(views_of(cached, i, 1)).argmax()) for i in items])
+    rough.untuned_logits(views_of(cached, items[0], 1))
+    answer(exact, items[0])
+    count = exact.view_maker.count
+    seconds_a_view = timed(partial(views_of, rough, items[0], count))[1] / count
+
+    outcomes, exact_seconds = [], []
+    for at, item in enumerate(items):
+        outcomes.append(timed(partial(answer, rough, item)))
+        if at % (len(items) // TIMED_EXACTLY) == 0:
+            again, seconds = timed(partial(answer, exact, item))
+            assert again == theirs[at], f"{run} has another answer for {item.impath}"
+            exact_seconds.append(seconds)
+
+    def row(trainer: Any, outcomes: list[tuple[int, float]], charge: float) -> dict[str, Any]:
+        ours, seconds = map(np.array, zip(*outcomes, strict=True))
+        views = fmean(trainer.approximation.take_views_used(len(items)))
+        return {
+            "method": type(exact).__name__,
+            "dataset": exact.dataset.name,
+            "caution": trainer.approximation.caution,
+            "images": len(items),
+            "exact_seconds": fmean(exact_seconds),
+            "seconds": seconds.mean() + views * charge,
+            "views": views,
+            "same": (ours == theirs).sum(),
+            "changed": (theirs != untuned).sum(),
+            "changes_kept": ((ours == theirs) & (theirs != untuned)).sum(),
+            "exact_right": (theirs == [item.label for item in items]).sum(),
+            "right": (ours == [item.label for item in items]).sum(),
+        }
+
+    yield row(rough, outcomes, charge=0)
+    for cached.approximation.caution in OTHER_CAUTIONS:
+        yield row(cached, [timed(partial(answer, cached, item)) for item in items], seconds_a_view)
+
+
+if __name__ == "__main__":
+    writer = csv.writer(sys.stdout)
+    for number, found in enumerate(one for run in sys.argv[1:] for one in rows(Path(run))):
+        writer.writerows([found.values()] if number else [found, found.values()])
+        sys.stdout.flush()

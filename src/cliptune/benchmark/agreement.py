@@ -1,0 +1,87 @@
+"""Holds the GPU's results to the CPU's, on small models that need no download."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from cliptune.api.method import build_method, classify
+from cliptune.data.toy_pictures import SHAPES, toy_folder
+from cliptune.engine.run.backbones import own_clip
+
+from .workload import Workload
+
+PICTURES = 24
+# The mean difference, as a share of the spread. Views made on the device differ from Pillow's by
+# rounding, which now and then changes the views that are kept.
+TOLERANCES = {"fp32": 0.002, "fp16": 0.02, "bf16": 0.05}
+TOLERANCE_WITH_VIEWS = 0.05
+ANSWERING: dict[str, tuple[str, dict[str, Any]]] = {
+    "ZeroshotCLIP": ("ZeroshotCLIP", {}),
+    "TPT": ("TPT", {"AUGMIX": False}),
+    "TPT with AugMix": ("TPT", {"AUGMIX": True}),
+    "TPT, approximate": ("TPT", {"APPROXIMATE.ENABLED": True, "APPROXIMATE.FASTEST_PREC": False}),
+    "ViewAverage": ("ViewAverage", {}),
+    "MEMO": ("MEMO", {"N_VIEWS": 8}),
+    "TDA": ("TDA", {}),
+    "TransCLIP": ("TransCLIP", {}),
+}
+LEARNING = ("CoOp", "CoCoOp", "MaPLe", "PromptSRC")
+
+
+class Check(NamedTuple):
+    name: str
+    difference: float
+    passed: bool
+
+
+def agreements(prec: str) -> Iterator[Check]:
+    pictures = sorted(toy_folder().glob("test/*/*.png"))
+    pictures = pictures[:: len(pictures) // PICTURES]
+    for name, (method, options) in ANSWERING.items():
+        on_cpu, on_gpu = (_logits(trainer, pictures) for trainer in _pair(method, options, prec))
+        has_views = method not in ("ZeroshotCLIP", "TDA", "TransCLIP")
+        yield _check(name, on_cpu, on_gpu, TOLERANCE_WITH_VIEWS if has_views else TOLERANCES[prec])
+    for method in LEARNING:
+        on_cpu, on_gpu = map(_gradient, _pair(method, {}, prec, _small_vit))
+        yield _check(f"{method}'s gradient", on_cpu, on_gpu, TOLERANCES[prec])
+
+
+def _pair(method: str, options: dict[str, Any], prec: str, load: Any = own_clip) -> Iterator[Any]:
+    for use_cuda in (False, True):
+        own = {"PREC": prec if use_cuda else "fp32", **options}
+        settings = {"MODEL.BACKBONE.NAME": "toy", "USE_CUDA": use_cuda}
+        yield build_method(method, list(SHAPES), own, settings, load)
+
+
+def _small_vit(_cfg: Any, precision: Any) -> Any:
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(0)
+        return Workload(Path(), toy=True).random_clip("ViT-B/16", precision)
+
+
+def _logits(trainer: Any, pictures: list[Path]) -> Tensor:
+    outcomes: Any = classify(trainer, pictures)
+    return torch.stack([torch.from_numpy(prediction.logits) for _, prediction in outcomes])
+
+
+def _gradient(trainer: Any) -> Tensor:
+    images = torch.randn(
+        4, 3, *trainer.clip.preprocess.size, generator=torch.Generator().manual_seed(0)
+    )
+    found: list[Tensor] = []
+    trainer.apply_gradients = lambda gradients: found.extend(gradients.values())
+    trainer.stepper.scaler = torch.GradScaler(
+        trainer.device.type, trainer.precision.loss_scale, enabled=trainer.precision.name == "fp16"
+    )
+    trainer.forward_backward(
+        {"img": images.to(trainer.device), "label": torch.arange(4, device=trainer.device)}
+    )
+    return torch.cat([gradient.flatten().cpu() for gradient in found])
+
+
+def _check(name: str, expected: Tensor, found: Tensor, tolerance: float) -> Check:
+    difference = float((found - expected).abs().mean() / expected.std())
+    return Check(name, difference, difference <= tolerance)
