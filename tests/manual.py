@@ -11,6 +11,7 @@ PLUGIN_FILE = re.compile(r"# ((?:trainers|datasets)/\w+\.py)\n")
 NOT_RUN = (
     *("pip ", "git ", "cd ", "export ", "torchrun ", "python -c"),
     *("bash scripts/demo.sh", "bash scripts/test.sh", "bash .ci/run"),
+    *("cliptune study --dataset-config-file ucf101", "python scripts/", "OMP_NUM_THREADS=1 "),
     *("cliptune benchmark", "cliptune data download"),
 )
 # What a page takes for granted that the reader has done.

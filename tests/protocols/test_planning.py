@@ -70,3 +70,13 @@ def test_methods_are_chosen_by_row_then_by_trainer():
     assert trainers("ViewVote,clip") == ["ZeroshotCLIP", "ViewVote", "ViewVote"]
     with pytest.raises(CliptuneError, match="Did you mean 'TPT'"):
         trainers("TTPT")
+
+
+def test_a_sweep_of_two_keys_has_every_pair_and_a_curve_for_each_second_value(tmp_path):
+    sweep = "{trainer: TPT, sweep: {N_VIEWS: [4, 8], STEPS: [1, 2]}}"
+    (tmp_path / "p.yaml").write_text(f"datasets: [toy]\nmethods:\n  TPT: {sweep}")
+    cells = plan_cells(read_protocol(str(tmp_path / "p.yaml")), {})
+    found = {(cell.row.series, cell.row.x, *cell.step.settings.values()) for cell in cells}
+    assert {(series, x, int(v), int(s)) for series, x, v, s in found} == {
+        (f"TPT (STEPS {steps})", views, views, steps) for views in (4, 8) for steps in (1, 2)
+    }

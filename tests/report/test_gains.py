@@ -58,3 +58,14 @@ def test_what_cannot_be_paired_is_named_and_spoils_no_other(make_run, cli, tmp_p
     rows, warnings = gains(cli, tmp_path)
     assert [(row["method"], row["dataset"]) for row in rows] == [("CoOp", "Pets")]
     assert "No paired gain for TPT" in warnings and "No paired gains on Cars" in warnings
+
+
+def test_the_gains_of_several_seeds_are_tested_together(make_run, report):
+    make_run("zero", 10, trainer="ZeroshotCLIP")
+    for seed, correct in enumerate((12, 13, 14)):
+        make_run(f"seed{seed}", correct, trainer="TPT", seed=seed)
+    row = report("--paired")["TPT", "Pets", ""]
+    # Gains of 10, 15 and 20 points: 15 ± 4.303 * 5 / sqrt(3).
+    found = [float(row[key]) for key in ("mean", "ci95_low", "ci95_high", "p_value")]
+    assert row["metric"] == "paired_gain_over_seeds"
+    assert found == pytest.approx([15, 2.58, 27.42, 0.0351], abs=0.005)

@@ -6,6 +6,8 @@ import pytest
 from PIL import Image
 from scipy.stats import hmean
 
+from cliptune.report.wording import without_paths
+
 
 def means(rows):
     return {key: float(row["mean"]) for key, row in rows.items()}
@@ -227,3 +229,30 @@ def test_every_file_and_kind_of_plot_is_written(make_run, cli, tmp_path):
     assert sorted(path.name for path in (tmp_path / "out").iterdir()) == files
     for path in (tmp_path / "out").glob("*.png"):
         assert np.asarray(Image.open(path).convert("L")).std() > 10
+
+
+def test_latex_is_fit_for_a_paper_and_cost_is_a_metric(make_run, cli, tmp_path):
+    backbone = str(tmp_path / "models" / "tuned")
+    make_run("a", 10, trainer="ZeroshotCLIP", backbone=backbone, seconds_per_image=0.02)
+    make_run("b", 12, trainer="TPT", backbone=backbone, seconds_per_image=1.5)
+    make_run("c", 11, trainer="ZERO", backbone=backbone, seconds_per_image=None)
+    assert cli("report", tmp_path, "--output-dir", tmp_path / "out").code == 0
+    latex = (tmp_path / "out/report.tex").read_text()
+    assert latex.count(r"\textbf") == 1 and r"\textbf{60.00}" in latex and "/" not in latex
+    assert all(word in latex for word in (r"\toprule", r"\bottomrule", r"\label{tab:"))
+    assert all(path.name.startswith("runs_tuned_") for path in tmp_path.glob("out/*.png"))
+    costs = cli("report", tmp_path, "--format", "latex", "--metric", "seconds_per_image").out
+    assert r"\textbf{0.0200}" in costs and "(s)" in costs and "ZERO" not in costs
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("/home/me/models/tuned: accuracy", "tuned: accuracy"),
+        (r"Runs in C:\Users\me\out", "Runs in out"),
+        ("ViT-B/16:../w/epoch.pt, (~/a/b/)", "ViT-B/16:epoch.pt, (b)"),
+        ("google/siglip-base-patch16-224, ViT-B/16", "google/siglip-base-patch16-224, ViT-B/16"),
+    ],
+)
+def test_paths_are_cut_to_their_ends(text, expected):
+    assert without_paths(text) == expected

@@ -1,9 +1,10 @@
 """Arguments that several commands take."""
 
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from cliptune.errors import CliptuneError
 
@@ -153,3 +154,11 @@ def add_approximate(parser: ArgumentParser) -> None:
         action="store_true",
         help="for test-time methods: spend work only where the answer is in doubt",
     )
+
+
+def override_pairs(words: Sequence[str]) -> dict[str, Any]:
+    if len(words) % 2:
+        raise CliptuneError(
+            f"Overrides come in pairs, such as OPTIM.MAX_EPOCH 5, but got: {' '.join(words)}."
+        )
+    return {key.upper(): value for key, value in zip(words[::2], words[1::2], strict=True)}

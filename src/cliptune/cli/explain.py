@@ -1,50 +1,90 @@
-"""Draw what TPT does with one picture: its views, those it keeps, and the effect of tuning."""
+"""Draw what TPT does with a picture: its views, those it keeps, and the effect of tuning."""
 
+import logging
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
+from typing import Any
 
+from cliptune.errors import CliptuneError
 from cliptune.file_kinds import Kind, refuse_misplaced
 
 from .arguments import add_method_arguments, blueprint_from, refuse_to_replace
 
+logger = logging.getLogger(__name__)
+
 
 def add_arguments(parser: ArgumentParser) -> None:
-    parser.add_argument("image", type=Path, metavar="IMAGE")
+    parser.add_argument("image", type=Path, metavar="IMAGE_OR_FOLDER")
     add_method_arguments(parser)
     parser.add_argument(
-        "--output", type=Path, default=Path("explanation.png"), help="default: explanation.png"
+        "--output", type=Path, help="default: explanation.png; for a folder, explanations/"
     )
 
 
 def run(args: Namespace) -> None:
+    from cliptune.api.built import Built
+    from cliptune.api.pictures import open_picture
+    from cliptune.data import UnreadableImage
+    from cliptune.report.explanation import write_explanation
+
+    outputs, unread = _outputs(args.image.expanduser(), args.output), 0
+    if not args.image.expanduser().is_dir():
+        open_picture(args.image)  # A bad one is refused before the model is loaded.
+    tpt = Built(blueprint_from(args, "TPT")).trainer
+    for picture, output in outputs.items():
+        try:
+            write_explanation(_explain(tpt, open_picture(picture), picture), output)
+            print(output, flush=True)
+        except UnreadableImage as error:
+            logger.warning("%s", error)
+            unread += 1
+    if unread:
+        raise CliptuneError(f"{unread} of {len(outputs)} files could not be read.")
+
+
+def _outputs(given: Path, output: Path | None) -> dict[Path, Path]:
+    from cliptune.data import find_images
+    from cliptune.report.canvas import file_type
+
+    refuse_misplaced(given, Kind.PICTURE)
+    if not given.is_dir():
+        output = output or Path("explanation.png")
+        file_type(output)
+        if given.exists():
+            refuse_to_replace(output, given)
+        return {given: output}
+    folder = output or Path("explanations")
+    if given.resolve().is_relative_to(folder.resolve()):
+        raise CliptuneError(f"{folder} holds the pictures. Give --output another folder.")
+    pictures = [
+        one for one in find_images(given) if not one.resolve().is_relative_to(folder.resolve())
+    ]
+    if not pictures:
+        raise CliptuneError(f"There are no pictures in {given}.")
+    return {picture: folder / f"{picture.relative_to(given)}.png" for picture in pictures}
+
+
+def _explain(tpt: Any, image: Any, path: Path) -> Any:
     import torch
 
     from cliptune.adaptation import entropy, most_confident
-    from cliptune.api.built import Built
-    from cliptune.api.pictures import open_picture
     from cliptune.engine.evaluation import checked
-    from cliptune.report.canvas import file_type
-    from cliptune.report.explanation import Explanation, write_explanation
+    from cliptune.report.explanation import Explanation
+    from cliptune.report.wording import without_paths
 
-    refuse_misplaced(args.image, Kind.PICTURE)
-    image = open_picture(args.image)
-    refuse_to_replace(args.output, args.image)
-    file_type(args.output)  # A bad name is refused before the work is done.
-    tpt = Built(blueprint_from(args, "TPT")).trainer
     with torch.no_grad():
-        views = tpt.view_encoder.encode([tpt.prepare(image)], tpt.learned_encoder())
+        views = tpt.view_encoder.encode([tpt.view_encoder.prepare(image)], tpt.learned_encoder())
         untuned = tpt.untuned_logits(views)[0].cpu()
-        tuned = checked(tpt.adapt(views), [str(args.image)])[0]
-    explanation = Explanation(
-        title=f"TPT with the backbone {tpt.clip.name}",
+        tuned = checked(tpt.adapt(views), [str(path)])[0]
+    return Explanation(
+        title=f"TPT with the backbone {without_paths(tpt.clip.name)}",
         image=image,
         views=tpt.view_maker.pixels(image).permute(0, 2, 3, 1).byte().numpy(),
         boxes=tpt.view_maker.boxes(image),
         entropies=entropy(untuned).numpy(),
+        answers=untuned.argmax(1).tolist(),
         kept=most_confident(untuned, tpt.options.SELECTION_P).tolist(),
         classnames=tpt.dataset.shown_labels,
         before=untuned[0].softmax(0).numpy(),
         after=tuned.softmax(0).numpy(),
     )
-    write_explanation(explanation, args.output)
-    print(args.output)

@@ -18,6 +18,7 @@ COMMANDS = {
     "explain": "draw what TPT does with one picture",
     "train": "train or evaluate a method on a dataset",
     "reproduce": "run one of the papers' tables",
+    "study": "ask whether a test-time method works, on one page",
     "report": "make tables and plots from finished runs",
     "compare": "count what one run fixed and broke against another",
     "interpret": "show the words nearest to a learned context",

@@ -7,9 +7,11 @@ from cliptune.errors import CliptuneError
 
 STYLES = ("terminal", "markdown", "csv", "latex")
 PAIRED_HELP = "add each row's gain over the baseline, on the images that both saw"
+COSTS = ("seconds_per_image", "peak_gigabytes")
 METRICS = (
     *("accuracy", "top5_accuracy", "macro_f1", "ece"),
     *("worst_group_accuracy", "mean_group_accuracy"),
+    *COSTS,
 )
 
 
@@ -45,9 +47,11 @@ def run(args: argparse.Namespace) -> None:
     from cliptune.report.gains import add_gains
 
     sheets = collect_sheets(args.folder)
-    if not any(args.metric in entry.run.results for sheet in sheets for entry in sheet.entries):
+    found = (entry.run.results.get(args.metric) for sheet in sheets for entry in sheet.entries)
+    if all(value is None for value in found):
+        source = "a run with CACHE.ENABLED False" if args.metric in COSTS else "data with groups"
         raise CliptuneError(
-            f"No run under {args.folder} has a {args.metric}. Only data with groups gives one."
+            f"No run under {args.folder} has a {args.metric}. Only {source} gives one."
         )
     add_published(sheets)
     if args.paired:

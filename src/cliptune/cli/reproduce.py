@@ -2,13 +2,12 @@
 
 import argparse
 import re
-from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 from cliptune.errors import CliptuneError
 
-from .arguments import add_approximate
+from .arguments import add_approximate, override_pairs
 from .report import PAIRED_HELP
 
 CONFIG_KEY = re.compile(r"USE_CUDA|VERBOSE|[A-Z_]+(\.[A-Z][A-Z0-9_]*)+")
@@ -55,7 +54,7 @@ def run(args: argparse.Namespace) -> None:
 
     protocol = read_protocol(args.protocol)
     datasets = list(dict.fromkeys(map(dataset_config, names(args.datasets))))
-    overrides = _pairs([*args.overrides, *args.trailing])
+    overrides = override_pairs([*args.overrides, *args.trailing])
     if args.approximate:
         overrides["APPROXIMATE.ENABLED"] = "True"
     if args.max_samples is not None:
@@ -78,11 +77,3 @@ def run(args: argparse.Namespace) -> None:
         seeds=seed_numbers(args.seeds),
     )
     print(reproduction.preview() if args.dry_run else reproduction.run(), end="")
-
-
-def _pairs(words: Sequence[str]) -> dict[str, Any]:
-    if len(words) % 2:
-        raise CliptuneError(
-            f"Overrides come in pairs, such as OPTIM.MAX_EPOCH 5, but got: {' '.join(words)}."
-        )
-    return {key.upper(): value for key, value in zip(words[::2], words[1::2], strict=True)}

@@ -110,18 +110,16 @@ class _Planner:
                     yield Cell(row, method, self._step(variant, backbone, *test))
 
     def _rows(self, method: Method) -> Iterator[tuple[Row, Method]]:
-        """A row for each swept value and each training set, with the method narrowed to it."""
-        points: list[dict[str, Any]] = [{}]
-        for key, values in method.sweep.items():
-            points = [
-                {key: v} for v in ([self.overrides[key]] if key in self.overrides else values)
-            ]
-        for source, point in itertools.product(method.train_on or [""], points):
+        """A row for each swept point and each training set, with the method narrowed to it."""
+        values = [
+            [self.overrides[k]] if k in self.overrides else v for k, v in method.sweep.items()
+        ]
+        if math.prod(map(len, values)) > MOST_CELLS:
+            raise CliptuneError(f"{method.name} has more than {MOST_CELLS:,} runs. Split it.")
+        for source, *chosen in itertools.product(method.train_on or [""], *values):
+            point = dict(zip(method.sweep, chosen, strict=True))
             label = method.name + (f" from {source}" if len(method.train_on) > 1 else "")
-            row = Row(label, source=source)
-            for key, value in point.items():
-                axis, x = key.rpartition(".")[2], as_number(value)
-                row = Row(f"{label} ({axis} {value})", label, axis * (x is not None), x, source)
+            row = _swept_row(label, point, source) if point else Row(label, source=source)
             train_on = [source] if source else []
             yield row, replace(method, options=method.options | point, train_on=train_on)
 
@@ -166,6 +164,14 @@ class _Planner:
             if key.startswith(own) or not key.startswith(others)
         }
         return overrides | method.options | ({} if classes == "all" else {CLASSES: classes})
+
+
+def _swept_row(label: str, point: Mapping[str, Any], source: str) -> Row:
+    """The first key is the curves' axis, and each setting of the others has a curve."""
+    (axis, value), *_ = named = [(key.rpartition(".")[2], value) for key, value in point.items()]
+    details, x = [f"{key} {value}" for key, value in named], as_number(value)
+    series = f"{label} ({', '.join(details[1:])})" if details[1:] else label
+    return Row(f"{label} ({', '.join(details)})", series, axis * (x is not None), x, source)
 
 
 def as_number(value: object) -> float | None:

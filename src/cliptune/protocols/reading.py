@@ -32,7 +32,7 @@ _SET_BY_THE_PROTOCOL = {
 class Method:
     name: str
     trainer: str
-    # Both by full configuration key; at most one key is swept.
+    # Both by full configuration key.
     options: dict[str, Any]
     sweep: dict[str, list[Any]]
     datasets: list[str]
@@ -140,8 +140,8 @@ def _method(name: str, tree: object, earlier: Mapping[str, Method]) -> Method:
     fields = _fields(tree, _keys_of(Method), required=("trainer",))
     trainer = str(fields["trainer"])
     sweep = _settings(fields.get("sweep", {}), trainer, "`sweep`")
-    if len(sweep) > 1 or not all(isinstance(values, list) and values for values in sweep.values()):
-        raise CliptuneError("`sweep` takes one key and a list of values: {N_VIEWS: [8, 16]}.")
+    if not all(isinstance(values, list) and values for values in sweep.values()):
+        raise CliptuneError("`sweep` gives each key a list of values: {N_VIEWS: [8, 16]}.")
     if not isinstance(one_seed := fields.get("one_seed", False), bool):
         raise CliptuneError(f"`one_seed` is true or false, not {one_seed!r}.")
     if "start_from" in fields and fields.keys() & {"train_on", "train_classes"}:

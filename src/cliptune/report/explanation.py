@@ -17,7 +17,7 @@ from .wording import printable
 KEPT, BEFORE = "#d55e00", "#9aa5b1"
 MOST_VIEWS_SHOWN = 64
 CLASSES_SHOWN = 5
-LONGEST_NAME = 28
+LONGEST_NAME, LETTERS_ACROSS = 28, 96
 PHOTO_PIXELS = 1024
 FONT_SIZE = 10
 
@@ -29,6 +29,7 @@ class Explanation:
     views: np.ndarray  # uint8 [N, H, W, 3]
     boxes: Sequence[tuple[int, int, int, int]]  # top, left, height, width of each view
     entropies: np.ndarray  # [N]
+    answers: Sequence[int]  # Each view's class.
     kept: Sequence[int]
     classnames: Sequence[str]
     before: np.ndarray  # [C] probabilities
@@ -61,16 +62,19 @@ def _draw_photo(axes: Axes, explanation: Explanation) -> None:
 
 def _draw_views(axes: Axes, explanation: Explanation) -> None:
     order = np.argsort(explanation.entropies, kind="stable")[:MOST_VIEWS_SHOWN]
-    columns, side = math.ceil(math.sqrt(len(order))), 0.78
+    columns, side = math.ceil(math.sqrt(len(order))), 0.66
     for place, view in enumerate(order):
         y, x = divmod(place, columns)
         kept = view in explanation.kept
         axes.imshow(explanation.views[view], extent=(x, x + side, y + side, y))
         if kept:
             axes.add_patch(Rectangle((x, y), side, side, fill=False, color=KEPT, linewidth=3))
-        label = f"{explanation.entropies[view]:.2f}"
+        name = printable(explanation.classnames[explanation.answers[view]])[
+            : LETTERS_ACROSS // columns
+        ]
+        label = f"{name}\n{explanation.entropies[view]:.2f}"
         colour = KEPT if kept else "black"
-        axes.text(x + side / 2, y + side + 0.04, label, ha="center", va="top", size=8, color=colour)
+        axes.text(x + side / 2, y + side + 0.03, label, ha="center", va="top", size=7, color=colour)
     axes.set(xlim=(-0.1, columns), ylim=(math.ceil(len(order) / columns), -0.1))
     count = len(explanation.entropies)
     axes.set_title(

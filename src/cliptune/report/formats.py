@@ -8,11 +8,12 @@ from typing import NamedTuple
 from tabulate import LATEX_ESCAPE_RULES, tabulate
 
 from .comparability import mixed_columns
+from .gains import gains_over_seeds
 from .paired import Comparison
 from .records import report_csv
 from .sheet import Sheet, grouped
-from .tables import AVERAGE, Place, Score, Table, make_tables
-from .wording import printable
+from .tables import AVERAGE, COSTS, LOWER_IS_BETTER, Place, Score, Table, make_tables
+from .wording import printable, without_paths
 
 MOST_RUN_NOTES = 6
 _GAIN_INTERVAL = "[{:+z.2f}, {:+z.2f}]"
@@ -31,6 +32,7 @@ class _Grid(NamedTuple):
     caption: str
     rows: list[list[str]]
     stubs: int
+    best: frozenset[tuple[int, int]] = frozenset()  # Rows and columns.
 
 
 def render(
@@ -68,21 +70,46 @@ def render_comparison(comparison: Comparison, first: str, second: str) -> str:
 
 
 def _grid(table: Table, metric: str, intervals: bool) -> _Grid:
-    def cell(place: Place) -> str:
-        return _cell(table.scores[place], intervals) if place in table.scores else "-"
-
-    caption = ", ".join(filter(None, [table.backbone, table.subject])) + f": {metric} (%)"
-    methods = dict.fromkeys(place.method for place in table.scores)
+    unit = COSTS.get(metric, "%")
+    caption = ", ".join(filter(None, [table.backbone, table.subject])) + f": {metric} ({unit})"
+    lines: dict[tuple[str, ...], list[Place]] = {}
     if not any(place.part for place in table.scores):
-        body = [[m, *(cell(Place(m, column)) for column in table.columns)] for m in methods]
-        return _Grid(caption, [["Method", *table.columns], *body], stubs=1)
-    by_dataset = grouped(table.scores, lambda place: place.dataset)
-    body = [
-        [dataset, method, *(cell(Place(method, dataset, column)) for column in table.columns)]
-        for dataset in sorted(by_dataset, key=lambda dataset: dataset == AVERAGE)
-        for method in dict.fromkeys(place.method for place in by_dataset[dataset])
-    ]
-    return _Grid(caption, [["Dataset", "Method", *table.columns], *body], stubs=2)
+        stubs = ["Method"]
+        for method in dict.fromkeys(place.method for place in table.scores):
+            lines[method,] = [Place(method, column) for column in table.columns]
+    else:
+        stubs, by_dataset = ["Dataset", "Method"], grouped(table.scores, lambda one: one.dataset)
+        for dataset in sorted(by_dataset, key=lambda dataset: dataset == AVERAGE):
+            for method in dict.fromkeys(place.method for place in by_dataset[dataset]):
+                lines[dataset, method] = [Place(method, dataset, part) for part in table.columns]
+
+    def cell(place: Place) -> str:
+        return _cell(table.scores[place], intervals, metric) if place in table.scores else "-"
+
+    best = set(_best_places(table, metric))
+    marked = frozenset(
+        (row, column)
+        for row, places in enumerate(lines.values(), start=1)
+        for column, place in enumerate(places, start=len(stubs))
+        if place in best
+    )
+    body = [[*names, *map(cell, places)] for names, places in lines.items()]
+    return _Grid(caption, [[*stubs, *table.columns], *body], len(stubs), marked)
+
+
+def _best_places(table: Table, metric: str) -> Iterator[Place]:
+    """Among two or more, as printed. Methods that saw other images have a contest of their own."""
+    scores, pick = table.scores, min if metric in LOWER_IS_BETTER else max
+    for places in grouped(scores, lambda one: (one[1:], scores[one].saw_other_images)).values():
+        printed = [float(_number(scores[place].mean, metric)) for place in places]
+        if len(places) > 1:
+            yield from (
+                one for one, mean in zip(places, printed, strict=True) if mean == pick(printed)
+            )
+
+
+def _number(value: float, metric: str) -> str:
+    return f"{value:.4f}" if metric == "seconds_per_image" else f"{value:.2f}"
 
 
 def _gain_grids(sheet: Sheet) -> Iterator[_Grid]:
@@ -103,12 +130,29 @@ def _gain_grids(sheet: Sheet) -> Iterator[_Grid]:
         ]
         if body:
             yield _Grid(f"{backbone}: paired gain over {sheet.baseline}", [header, *body], stubs=3)
+        pooled = [
+            [
+                *(one.entries[0].tested_on, one.entries[0].row.label, str(len(one.entries))),
+                *(
+                    f"{one.points:+z.2f}",
+                    _GAIN_INTERVAL.format(*one.interval),
+                    f"{one.p_value:.3g}",
+                ),
+            ]
+            for one in gains_over_seeds(entries)
+        ]
+        if pooled:
+            names = ["Dataset", "Method", "Seeds", "Mean gain", "95% interval", "p"]
+            caption = f"{backbone}: gain over {sheet.baseline}, paired t-test over the seeds"
+            yield _Grid(caption, [names, *pooled], stubs=2)
 
 
-def _cell(score: Score, intervals: bool) -> str:
-    parts = [f"{score.mean:.2f}" + "*" * (not score.official) + "+" * score.saw_other_images]
+def _cell(score: Score, intervals: bool, metric: str) -> str:
+    parts = [
+        _number(score.mean, metric) + "*" * (not score.official) + "+" * score.saw_other_images
+    ]
     if score.spread is not None:
-        parts.append(f"± {score.spread:.2f}")
+        parts.append(f"± {_number(score.spread, metric)}")
     if intervals and score.interval:
         parts.append("[{:.1f}, {:.1f}]".format(*score.interval))
     if score.published is not None:
@@ -196,14 +240,25 @@ def _latex(title: str, grids: list[_Grid], notes: list[str]) -> Iterator[str]:
     def escape(text: str) -> str:
         return printable(text).translate(str.maketrans(_LATEX))
 
+    yield r"% It needs \usepackage{booktabs}."
     for grid in grids:
+        caption = without_paths(f"{title}. {grid.caption}")
+        label = re.sub(r"[^a-z0-9]+", "-", caption.lower()).strip("-")
+        lines = [
+            " & ".join(
+                rf"\textbf{{{escape(cell)}}}" if (row, column) in grid.best else escape(cell)
+                for column, cell in enumerate(cells)
+            )
+            + r" \\"
+            for row, cells in enumerate(grid.rows)
+        ]
+        columns = "l" * grid.stubs + "r" * (len(grid.rows[0]) - grid.stubs)
         yield "\n".join(
             [
-                r"\begin{table}",
-                r"\centering",
-                rf"\caption{{{escape(title)}. {escape(grid.caption)}}}",
-                laid_out(grid.rows, escape, "latex_raw"),
-                r"\end{table}",
+                *(r"\begin{table}", r"\centering", rf"\caption{{{escape(caption)}}}"),
+                *(rf"\label{{tab:{label}}}", rf"\begin{{tabular}}{{{columns}}}"),
+                *(r"\toprule", lines[0], r"\midrule", *lines[1:], r"\bottomrule"),
+                *(r"\end{tabular}", r"\end{table}"),
             ]
         )
-    yield " ".join(map(escape, notes))
+    yield " ".join(escape(without_paths(note)) for note in notes)

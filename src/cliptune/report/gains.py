@@ -1,7 +1,9 @@
 """Each row's gain over its sheet's baseline, on the images that both saw."""
 
 import logging
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from statistics import fmean
+from typing import NamedTuple
 
 from cliptune.errors import CliptuneError
 
@@ -49,3 +51,23 @@ def _warn_of_missing_baseline(sheet: Sheet, entry: Entry) -> None:
         else f"the protocol {sheet.name} names no `baseline`"
     )
     logger.warning("No paired gains on %s with %s: %s.", entry.tested_on, entry.backbone, cause)
+
+
+class GainOverSeeds(NamedTuple):
+    entries: list[Entry]
+    points: float
+    interval: tuple[float, float]
+    p_value: float
+
+
+def gains_over_seeds(entries: Iterable[Entry]) -> Iterator[GainOverSeeds]:
+    """Student's t on each row's gains. It covers the shots and the views, and not the images."""
+    paired = (entry for entry in entries if entry.gain)
+    for seeds in grouped(paired, lambda entry: (entry.column, entry.row.label)).values():
+        points = [entry.gain.points for entry in seeds if entry.gain]
+        if len(set(points)) > 1:  # Without a spread there is no test.
+            from scipy.stats import ttest_1samp
+
+            test = ttest_1samp(points, 0)
+            low, high = map(float, test.confidence_interval())
+            yield GainOverSeeds(seeds, fmean(points), (low, high), float(test.pvalue))

@@ -60,7 +60,9 @@ def label_runs(runs: list[FinishedRun], top: Path) -> Sheet:
                 by_folder = f"{item.label()} [{item.run.folder.relative_to(top)}]"
                 row = Row(by_folder, source=item.source) if repeated else item.row(axis)
                 entries.append(Entry(row, item.dataset, item.run))
-    return Sheet("runs", f"Runs in {top}", sorted(entries, key=_reading_order), BASELINE)
+    return Sheet(
+        "runs", f"Runs in {top.resolve().name}", sorted(entries, key=_reading_order), BASELINE
+    )
 
 
 def _experiment(run: FinishedRun) -> _Experiment:

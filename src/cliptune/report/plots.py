@@ -15,7 +15,7 @@ from .paired import Comparison, compare_runs
 from .runs import PREDICTIONS_FILE
 from .sheet import Entry, Sheet, grouped
 from .tables import Place, make_tables, measure
-from .wording import printable
+from .wording import printable, without_paths
 
 logger = logging.getLogger(__name__)
 
@@ -28,8 +28,8 @@ def write_plots(sheet: Sheet, folder: Path, prefix: str) -> list[Path]:
     for backbone, entries in grouped(sheet.entries, lambda entry: entry.backbone).items():
         part = Sheet(sheet.name, sheet.title, entries, sheet.baseline)
         for kind, figure in _pictures(part):
-            figure.suptitle(printable(f"{sheet.title}: {backbone}"))
-            name = re.sub(r"[^\w.@-]+", "-", f"{prefix}_{backbone[-60:]}_{kind}")
+            figure.suptitle(printable(without_paths(f"{sheet.title}: {backbone}")))
+            name = re.sub(r"[^\w.@-]+", "-", f"{prefix}_{_file_name(backbone, sheet)}_{kind}")
             written.append(save(figure, folder / f"{name}.png"))
     return written
 
@@ -37,6 +37,13 @@ def write_plots(sheet: Sheet, folder: Path, prefix: str) -> list[Path]:
 @users_text(FONT_SIZE)
 def write_class_gain_plot(comparison: Comparison, path: Path) -> None:
     save(drawing.class_gains({"Run B over run A": comparison}), path)
+
+
+def _file_name(backbone: str, sheet: Sheet) -> str:
+    """Without its path; numbered, if another backbone's has the same end."""
+    name, backbones = without_paths(backbone), dict.fromkeys(one.backbone for one in sheet.entries)
+    namesakes = [other for other in backbones if without_paths(other) == name]
+    return name[-60:] + (f"-{namesakes.index(backbone) + 1}" if len(namesakes) > 1 else "")
 
 
 def _pictures(sheet: Sheet) -> Iterator[tuple[str, Figure]]:

@@ -3,7 +3,8 @@
 from collections.abc import Iterator, Sequence
 
 from .comparability import mixed_columns
-from .sheet import Sheet
+from .gains import gains_over_seeds
+from .sheet import Entry, Sheet
 from .spreadsheet import to_csv
 from .tables import make_tables
 
@@ -47,21 +48,29 @@ def _gains(sheet: Sheet) -> Iterator[Record]:
         if entry.gain:
             gain = entry.gain._asdict()
             low, high = gain.pop("interval")
-            yield {
-                "protocol": sheet.name,
-                "backbone": entry.backbone,
-                "method": entry.row.label,
-                "dataset": entry.dataset,
-                "part": entry.half,
+            yield _place(sheet, entry) | {
                 "metric": "paired_gain",
                 "mean": gain.pop("points"),
                 "seeds": 1,
                 "ci95_low": low,
                 "ci95_high": high,
                 "seed": entry.seed,
-                "baseline": sheet.baseline,
                 **gain,
             }
+    for pooled in gains_over_seeds(sheet.entries):
+        yield _place(sheet, pooled.entries[0]) | {
+            "metric": "paired_gain_over_seeds",
+            "mean": pooled.points,
+            "seeds": len(pooled.entries),
+            "ci95_low": pooled.interval[0],
+            "ci95_high": pooled.interval[1],
+            "p_value": pooled.p_value,
+        }
+
+
+def _place(sheet: Sheet, entry: Entry) -> Record:
+    names = sheet.name, entry.backbone, entry.row.label, entry.dataset, entry.half
+    return dict(zip(COLUMNS, names, strict=False)) | {"baseline": sheet.baseline}
 
 
 def _rounded(value: object) -> object:

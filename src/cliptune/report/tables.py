@@ -11,11 +11,13 @@ from .sheet import Entry, Published, Sheet, grouped
 IMAGENET = "ImageNet"
 IMAGENET_SHIFTS = ("ImageNetA", "ImageNetV2", "ImageNetR", "ImageNetSketch")
 AVERAGE = "Average"
+COSTS = {"seconds_per_image": "s", "peak_gigabytes": "GB"}  # With their units.
+LOWER_IS_BETTER = (*COSTS, "ece")
 
 
 @dataclass(frozen=True)
 class Score:
-    """One number of a table, in percent."""
+    """One number of a table, in percent unless it is a cost."""
 
     mean: float
     # Empty for a summary of cells that were run with different seeds.
@@ -55,7 +57,7 @@ class Table:
 
 def make_tables(sheet: Sheet, metric: str = "accuracy") -> list[Table]:
     tables = []
-    measured = (entry for entry in sheet.entries if metric in entry.run.results)
+    measured = (entry for entry in sheet.entries if entry.run.results.get(metric) is not None)
     for backbone, entries in grouped(measured, lambda entry: entry.backbone).items():
         whole = [entry for entry in entries if not entry.half]
         halves = [entry for entry in entries if entry.half]

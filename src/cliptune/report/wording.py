@@ -1,6 +1,12 @@
 """Puts users' names into a report's sentences and cells."""
 
+import re
+
 MOST_NAMED = 4
+_PART = r"[^\s/\\,:()\[\]]+"
+_PATH = re.compile(
+    rf"(?<![^\s(\[:])(?:(?:[A-Z]:|~|\.\.?)?(?:[/\\]{_PART})+|{_PART}(?:[/\\]{_PART}){{2,}})[/\\]?"
+)
 
 
 def printable(text: str) -> str:
@@ -11,3 +17,8 @@ def printable(text: str) -> str:
 def some_of(texts: list[str], separator: str = ", ") -> str:
     more = [f"and {len(texts) - MOST_NAMED:,} more"] if len(texts) > MOST_NAMED else []
     return separator.join([*texts[:MOST_NAMED], *more])
+
+
+def without_paths(text: str) -> str:
+    """Each path by its last part. "ViT-B/16" and a name on the Hub have one slash, and stay."""
+    return _PATH.sub(lambda path: re.split(r"[/\\]", path[0].rstrip("/\\"))[-1], text)

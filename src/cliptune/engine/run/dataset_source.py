@@ -8,6 +8,7 @@ from PIL import Image
 from yacs.config import CfgNode
 
 from cliptune.data import DatasetBase, Datum, read_image
+from cliptune.data.cue import add_cues
 from cliptune.engine.config.registry import DATASET_REGISTRY
 from cliptune.engine.config.settings import set_keys
 from cliptune.errors import CliptuneError
@@ -24,7 +25,10 @@ def dataset_class(cfg: CfgNode) -> type:
 
 def build_dataset(cfg: CfgNode, training: bool) -> DatasetBase:
     kind = dataset_class(cfg)
-    return kind(cfg, training) if issubclass(kind, DatasetBase) else _DasslDataset(kind, cfg)
+    dataset = kind(cfg, training) if issubclass(kind, DatasetBase) else _DasslDataset(kind, cfg)
+    if cfg.DATASET.get("CUE"):
+        add_cues(dataset)
+    return dataset
 
 
 class _DasslDataset(DatasetBase):
