@@ -142,6 +142,8 @@ def _json_kind(contents: object) -> Kind | None:
             return Kind.SPLIT
         case {"model_cfg": _} | {"model_type": _}:
             return Kind.BACKBONE_CONFIG
+        case dict() if contents and all(isinstance(name, str) for name in contents.values()):
+            return Kind.NAMES
         case [*items] if all(isinstance(item, str) for item in items):
             return _list_kind(list(map(str, items)))
     return None

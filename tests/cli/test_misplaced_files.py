@@ -47,6 +47,7 @@ def files(coop_run, sketches, tmp_path_factory):
             written("a.txt", "cat\ndog\n"),
             written("a.json", '["a", "b"]'),
         ),
+        Kind.NAMES: ("--names", written("n.json", '{"1": "cat"}')),
         Kind.TEMPLATES: ("TEMPLATES", written("b.txt", "a {}.\n")),
     }
 

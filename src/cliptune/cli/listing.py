@@ -40,10 +40,13 @@ class Listing:
         return enumerate(top, start=1)
 
 
-def listing(style: str, paths: Sequence[Path], readout: Readout, top_k: int) -> Listing:
+def listing(
+    style: str, paths: Sequence[Path], readout: Readout, top_k: int, detailed: bool
+) -> Listing:
+    """Without `detailed`, a JSON record has its two released keys and no more."""
     if style == "table":
         return _Table(top_k, paths, [*readout.labels, UNKNOWN])
-    return _Json(top_k) if style == "json" else _Csv(top_k)
+    return _Json(top_k, detailed) if style == "json" else _Csv(top_k)
 
 
 class _Table(Listing):
@@ -77,8 +80,9 @@ class _Csv(Listing):
 
 
 class _Json(Listing):
-    def __init__(self, top_k: int) -> None:
+    def __init__(self, top_k: int, detailed: bool) -> None:
         super().__init__(top_k)
+        self._detailed = detailed
         print_now("[")
 
     def close(self) -> None:
@@ -86,7 +90,9 @@ class _Json(Listing):
 
     def _text(self, path: str, prediction: Prediction) -> str:
         top = [{"class": name, "probability": p} for name, p in prediction.top(self._top_k)]
-        record = {"path": path, "class": prediction.name, "top": top, **prediction.scores}
-        record |= {"views_used": prediction.views_used} if prediction.views_used else {}
+        record: dict[str, object] = {"path": path, "top": top}
+        if self._detailed:
+            record |= {"class": prediction.name, **prediction.scores}
+            record |= {"views_used": prediction.views_used} if prediction.views_used else {}
         separator = ",\n" if self.count else "\n"
         return separator + textwrap.indent(json.dumps(record, indent=2), "  ")

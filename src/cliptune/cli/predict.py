@@ -64,7 +64,8 @@ def run(args: Namespace) -> None:
         results: Any = LabelFile(args.output, built, args.top_k, paths)
         paths = results.remaining
     else:
-        results = listing(args.format, paths, built.readout, args.top_k)
+        detailed = bool(args.classifier or args.reject or args.approximate)
+        results = listing(args.format, paths, built.readout, args.top_k, detailed)
     with _exiting_on_sigterm(), closing(results):
         for outcome in progress_bar(built.outcomes(paths), total=len(paths), unit="image"):
             if isinstance(outcome, Skipped):
