@@ -230,3 +230,12 @@ def test_when_one_rank_fails_all_stop_with_the_cause(tmp_path, method):
     assert time.monotonic() - started < 60
     assert "Process 1 failed" in (message := (tmp_path / "run.0.err").read_text())
     assert "out of memory" in message
+
+
+def test_an_approximate_run_that_is_killed_finishes_alike_on_two_ranks(tmp_path):
+    command, whole, killed = (*TPT, "--approximate"), tmp_path / "whole", tmp_path / "killed"
+    assert exit_code(start(command, whole)) == 0
+    stop_after(start(command, killed), lambda: images_done(killed) >= 10, delay=0)
+    assert run_on_two_ranks(command, killed) == [0, 0]
+    assert_same_answers(killed, whole)
+    assert results_of(killed)["mean_views"] == results_of(whole)["mean_views"] < 8

@@ -7,7 +7,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from matplotlib.figure import Figure
 from PIL import Image
 
-from .wording import printable
+from .wording import printable, without_paths
 
 THUMBNAIL_PIXELS = 160
 
@@ -21,6 +21,7 @@ def render_page(template: str, **values: object) -> str:
         lstrip_blocks=True,
         finalize=lambda value: printable(value) if type(value) is str else value,
     )
+    environment.filters["without_paths"] = without_paths
     return environment.get_template(template).render(values)
 
 

@@ -68,11 +68,10 @@ def _worst_classes(results: dict[str, Any], errors: Rows) -> list[dict[str, Any]
         if right == score["total"]:
             continue
         if rival is None:
-            taken_for = _largest(by_label[score["label"]], lambda row: row.prediction)[0][
-                0
-            ].prediction_name
+            (first, *_), *_ = _largest(by_label[score["label"]], lambda row: row.prediction)
+            taken_for = first.prediction, first.prediction_name
         else:
-            taken_for = results["labels"][rival]
+            taken_for = rival, results["labels"][rival]
         words = names[score["label"]] if names else [score["name"]]
         classes.append(score | {"right": right, "words": words, "taken_for": taken_for})
     # By the interval's upper end, so that one picture of one does not outrank twenty of twenty.

@@ -10,7 +10,6 @@ from cliptune.report.canvas import save, users_text
 from cliptune.report.finished import FinishedRun
 from cliptune.report.page import figure_url, picture_url, render_page
 from cliptune.report.spreadsheet import to_csv
-from cliptune.report.wording import without_paths
 
 from .answers import Estimate
 from .plan import Study, check_method
@@ -37,7 +36,6 @@ def conduct(study: Study, questions: Sequence[str]) -> list[Section]:
     page = render_page(
         "study.html",
         results=results,
-        backbone=without_paths(results["backbone"]),
         notes=[*results["notes"], *[APPROXIMATE] * ("mean_views" in results)],
         sections=sections,
         cell=_cell,
