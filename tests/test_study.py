@@ -158,3 +158,10 @@ def test_explain_takes_a_folder(cli, sketches, tmp_path):
     flags = ("--classes", "circle", "star", "--backbone", "toy", "--set", "N_VIEWS", 4)
     done = cli("explain", tmp_path / "photos", *flags, "--output", tmp_path / "out")
     assert [Path(line).is_file() for line in set(done.out.split())] == [True, True]
+
+
+def test_a_few_errors_prove_nothing_about_confidence():
+    before = run_of([1] * 3 + [0] * 97, [0] * 100)
+    surer = Answers([row._replace(confidence=0.99) for row in before.rows])
+    change = bias._confidence(Difference(before, surer), "B")["Difference"]
+    assert "cannot tell" in bias._confidence_in_words(change["Confidence when wrong (%)"])

@@ -28,9 +28,10 @@ def restart_peak() -> None:
 def peak_gigabytes() -> float | None:
     if torch.cuda.is_initialized():
         return torch.cuda.max_memory_allocated() / 1e9
-    if sys.platform == "linux":
-        (kibibytes,) = re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())
-        return int(kibibytes) * 1024 / 1e9
+    with suppress(OSError, IndexError):  # Linux, though not in every sandbox.
+        return (
+            int(re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[0]) * 1.024e-6
+        )
     if sys.platform == "darwin":
         import resource  # Windows has no such module.
 

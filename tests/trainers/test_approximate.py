@@ -143,3 +143,13 @@ def test_cocoop_a_few_images_at_a_time_has_the_whole_batchs_gradient(monkeypatch
     whole = gradients()
     monkeypatch.setattr("cliptune.prompts.memory.MemoryBudget.contexts_at_once", lambda *_: 2)
     assert_close(gradients(), whole, atol=1e-4, rtol=1e-4)
+
+
+@pytest.mark.parametrize("cached", [False, True])
+def test_a_plugin_that_encodes_for_itself_gets_all_the_views(cached, sketches):
+    trainer = toy_trainer("ZERO", *ON, "SEED", 77)
+    image = trainer.dataset.read(trainer.dataset.test[cached])
+    if cached:
+        trainer.view_encoder.first_views(prepared := trainer.prepare(image), 2)
+        trainer.view_encoder.store([prepared])
+    assert trainer.view_encoder.encode([trainer.prepare(image)]).features.shape[1] == 12

@@ -52,6 +52,7 @@ class PreparedImage:
     digest: str = ""
     work: Tensor | ViewPlan | None = None  # The views' pixels, or how to make them.
     features: Tensor | None = None  # From the cache, in place of the work.
+    by_pillow: bool = False
 
 
 class ViewEncoder:
@@ -88,9 +89,12 @@ class ViewEncoder:
 
     def prepare_in_part(self, image: Image.Image) -> PreparedImage:
         """For `first_views`: what the cache has of the views, however few, and no other work."""
-        prepared = PreparedImage(image, image_digest(image))
+        # Off the CPU, `prepare`'s views are made on the device, and differ from these by rounding.
+        prepared = PreparedImage(
+            image, image_digest(image), by_pillow=not self._clip.precision.on_cpu
+        )
         if (cache := self._cache) and (stored := cache.get(self._key(prepared))) is not None:
-            prepared.features = torch.from_numpy(stored)
+            prepared.features = torch.from_numpy(stored[: self._maker.count])
         return prepared
 
     @torch.no_grad()
@@ -117,7 +121,8 @@ class ViewEncoder:
             self._cache = None  # Its keys describe the backbone as it was loaded.
 
     def _key(self, prepared: PreparedImage) -> str:
-        return hashlib.sha256(repr((self._settings, prepared.digest)).encode()).hexdigest()
+        described = self._settings, prepared.digest, *["Pillow"] * prepared.by_pillow
+        return hashlib.sha256(repr(described).encode()).hexdigest()
 
     def _work(self, prepared: PreparedImage) -> Tensor | ViewPlan:
         image, maker = prepared.image, self._maker
@@ -131,7 +136,8 @@ class ViewEncoder:
         """`learned` takes the place of the backbone's own encoder."""
         self._check_cache(learned)
         for prepared in batch:
-            if prepared.work is None and not self._cache:
+            known = () if prepared.features is None else prepared.features
+            if prepared.work is None and not (self._cache and len(known) >= self._maker.count):
                 prepared.work = self._work(prepared)
         works = [prepared.work for prepared in batch if prepared.work is not None]
         self.hits += len(batch) - len(works)

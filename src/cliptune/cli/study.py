@@ -42,6 +42,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     add("--shots", type=_numbers, default="1,2,4,8,16", help="default: %(default)s")
     add("--views", type=_numbers, default="8,16,32", help="for the cost (default: %(default)s)")
     add("--steps", type=_numbers, default="2", help="for the cost (default: %(default)s)")
+    add("--overwrite", action="store_true", help="make its runs afresh, as after editing a method")
     add_approximate(parser)
     add("overrides", nargs="*", metavar="KEY VALUE", help="such as TRAINER.TPT.N_VIEWS 32")
 
@@ -60,6 +61,7 @@ def run(args: Namespace) -> None:
         output=args.output_dir.expanduser(),
         settings=settings,
         model_dirs=args.model_dir,
+        overwrite=args.overwrite,
         side_samples=args.side_samples,
         **{name: getattr(args, name) for name in same},
     )

@@ -10,6 +10,7 @@ from PIL import Image, ImageDraw, ImageFont
 from cliptune.errors import CliptuneError
 
 from .base import DatasetBase, Datum
+from .wording import some_of
 
 RIGHT, WRONG = "right name written", "wrong name written"
 SHORTEST_SIDE = 224  # A smaller picture is enlarged, or its writing could not be read.
@@ -27,6 +28,8 @@ def add_cues(dataset: DatasetBase) -> None:
     """Half of the test pictures get their own class's name, by lot. The two halves are groups."""
     if dataset.num_classes < 2 or any(type(one) is not Datum for one in dataset.test):
         raise CliptuneError("DATASET.CUE needs single pictures of two or more classes.")
+    if others := [name for name in dataset.classnames if not name.isascii()]:
+        dataset.note(f"The cue's font may lack some letters of {some_of(others)}.")
     read = dataset.read
 
     def cued(datum: Datum) -> Datum:

@@ -2,6 +2,7 @@
 
 import re
 import shutil
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
@@ -240,10 +241,13 @@ def _latex(title: str, grids: list[_Grid], notes: list[str]) -> Iterator[str]:
     def escape(text: str) -> str:
         return printable(text).translate(str.maketrans(_LATEX))
 
+    labels: Counter[str] = Counter()
     yield r"% It needs \usepackage{booktabs}."
     for grid in grids:
         caption = without_paths(f"{title}. {grid.caption}")
         label = re.sub(r"[^a-z0-9]+", "-", caption.lower()).strip("-")
+        labels[label] += 1
+        label += f"-{labels[label]}" if labels[label] > 1 else ""
         lines = [
             " & ".join(
                 rf"\textbf{{{escape(cell)}}}" if (row, column) in grid.best else escape(cell)

@@ -16,6 +16,11 @@ from cliptune.report.runs import PredictionRow, read_predictions
 
 RESAMPLES = 1000
 POWER = 0.8
+FEWEST_TO_RESAMPLE = 10  # A bootstrap of fewer images gives an interval that is far too narrow.
+
+
+class NoSharedImages(CliptuneError):
+    """Each run draws its --max-samples from its own list, which training may have shortened."""
 
 
 class Estimate(NamedTuple):
@@ -33,6 +38,8 @@ class Estimate(NamedTuple):
     def __format__(self, form: str) -> str:
         if math.isnan(self.value):
             return "none"
+        if math.isnan(self.low):
+            return f"{self.value:{form or '.1f'}} (from too few)"
         return "{} ({} to {})".format(*(format(number, form or ".1f") for number in self))
 
 
@@ -63,7 +70,7 @@ def on_shared_images(*runs: Answers) -> list[Answers]:
     """A method that learns tests on fewer of a folder's pictures than one that does not."""
     by_path = [{row.path: row for row in run.rows} for run in runs]
     if not (shared := [path for path in by_path[0] if all(path in one for one in by_path)]):
-        raise CliptuneError("These runs have no test image in common. Test on more.")
+        raise NoSharedImages("Its runs have no test image in common. Test on more.")
     return [Answers([one[path] for path in shared]) for one in by_path]
 
 
@@ -74,8 +81,15 @@ def rate(hits: np.ndarray) -> Estimate:
     return Estimate(100 * float(hits.mean()), *accuracy_interval(int(hits.sum()), len(hits)))
 
 
-def bootstrap(statistic: Callable[[np.ndarray], float], images: int) -> Estimate:
-    """`statistic` takes the indices of some images. Where it is NaN, the draw does not count."""
+def bootstrap(
+    statistic: Callable[[np.ndarray], float], images: int, telling: int | None = None
+) -> Estimate:
+    """`statistic` takes the indices of some images. Where it is NaN, the draw does not count.
+
+    `telling` is how many of the images bear on it, if not all do.
+    """
+    if (images if telling is None else telling) < FEWEST_TO_RESAMPLE:
+        return Estimate(float(statistic(np.arange(images))), math.nan, math.nan)
     rng = np.random.default_rng(0)
     draws = np.array([statistic(rng.integers(images, size=images)) for _ in range(RESAMPLES)])
     known = draws[~np.isnan(draws)]
@@ -84,7 +98,9 @@ def bootstrap(statistic: Callable[[np.ndarray], float], images: int) -> Estimate
 
 
 def mean_of(per_image: np.ndarray) -> Estimate:
-    return bootstrap(lambda some: per_image[some].mean(), len(per_image))
+    return bootstrap(
+        lambda some: per_image[some].mean(), len(per_image), int(np.count_nonzero(per_image))
+    )
 
 
 @dataclass(frozen=True)

@@ -16,6 +16,7 @@ from .answers import Answers, Difference, Estimate, bootstrap, rate
 from .plan import ZERO_SHOT, Study, build
 from .section import Cell, Chart, Section, Sheet, Table, Tile, new_chart
 
+QUESTION = "Bias?"
 SIGNIFICANCE = 0.05
 EXAMPLES = 8
 
@@ -56,7 +57,7 @@ def ask(study: Study) -> Section:
     if any(plain.before.column("group")):
         tables.append(Table("The dataset's own groups", _groups(plain, method)))
     examples = _examples(build(study.zero_shot(**cue)), cued.before)
-    return Section("Bias?", " ".join(sentences), tables, [_chart(plain, method)], [examples])
+    return Section(QUESTION, " ".join(sentences), tables, [_chart(plain, method)], [examples])
 
 
 def _examples(trainer: Any, answers: Answers) -> Sheet:
@@ -113,20 +114,22 @@ def _favoured_class(both: Difference, method: str) -> list[str]:
 def _confidence(both: Difference, method: str) -> dict[str, dict]:
     measures = {"Confidence when wrong (%)": _when_wrong, "Calibration error": _calibration_error}
     rows: dict[str, dict] = {ZERO_SHOT: {}, method: {}, "Difference": {}}
+    errors = min(int((~run.hits).sum()) for run in (both.before, both.after))
     for column, measure in measures.items():
-        for row, estimate in zip(rows.values(), _both_and_difference(both, measure), strict=True):
+        estimates = _both_and_difference(both, measure, errors if measure is _when_wrong else None)
+        for row, estimate in zip(rows.values(), estimates, strict=True):
             row[column] = estimate
     return rows
 
 
-def _both_and_difference(both: Difference, measure: Measure) -> list[Estimate]:
+def _both_and_difference(both: Difference, measure: Measure, telling: int | None) -> list[Estimate]:
     def on(run: Answers) -> Callable[[np.ndarray], float]:
         hits, confidences = run.hits, run.column("confidence")
         return lambda some: measure(hits[some], confidences[some])
 
     before, after = on(both.before), on(both.after)
     statistics = before, after, lambda some: after(some) - before(some)
-    return [bootstrap(statistic, len(both.before.rows)) for statistic in statistics]
+    return [bootstrap(statistic, len(both.before.rows), telling) for statistic in statistics]
 
 
 def _when_wrong(hits: np.ndarray, confidences: np.ndarray) -> float:
@@ -138,6 +141,8 @@ def _calibration_error(hits: np.ndarray, confidences: np.ndarray) -> float:
 
 
 def _confidence_in_words(change: Estimate) -> str:
+    if math.isnan(change.low):
+        return "Whether it is surer when it is wrong, cannot tell: there are too few errors."
     if abs(change.low) + abs(change.high) < 0.05:
         return "It is just as sure when it is wrong."
     verdict = (

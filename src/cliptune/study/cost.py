@@ -2,20 +2,23 @@
 
 import gc
 import json
+import math
 import time
 from pathlib import Path
 from typing import NamedTuple
 
+from cliptune.engine import Scored
 from cliptune.engine.run.job import Job
 from cliptune.files import read_text, write_atomically
 from cliptune.peak_memory import peak_gigabytes, restart_peak
 
 from .answers import Difference, Estimate, on_shared_images
-from .plan import ZERO_SHOT, Study, build
+from .plan import COST_FILE, ZERO_SHOT, Study, build
 from .section import Chart, Section, Table, error_bars, new_chart
 from .tuning import ensembles
 
-COST_FILE, COST_FORMAT = "cost.json", 1
+QUESTION = "Cost?"
+COST_FORMAT = 1
 SECONDS_OF_TIMING, MOST_IMAGES_TIMED = 20, 32
 
 
@@ -51,7 +54,7 @@ def ask(study: Study) -> Section:
     )
     caption = f"On {len(runs[method].rows):,} images. Times are with no cache, from a few of them"
     accuracies = {name: run.accuracy for name, run in runs.items()}
-    return Section("Cost?", finding, [Table(caption, rows)], [_chart(accuracies, costs)])
+    return Section(QUESTION, finding, [Table(caption, rows)], [_chart(accuracies, costs)])
 
 
 def _variants(study: Study) -> dict[str, Job]:
@@ -79,15 +82,17 @@ def cost_of(job: Job) -> Cost:
 def _measure(job: Job) -> Cost:
     trainer = build(job, "CACHE.ENABLED", False, "DATALOADER.TEST.BATCH_SIZE", 8)
     items = trainer.test_items()
-    items = items[:: max(1, len(items) // MOST_IMAGES_TIMED)]
+    is_alone = trainer.evaluation == "independent"  # Otherwise the cost depends on the whole set.
+    items = items[:: math.ceil(len(items) / MOST_IMAGES_TIMED)] if is_alone else items
+    # An approximate method's work differs from image to image, so all of them count.
+    patience = SECONDS_OF_TIMING if is_alone and not trainer.approximation else math.inf
     gc.collect()
     restart_peak()
     list(trainer.score(items[:1]))
     started, done = time.perf_counter(), 0
     for outcome in trainer.score(items):
-        done += len(outcome.logits.cpu()) if hasattr(outcome, "logits") else 0
-        # An approximate method's work differs from image to image, so all of them count.
-        if time.perf_counter() - started > SECONDS_OF_TIMING and not trainer.approximation:
+        done += len(outcome.logits.cpu()) if isinstance(outcome, Scored) else 0
+        if time.perf_counter() - started > patience:
             break
     return Cost((time.perf_counter() - started) / max(done, 1), peak_gigabytes())
 

@@ -18,6 +18,7 @@ from .answers import Difference, Estimate, mean_of, rate
 from .plan import Study, build
 from .section import Chart, Section, Sheet, Table, Tile, new_chart
 
+QUESTION = "What is kept?"
 CONFIDENT = 0.8
 RANDOM_CHOICES = 20
 PICTURES_A_KIND, VIEWS_A_PICTURE = 4, 10
@@ -26,10 +27,12 @@ VIEW_FACTS = ("Right (%)", "Crop area (%)", "Off centre (%)", "Confident and wro
 
 @torch.no_grad()
 def ask(study: Study) -> Section:
+    if "SELECTION_P" not in study.options:
+        return Section(QUESTION, f"{study.method} selects no views by their confidence.")
     trainer = build(study.control("ViewAverage"))
     share, count = trainer.options.SELECTION_P, trainer.options.N_VIEWS
     if (kept := max(1, int(count * share))) == count:
-        return Section("What is kept?", f"{study.method} drops none of its {count} views.")
+        return Section(QUESTION, f"{study.method} drops none of its {count} views.")
     facts, answers, items = [], [], {}
     generator = torch.Generator().manual_seed(study.seed)
     for item, image, logits in _each_image(trainer):
@@ -57,7 +60,7 @@ def ask(study: Study) -> Section:
     axes.plot(np.arange(1, count + 1), by_rank[..., 0].mean(0), color=GAIN_COLOUR)
     axes.axvline(kept + 0.5, color="grey", linestyle="--")
     return Section(
-        "What is kept?",
+        QUESTION,
         _finding(views, gain),
         [
             Table(f"The {kept} surest of {count} views, by the untuned model", views),
@@ -80,7 +83,9 @@ def _each_image(trainer: Any) -> Iterator[tuple[Datum, Image.Image, Tensor]]:
 
 def _view_logits(trainer: Any, image: Image.Image) -> Tensor:
     """[N, C]."""
-    return trainer.untuned_logits(trainer.view_encoder.encode([trainer.prepare(image)]))[0].cpu()
+    return trainer.untuned_logits(
+        trainer.view_encoder.encode([trainer.view_encoder.prepare(image)])
+    )[0].cpu()
 
 
 def _facts(logits: Tensor, label: int, image: Image.Image, boxes: list[Any]) -> np.ndarray:

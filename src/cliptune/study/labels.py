@@ -1,6 +1,7 @@
 """Against labels? How many labels a class give what the method gives."""
 
 import math
+from typing import Any
 
 import numpy as np
 
@@ -16,10 +17,10 @@ QUESTION = "Against labels?"
 
 def ask(study: Study) -> Section:
     shots = sorted(set(study.shots))
-    jobs = [
-        study.job("Auto", {"DATASET.NUM_SHOTS": count, "TEMPLATES": [study.template]})
-        for count in shots
-    ]
+    settings: dict[str, Any] = {"TEMPLATES": [study.template]}
+    if study.results["dataset"] == "Folder":  # Its held-out pictures are another list to draw from.
+        settings["TEST.MAX_SAMPLES"] = -1
+    jobs = [study.job("Auto", {"DATASET.NUM_SHOTS": count, **settings}) for count in shots]
     try:
         few_shot = list(map(study.answers, jobs))
     except CliptuneError as error:
@@ -40,7 +41,7 @@ def ask(study: Study) -> Section:
     }
     rows[study.method] = {"Accuracy (%)": own.accuracy, "Worth, in labels a class": worth}
     if not Difference(curve[0], own).changed.any():
-        finding = f"{study.method} is worth no label: it makes no difference."
+        finding = f"{study.method} is worth no label: it changes none of {len(own.rows):,} answers."
     elif worth.low >= shots[-1]:
         finding = f"{study.method} is worth {shots[-1]} labels a class or more."
     elif worth.low > 0:

@@ -1,17 +1,17 @@
 """Asks the questions, and writes the page, its numbers and its figures."""
 
 import logging
+import math
 from collections.abc import Iterator, Sequence
 from importlib import import_module
-from pathlib import Path
+from typing import Any
 
 from cliptune.files import write_atomically
 from cliptune.report.canvas import save, users_text
-from cliptune.report.finished import FinishedRun
 from cliptune.report.page import figure_url, picture_url, render_page
 from cliptune.report.spreadsheet import to_csv
 
-from .answers import Estimate
+from .answers import Estimate, NoSharedImages
 from .plan import Study, check_method
 from .section import Cell, Section
 
@@ -31,12 +31,16 @@ def conduct(study: Study, questions: Sequence[str]) -> list[Section]:
     sections = []
     for name in questions:
         logger.info("Asking about %s...", name)
-        sections.append(import_module(f"{__package__}.{name}").ask(study))
-    results = FinishedRun(Path(study.job(study.method).output_dir)).results
+        question = import_module(f"{__package__}.{name}")
+        try:
+            sections.append(question.ask(study))
+        except NoSharedImages as error:
+            sections.append(Section(question.QUESTION, f"Not answered. {error}"))
+    results = study.results
     page = render_page(
         "study.html",
         results=results,
-        notes=[*results["notes"], *[APPROXIMATE] * ("mean_views" in results)],
+        notes=[*results["notes"], *_caveats(results)],
         sections=sections,
         cell=_cell,
         figure_url=figure_url,
@@ -47,6 +51,13 @@ def conduct(study: Study, questions: Sequence[str]) -> list[Section]:
     for chart in (chart for section in sections for chart in section.charts):
         save(chart.figure, study.output / FIGURES_FOLDER / f"{chart.name}.pdf")
     return sections
+
+
+def _caveats(results: dict[str, Any]) -> Iterator[str]:
+    if "mean_views" in results:
+        yield APPROXIMATE
+    if results["options"].get("CTX_INIT") == "":
+        yield 'The method starts from a random context, and zero-shot from "a photo of a".'
 
 
 def _cell(value: Cell) -> str:
@@ -63,5 +74,8 @@ def _records(sections: Sequence[Section]) -> Iterator[Sequence[object]]:
                 for column, value in cells.items():
                     numbers = value if isinstance(value, Estimate) else (value, None, None)
                     if value is not None:
-                        rounded = (number and round(number, 4) for number in numbers)
+                        rounded = (
+                            None if number is None or math.isnan(number) else round(number, 4)
+                            for number in numbers
+                        )
                         yield section.question, table.caption, row, column, *rounded

@@ -20,7 +20,8 @@ from .answers import Answers
 logger = logging.getLogger(__name__)
 
 ZERO_SHOT = "Zero-shot"
-_VIEW_OPTIONS = ("N_VIEWS", "AUGMIX", "SELECTION_P", "CTX_INIT")
+_VIEW_OPTIONS = ("N_VIEWS", "AUGMIX", "SELECTION_P", "CTX_INIT", "CLASS_TOKEN_POSITION", "PREC")
+COST_FILE = "cost.json"
 
 
 @dataclass
@@ -38,6 +39,7 @@ class Study:
     shots: Sequence[int] = (1, 2, 4, 8, 16)
     views: Sequence[int] = (8, 16, 32)
     steps: Sequence[int] = (2,)
+    overwrite: bool = False
     side_samples: int | None = None  # For the cue, and for the cost's other views and steps.
 
     def job(self, trainer: str, options: Mapping[str, Any] | None = None, start: str = "") -> Job:
@@ -67,7 +69,9 @@ class Study:
     def answers(self, job: Job) -> Answers:
         """Makes the run, or goes on with it, or finds it finished."""
         if job.output_dir not in self._answers:
-            run_job(job)
+            run_job(replace(job, overwrite=self.overwrite))
+            if self.overwrite:
+                Path(job.output_dir, COST_FILE).unlink(missing_ok=True)
             self._answers[job.output_dir] = Answers.of_run(Path(job.output_dir))
         return self._answers[job.output_dir]
 
@@ -76,11 +80,16 @@ class Study:
         return {}
 
     @cached_property
-    def options(self) -> dict[str, Any]:
-        """The method's, as they turned out."""
+    def results(self) -> dict[str, Any]:
+        """Those of the method's own run."""
         job = self.job(self.method)
         self.answers(job)
-        return FinishedRun(Path(job.output_dir)).results["options"]
+        return FinishedRun(Path(job.output_dir)).results
+
+    @property
+    def options(self) -> dict[str, Any]:
+        """The method's, as they turned out."""
+        return self.results["options"]
 
     @property
     def template(self) -> str:
@@ -143,5 +152,7 @@ def check_method(study: Study) -> None:
         raise CliptuneError(
             f"{stray[0]} is not an option of {study.method}'s, which are under {own}"
         )
+    for folder in study.model_dirs:  # Before any work.
+        build(study.job(study.method, start=folder))
     if study.settings.get("TEST.SPLIT", "test") != "test":
         raise CliptuneError("A study is of the test split. Leave TEST.SPLIT out.")

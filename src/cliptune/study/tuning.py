@@ -9,17 +9,18 @@ from cliptune.errors import CliptuneError
 from cliptune.prompts import open_checkpoint
 from cliptune.report.drawing import GAIN_COLOUR
 
-from .answers import Answers, Difference
+from .answers import Answers, Difference, on_shared_images
 from .plan import ZERO_SHOT, Study
 from .section import Chart, Section, Table, error_bars, new_chart
 
 logger = logging.getLogger(__name__)
 
+QUESTION = "Tuning or ensembling?"
 CONTROLS = ("ViewAverage", "ViewVote")
 
 
 def ask(study: Study) -> Section:
-    section = Section("Tuning or ensembling?", "")
+    section = Section(QUESTION, "")
     jobs = {ZERO_SHOT: study.zero_shot(), **ensembles(study), study.method: study.job(study.method)}
     _add(section, {name: study.answers(job) for name, job in jobs.items()}, "tuning")
     if study.model_dirs:
@@ -28,9 +29,14 @@ def ask(study: Study) -> Section:
 
 
 def ensembles(study: Study) -> dict[str, Job]:
-    controls = {name: study.control(name) for name in CONTROLS if name != study.method}
+    controls = {name: study.control(name) for name in _controls(study)}
     templates = study.job("ZeroshotCLIP", {"TEMPLATES": [study.ensemble]})
     return {"Template ensemble": templates, **controls}
+
+
+def _controls(study: Study) -> list[str]:
+    has_views = study.options.get("N_VIEWS", 1) > 1
+    return [name for name in CONTROLS if has_views and name != study.method]
 
 
 def _from_a_learned_prompt(study: Study) -> Iterator[tuple[str, Answers]]:
@@ -45,20 +51,23 @@ def _from_a_learned_prompt(study: Study) -> Iterator[tuple[str, Answers]]:
             )
         except CliptuneError as error:
             logger.warning("There is no ensemble of these: %s", error)
-    for name in (*(name for name in CONTROLS if name != study.method), study.method):
+    for name in (*_controls(study), study.method):
         job = study.job(name, start=start) if name == study.method else study.control(name, start)
         yield f"{name} + {learned}", study.answers(job)
 
 
 def _add(section: Section, runs: dict[str, Answers], file: str) -> None:
     """The first of `runs` is the start, and the last the method."""
+    runs = dict(zip(runs, on_shared_images(*runs.values()), strict=True))
     start, *others, method = runs
-    gains = {name: Difference.between(runs[start], runs[name]) for name in (*others, method)}
-    against = {name: Difference.between(runs[name], runs[method]) for name in others}
+    gains = {name: Difference(runs[start], runs[name]) for name in (*others, method)}
+    against = {name: Difference(runs[name], runs[method]) for name in others}
     sentences = [gains[method].in_words(method, start)]
     if others:
         best = max(others, key=lambda name: gains[name].gain.value)
-        sentences.append(against[best].in_words(method, f"the best ensemble ({best})"))
+        sentences.append(
+            against[best].in_words(method, f"the ensemble that did best here ({best})")
+        )
     section.finding = " ".join([section.finding, *sentences]).strip()
 
     rows: dict[str, dict] = {start: {"Accuracy (%)": runs[start].accuracy}}

@@ -27,6 +27,8 @@ def build_dataset(cfg: CfgNode, training: bool) -> DatasetBase:
     kind = dataset_class(cfg)
     dataset = kind(cfg, training) if issubclass(kind, DatasetBase) else _DasslDataset(kind, cfg)
     if cfg.DATASET.get("CUE"):
+        if cfg.TEST.SPLIT != "test":
+            raise CliptuneError("DATASET.CUE is for the test split. Leave TEST.SPLIT out.")
         add_cues(dataset)
     return dataset
 
