@@ -14,6 +14,7 @@ use_it() {
         --backbone toy OPTIM.MAX_EPOCH 2
     clean/bin/cliptune predict cache/cliptune/toy-*/test/circle --classes circle cross \
         --backbone toy --method ZeroshotCLIP --top-k 1 | tail -n 1
+    clean/bin/cliptune fit cache/cliptune/toy-*/val --backbone toy --output output/mine
     clean/bin/cliptune reproduce memo --dry-run >/dev/null
     clean/bin/python -c 'import cliptune.datasets; from datasets import load_dataset'
 }

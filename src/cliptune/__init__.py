@@ -1,4 +1,4 @@
-"""Prompt tuning for CLIP: CoOp, CoCoOp and test-time prompt tuning."""
+"""Adapts CLIP and SigLIP with few labels or none."""
 
 import importlib
 import logging
