@@ -18,7 +18,9 @@ Rows = list[dict[str, str]]
 
 
 def accuracy_against_cost(study: Rows) -> Figure:
-    found = {(row["question"], row["row"], row["column"]): float(row["value"] or "nan") for row in study}
+    found = {
+        (row["question"], row["row"], row["column"]): float(row["value"] or "nan") for row in study
+    }
     figure, axes = new_chart(7, 3.6, xlabel="seconds an image, one CPU core", ylabel="accuracy (%)")
 
     def point(name: str, timed_as: str, question: str, colour: str, text: str) -> None:
@@ -49,7 +51,9 @@ def speed_against_agreement(measured: Rows) -> Figure:
             )
             for row in rows
         }
-        (line,) = axes.plot(*zip(*map(points.__getitem__, sorted(points)), strict=True), ".-", label=name)
+        (line,) = axes.plot(
+            *zip(*map(points.__getitem__, sorted(points)), strict=True), ".-", label=name
+        )
         axes.plot(*points[1], "*", color=line.get_color(), markersize=14)
     axes.plot([], [], "k*", markersize=11, label="the default")
     axes.set_xscale("log", base=2)

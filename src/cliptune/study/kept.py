@@ -149,6 +149,8 @@ def _sheets(study: Study, trainer: Any, items: dict[str, Datum], kept: int) -> I
                 entropy(logits).argsort(stable=True)[:VIEWS_A_PICTURE].tolist()
             ):
                 caption = f"{names[logits[view].argmax()]}, {logits[view].softmax(0).max():.0%}"
-                tiles.append(Tile(Image.fromarray(pixels[view]), caption, rank < kept))
+                tiles.append(
+                    Tile(Image.fromarray(pixels[view]), caption.replace("_", " "), rank < kept)
+                )
             change = f"from {was.prediction_name} to {row.prediction_name}"
             yield Sheet(f"{kind}: {row.label_name}, {change}. Kept views are framed.", tiles)

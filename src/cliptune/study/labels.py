@@ -80,5 +80,5 @@ def _chart(study: Study, shots: list[int], curve: list[Answers], own: Answers) -
     )
     axes.axhline(own.accuracy.value, color=LOSS_COLOUR, label=study.method)
     axes.set_xticks(places, map(str, shots))
-    axes.legend(frameon=False)
+    axes.legend(frameon=False, loc="upper left")
     return Chart("labels", "The bars are each accuracy's own 95% interval.", figure)
