@@ -148,9 +148,9 @@ def test_classes_without_pictures_are_still_answered(pictured):
     assert accuracy(choice.chosen.head(features[others]), labels[others]) > by_names - 0.15
 
 
-@pytest.mark.parametrize("shots", [1, 3, 10])
-def test_familiarity_finds_strangers_and_turns_away_the_share_asked(shots):
-    world = World(classes=200, noise=0.5, name_noise=0.5)
+@pytest.mark.parametrize(("shots", "name_noise"), [(1, 0.5), (3, 0.5), (10, 0.5), (5, 100)])
+def test_familiarity_finds_strangers_and_turns_away_the_share_asked(shots, name_noise):
+    world = World(classes=200, noise=0.5, name_noise=name_noise)
     familiarity = Familiarity.fit(*world.draw(shots, 100), world.text[:100])
     features, labels = world.draw(20)
     scores, known = familiarity(features), labels < 100
