@@ -9,11 +9,11 @@ import torch
 from torch.testing import assert_close
 
 from cliptune import Classifier, CliptuneError
+from cliptune.adaptation import mixture
 from cliptune.engine import TRAINER_REGISTRY
 from cliptune.engine.evaluation.loop import stream_order
 from cliptune.engine.run.job import Job, build_config
 from cliptune.report.runs import read_results
-from cliptune.trainers import transclip
 from runs import NEED_A_VIT, answers, confidences, logits_of, run_toy, toy_trainer
 
 DEEP = [name for name in NEED_A_VIT if name != "PromptAlign"]
@@ -127,9 +127,9 @@ def test_prompt_align_says_what_it_lacks(on_vit, alignment, tmp_path):
 
 
 def test_neighbours_found_a_part_at_a_time_are_the_whole_matrixs(monkeypatch):
-    monkeypatch.setattr(transclip, "SIMILARITIES_AT_ONCE", 200)
+    monkeypatch.setattr(mixture, "SIMILARITIES_AT_ONCE", 200)
     features = torch.randn(50, 8, generator=torch.Generator().manual_seed(0))
-    assert_close(transclip.nearest(features, features, 4), tuple((features @ features.T).topk(4)))
+    assert_close(mixture.nearest(features, features, 4), tuple((features @ features.T).topk(4)))
 
 
 def test_the_report_marks_a_method_that_saw_other_images(cli, tmp_path):
