@@ -11,6 +11,8 @@ from open_clip.transformer import QuickGELU, ResidualAttentionBlock
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from .linear import linear
+
 QUICK_GELU_SLOPE = 1.702
 ROWS_IN_CACHE = 48  # Few enough that several passes over them stay in the processor's cache.
 
@@ -53,15 +55,19 @@ def attention_inputs(block: Any, x: Tensor) -> tuple[Tensor, ...]:
 
 
 def _project_in(attention: Any, x: Tensor) -> tuple[Tensor, ...]:
-    parts = F.linear(x, attention.in_proj_weight, attention.in_proj_bias).chunk(3, -1)
+    parts = linear(x, attention.in_proj_weight, attention.in_proj_bias).chunk(3, -1)
     if update := getattr(attention, "update", None):
         parts = tuple(part + update(name, x) for name, part in zip("qkv", parts, strict=True))
     return tuple(part.unflatten(-1, (attention.num_heads, -1)) for part in parts)
 
 
 def _project_out(attention: Any, x: Tensor) -> Tensor:
-    update = getattr(attention, "update", None)
-    return attention.out_proj(x) + update("o", x) if update else attention.out_proj(x)
+    projected, update = _apply(attention.out_proj, x), getattr(attention, "update", None)
+    return projected + update("o", x) if update else projected
+
+
+def _apply(layer: Any, x: Tensor) -> Tensor:
+    return linear(x, layer.weight, layer.bias)
 
 
 def update_projections(block: Any, update: Update) -> None:
@@ -125,17 +131,17 @@ def finish_block(block: Any, x: Tensor, attended: Tensor) -> Tensor:
 
 def _mlp(mlp: Any, x: Tensor) -> Tensor:
     if not isinstance(mlp.gelu, QuickGELU):
-        hidden = mlp.c_fc(x)
+        hidden = _apply(mlp.c_fc, x)
         in_place = hidden.is_cpu and hidden.dtype == torch.float32 and not hidden.requires_grad
         if in_place and getattr(mlp.gelu, "approximate", None) == "tanh":
-            return mlp.c_proj(_tanh_gelu_(hidden))
-        return mlp.c_proj(mlp.gelu(hidden))
+            return _apply(mlp.c_proj, _tanh_gelu_(hidden))
+        return _apply(mlp.c_proj, mlp.gelu(hidden))
     # QuickGELU(h) = SiLU(s h) / s, and the scaling can be done on the narrow tensors. That is one
     # pass over the wide tensor in place of three, and half as much to keep for the backward pass.
     slope = QUICK_GELU_SLOPE
-    hidden = F.linear(slope * x, mlp.c_fc.weight, slope * mlp.c_fc.bias)
+    hidden = linear(slope * x, mlp.c_fc.weight, slope * mlp.c_fc.bias)
     hidden = F.silu(hidden, inplace=not hidden.requires_grad)
-    return F.linear(hidden, mlp.c_proj.weight, slope * mlp.c_proj.bias) / slope
+    return linear(hidden, mlp.c_proj.weight, slope * mlp.c_proj.bias) / slope
 
 
 def _tanh_gelu_(hidden: Tensor) -> Tensor:

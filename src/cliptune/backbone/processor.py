@@ -1,8 +1,9 @@
-"""What this computer's processor is, and which number format is fastest on it."""
+"""What this computer's processor is, and which number format and library are fastest on it."""
 
 import platform
 import re
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 
 import torch
@@ -23,3 +24,10 @@ def fastest_precision(device: torch.device) -> str:
     # Without its matrix unit, an Intel processor's bf16 instructions are slower than fp32.
     is_slow = "Intel" in processor_name() and not torch.cpu._is_amx_tile_supported()
     return "fp32" if is_slow else "bf16"
+
+
+@cache
+def prefers_onednn() -> bool:
+    """Whether it has AVX-512 that MKL, being Intel's, leaves unused."""
+    has_avx512 = torch.backends.cpu.get_cpu_capability() == "AVX512"
+    return has_avx512 and torch.backends.mkldnn.is_available() and "Intel" not in processor_name()
