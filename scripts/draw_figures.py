@@ -50,6 +50,7 @@ def speed_against_agreement(measured: Rows) -> Figure:
                 100 * int(row["same"]) / int(row["images"]),
             )
             for row in rows
+            if row["precision"] == "fp32"
         }
         (line,) = axes.plot(
             *zip(*map(points.__getitem__, sorted(points)), strict=True), ".-", label=name

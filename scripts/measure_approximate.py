@@ -3,8 +3,9 @@
     OMP_NUM_THREADS=1 python scripts/measure_approximate.py RUN... > approximate.csv
 
 The cache is off, and times are the processor's. The exact method takes its turn on a few of the
-images, as its work is the same for each. At the other cautions the views come from the cache, and
-each is charged at its measured cost.
+images, as its work is the same for each. The default caution runs in fp32 and, if that is another,
+in the device's fastest precision. At the other cautions the views come from the cache, and each
+is charged at its measured cost.
 """
 
 import csv
@@ -41,9 +42,13 @@ def answer(trainer: Any, item: Any) -> int:
 
 
 def rows(run: Path) -> Iterator[dict[str, Any]]:
-    on = ("APPROXIMATE.ENABLED", True, "APPROXIMATE.FASTEST_PREC", False)
-    exact, rough = (build(run, "CACHE.ENABLED", False, *more) for more in ((), on))
-    cached, items = build(run, *on), exact.test_items()
+    on = ("APPROXIMATE.ENABLED", True)
+    in_fp32 = (*on, "APPROXIMATE.FASTEST_PREC", False)
+    exact, rough, fastest = (build(run, "CACHE.ENABLED", False, *way) for way in ((), in_fp32, on))
+    cached, items = build(run, *in_fp32), exact.test_items()
+    outcomes: dict[Any, list[tuple[int, float]]] = {rough: []}
+    if fastest.precision != rough.precision:
+        outcomes[fastest] = []
     theirs = np.array([row.prediction for row in read_predictions(run)])
 
     def views_of(trainer: Any, item: Any, count: int) -> Any:
@@ -51,14 +56,16 @@ def rows(run: Path) -> Iterator[dict[str, Any]]:
 
     # These also make the text passes that every image shares.
     untuned = np.array([int(cached.untuned_logits(views_of(cached, i, 1)).argmax()) for i in items])
-    rough.untuned_logits(views_of(cached, items[0], 1))
+    for trainer in outcomes:
+        trainer.untuned_logits(views_of(trainer, items[0], 1))
     answer(exact, items[0])
     count = exact.view_maker.count
     seconds_a_view = timed(partial(views_of, rough, items[0], count))[1] / count
 
-    outcomes, exact_seconds = [], []
+    exact_seconds = []
     for at, item in enumerate(items):
-        outcomes.append(timed(partial(answer, rough, item)))
+        for trainer, so_far in outcomes.items():
+            so_far.append(timed(partial(answer, trainer, item)))
         if at % (len(items) // TIMED_EXACTLY) == 0:
             again, seconds = timed(partial(answer, exact, item))
             assert again == theirs[at], f"{run} has another answer for {item.impath}"
@@ -70,6 +77,7 @@ def rows(run: Path) -> Iterator[dict[str, Any]]:
         return {
             "method": type(exact).__name__,
             "dataset": exact.dataset.name,
+            "precision": trainer.precision.name,
             "caution": trainer.approximation.caution,
             "images": len(items),
             "exact_seconds": fmean(exact_seconds),
@@ -82,7 +90,8 @@ def rows(run: Path) -> Iterator[dict[str, Any]]:
             "right": (ours == [item.label for item in items]).sum(),
         }
 
-    yield row(rough, outcomes, charge=0)
+    for trainer, so_far in outcomes.items():
+        yield row(trainer, so_far, charge=0)
     for cached.approximation.caution in OTHER_CAUTIONS:
         yield row(cached, [timed(partial(answer, cached, item)) for item in items], seconds_a_view)
 
