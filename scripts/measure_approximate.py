@@ -1,11 +1,11 @@
 """Sets --approximate beside finished exact runs, for docs/performance.md.
 
-    OMP_NUM_THREADS=1 python scripts/measure_approximate.py RUN... > approximate.csv
+    python scripts/measure_approximate.py RUN... > approximate.csv
 
-The cache is off, and times are the processor's. The exact method takes its turn on a few of the
-images, as its work is the same for each. The default caution runs in fp32 and, if that is another,
-in the device's fastest precision. At the other cautions the views come from the cache, and each
-is charged at its measured cost.
+The cache is off; keep the machine idle. The exact method takes its turn on a few of the images, as
+its work is the same for each. The default caution runs in fp32 and, if that is another, in the
+device's fastest precision. At the other cautions the views come from the cache, and each is charged
+at its measured cost.
 """
 
 import csv
@@ -33,8 +33,8 @@ def build(run: Path, *overrides: Any) -> Any:
 
 
 def timed(work: Callable[[], Any]) -> tuple[Any, float]:
-    started = time.process_time()
-    return work(), time.process_time() - started
+    started = time.perf_counter()
+    return work(), time.perf_counter() - started
 
 
 def answer(trainer: Any, item: Any) -> int:
