@@ -70,12 +70,16 @@ def test_a_weight_or_bias_that_is_tuned_gets_its_gradient(tuned):
     assert layer[tuned].grad.eq(3).all()
 
 
-def test_bf16_and_exported_graphs_keep_pytorchs_own_product():
+@pytest.mark.filterwarnings("ignore:.*torch.jit.trace")
+def test_bf16_graphs_and_pytorchs_switch_keep_the_usual_product(monkeypatch):
     layer = torch.nn.Linear(8, 5).requires_grad_(False)
     layer.forward = lambda x: products.linear(x, layer.weight, layer.bias)
     with torch.autocast("cpu", torch.bfloat16):
         assert layer(torch.ones(3, 8)).dtype == torch.bfloat16
     assert "mkldnn" not in str(torch.export.export(layer, (torch.ones(3, 8),)).graph)
+    assert "aten::linear" in str(torch.jit.trace(layer.forward, torch.ones(3, 8)).graph)
+    monkeypatch.setattr(torch.backends.mkldnn, "enabled", False)
+    assert "aten::linear" in operations_of(lambda: layer(torch.ones(3, 8)))
 
 
 def test_both_towers_equal_open_clips(tiny_vit):

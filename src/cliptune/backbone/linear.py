@@ -17,13 +17,14 @@ FEWEST_MULTIPLICATIONS = 2**22  # In a smaller product, oneDNN's setting up is m
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """`F.linear`: [..., I] and [O, I] -> [..., O]."""
     if (
-        not torch.compiler.is_compiling()  # An exported graph runs on other machines.
+        not (torch.compiler.is_compiling() or torch.jit.is_tracing())  # Graphs go elsewhere.
         and x.is_cpu
         and x.dtype == weight.dtype == torch.float32
         and not torch.is_autocast_enabled("cpu")
         and not any(one is not None and one.requires_grad for one in (weight, bias))
         and x.numel() * len(weight) >= FEWEST_MULTIPLICATIONS
         and prefers_onednn()
+        and torch.backends.mkldnn.enabled
     ):
         rows = _OneDnnLinear.apply(x.reshape(-1, x.shape[-1]), weight, bias)
         return rows.view(*x.shape[:-1], -1)
