@@ -47,6 +47,12 @@ def remove_files(folder: Path, pattern: str) -> None:
             emptied.rmdir()
 
 
+def is_of_first_release(folder: str) -> bool:
+    with suppress(CliptuneError, ValueError, KeyError, TypeError):  # Opening it will say why.
+        return json.loads(read_text(Path(folder, RUN_FILE).expanduser()))["format"] == 1
+    return False
+
+
 @contextmanager
 def open_run(setup: Setup, reads: Sequence[Path] = ()) -> Iterator[Path]:
     """Claims the folder. `reads` are checkpoints that --overwrite must not delete."""

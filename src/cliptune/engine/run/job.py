@@ -11,6 +11,7 @@ from typing import Any
 from yacs.config import CfgNode
 
 from cliptune.config_files import find_config, read_config
+from cliptune.data.base import LABELS_AS_NAMES
 from cliptune.engine.config.defaults import DASSL_ONLY
 from cliptune.engine.config.options import section_name
 from cliptune.engine.config.registry import TRAINER_REGISTRY
@@ -23,6 +24,7 @@ from cliptune.engine.config.settings import (
 from cliptune.errors import CliptuneError
 
 from .dassl_bridge import build_dassl_trainer, dassl_settings
+from .folder import is_of_first_release
 from .setup import Setup
 
 logger = logging.getLogger(__name__)
@@ -94,12 +96,23 @@ def build_config(job: Job) -> CfgNode:
     settings = merge_settings(defaults, changes)
     if "OUTPUT_DIR" not in given:
         settings["OUTPUT_DIR"] = _default_folder(job, settings)
+    if (
+        _is_ours(trainer)
+        and "DATASET.NAMES" not in given
+        and _continues_first_release(job, settings)
+    ):
+        settings["DATASET.NAMES"] = LABELS_AS_NAMES  # It read a WordNet id as it is.
     return frozen_config(settings)
 
 
 def _is_ours(trainer: type) -> bool:
     """The others are written on Dassl's engine."""
     return issubclass(trainer, Setup)
+
+
+def _continues_first_release(job: Job, settings: Settings) -> bool:
+    folders = job.model_dir, settings["RESUME"], "" if job.overwrite else settings["OUTPUT_DIR"]
+    return any(map(is_of_first_release, filter(None, folders)))
 
 
 def _own_key(trainer: Any, key: str) -> str:
