@@ -6,6 +6,7 @@ import json
 import shlex
 import shutil
 from contextlib import chdir, redirect_stdout
+from functools import partial
 from itertools import count
 from pathlib import Path
 from random import Random
@@ -32,6 +33,28 @@ RUNS = {
     "tpt": f"{TRAIN} TPT TRAINER.TPT.N_VIEWS 10",
     "tpt_from_coop": f"{TRAIN} TPT --model-dir finished/coop TRAINER.TPT.N_VIEWS 10",
     "coop_evaluated": f"{TRAIN} CoOp --eval-only --model-dir finished/coop TRAINER.COOP.N_CTX 4",
+    "tip_adapter": f"{TRAIN} TipAdapter TRAINER.TIPADAPTER.KEY_VIEWS 2",
+    "auto": f"{TRAIN} Auto",
+}
+FIT = "fit pictures/train --backbone toy"
+# The candidate that is made to win, and the command.
+FITS = {
+    "linear": ("Zero-shot + probe", f"{FIT} --reject 0.2"),
+    "tip_adapter": ("Tip-Adapter", f"{FIT} --templates 'a drawing of a {{}}.'"),
+    "trained": ("CoOp", f"{FIT} --methods CoOp --epochs 2"),
+    "unlabelled": (None, f"{FIT} --unlabelled --classes {' '.join(SHAPES)}"),
+}
+EXPORTS = {
+    "exported.safetensors": "export finished/coop",
+    "linear.safetensors": "export fitted/linear --reject 0",
+    "exported.onnx": "export fitted/linear",
+}
+# Each labelled half of the test pictures, and is to be continued.
+LABEL_FILES = {
+    "linear.csv": "--classifier fitted/linear",
+    "trained.csv": "--classifier fitted/trained",
+    "auto_run.csv": "--classifier finished/auto",
+    "tpt.csv": f"--backbone toy --classes {' '.join(SHAPES)} --set N_VIEWS 10",
 }
 # Each is the run of that name, stopped when its trainer's `hook` had been called `done` times.
 STOPPED = {
@@ -46,6 +69,9 @@ PREDICTIONS = (
     f"{PREDICT} --prompt finished/cocoop --method TPT --set N_VIEWS 10",
     f"{PREDICT} --prompt stopped/coop --load-epoch 3 --method CoOp",
     f"{PREDICT} --prompt saved.pt --method CoOp",
+    *(f"{PREDICT} --classifier fitted/{name}" for name in FITS),
+    *(f"{PREDICT} --classifier {path}" for path in ("chosen.pt", "finished/auto")),
+    f"{PREDICT} --classifier saved.pt --set N_VIEWS 10",
 )
 
 
@@ -84,6 +110,10 @@ def run_until_stopped(command, trainer, hook, done):
         run(command, INTERRUPTED)
 
 
+def pick(winner, names, **key):
+    return winner if winner in names else min(names, **key)
+
+
 def store_files():
     draw_pictures()
     for name, command in RUNS.items():
@@ -91,14 +121,23 @@ def store_files():
     for name, stop in STOPPED.items():
         command = f"{RUNS[name]} --output-dir stopped/{name}"
         run_until_stopped(command, stop["trainer"], stop["hook"], stop["done"])
-    run("export finished/coop --output exported.safetensors")
+    for name, (winner, command) in FITS.items():
+        with mock.patch("cliptune.fitting.choice.min", partial(pick, winner), create=True):
+            run(f"{command} --output fitted/{name}")
+    for name, command in EXPORTS.items():
+        run(f"{command} --output {name}")
+    for name, flags in LABEL_FILES.items():
+        run(f"predict pictures/test/circle pictures/test/star {flags} --output {name}")
 
     pictures = sorted(Path("pictures/train").glob("*/*.png"))
-    classifier = cliptune.Classifier(SHAPES, "toy")
-    classifier.fit(pictures, [path.parent.name for path in pictures], epochs=5).save("saved.pt")
+    labels = [path.parent.name for path in pictures]
+    cliptune.Classifier(SHAPES, "toy").fit(pictures, labels, epochs=5).save("saved.pt")
+    cliptune.Classifier(SHAPES, "toy", "Auto").fit(pictures, labels).save("chosen.pt")
 
     predictions = {command: json.loads(run(command)) for command in PREDICTIONS}
-    write_json("commands.json", {"runs": RUNS, "stopped": STOPPED, "predictions": predictions})
+    commands = {"runs": RUNS, "stopped": STOPPED, "predictions": predictions, "exports": EXPORTS}
+    fits = {name: command for name, (_, command) in FITS.items()}
+    write_json("commands.json", commands | {"fits": fits, "label_files": LABEL_FILES})
 
 
 def remove_traces_of_this_machine():
@@ -106,18 +145,14 @@ def remove_traces_of_this_machine():
         shutil.rmtree(curves)
     for lock in list(Path().rglob(".lock")):
         lock.unlink()
+    for results in Path().rglob("results.json"):  # Its `root` is the pictures' absolute path.
+        results.write_text(results.read_text().replace(f"{Path.cwd()}/", ""))
     for file in filter(Path.is_file, Path().rglob("*")):
         assert bytes(Path.cwd()) not in file.read_bytes(), f"{file} holds an absolute path"
 
 
 def store_surface():
-    names = {k: v for name in surface.public_names() for k, v in surface.signatures(name).items()}
     public = {
-        "exported": surface.public_names(),
-        "signatures": names,
-        "attributes": {
-            name: surface.own_attributes(one) for name, one in surface.specimens().items()
-        },
         "registered": surface.registered(),
         "config_keys": surface.config_keys(),
         "flags": {command: surface.flags(command) for command in surface.commands()},

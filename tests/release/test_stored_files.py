@@ -7,6 +7,8 @@ import shutil
 from pathlib import Path
 from unittest import mock
 
+import numpy as np
+import onnxruntime
 import pytest
 import torch
 from safetensors import safe_open
@@ -22,9 +24,9 @@ ROUNDING = 1e-4  # Of a probability, from one machine to another.
 def each(section):
     """Runs a test for every entry, as `name`, in a section of each release's commands.json."""
     cases = [
-        pytest.param(release, name, id=f"{release.name}-{name.split('--prompt ')[-1]}")
+        pytest.param(release, name, id=f"{release.name}-{name.split('--top-k 4 ')[-1]}")
         for release in RELEASES
-        for name in stored(release, "commands.json")[section]
+        for name in stored(release, "commands.json").get(section, ())
     ]
     return pytest.mark.parametrize(("release", "name"), cases)
 
@@ -139,7 +141,7 @@ def test_predict_gives_the_same_answers(name, commands, run):
 
 @each_release
 def test_a_saved_classifier_gives_the_same_answers_in_python(commands):
-    (printed,) = (out for name, out in commands["predictions"].items() if "saved.pt" in name)
+    (printed,) = (out for name, out in commands["predictions"].items() if "prompt saved" in name)
     names = sorted(top["class"] for top in printed[0]["top"])
     classifier = cliptune.Classifier(names, "toy", "CoOp", prompt="saved.pt")
     ours = {
@@ -150,10 +152,46 @@ def test_a_saved_classifier_gives_the_same_answers_in_python(commands):
     assert ours == pytest.approx(probabilities(printed), abs=ROUNDING)
 
 
-@each_release
-def test_an_export_is_as_it_was(run):
-    run("export finished/coop --output again.safetensors")
-    tensors, metadata = read_export("again.safetensors")
-    stored_tensors, stored_metadata = read_export("exported.safetensors")
+def assert_same_matrix(path, expected):
+    (tensors, metadata), (stored_tensors, stored_metadata) = map(read_export, (path, expected))
     assert_close({name: tensors[name] for name in stored_tensors}, stored_tensors)
     assert stored_metadata.items() <= metadata.items()
+
+
+@pytest.mark.parametrize("release", RELEASES[:1])
+def test_the_first_releases_export_is_as_it_was(run):
+    run("export finished/coop --output again.safetensors")
+    assert_same_matrix("again.safetensors", "exported.safetensors")
+
+
+@each("exports")
+def test_an_export_is_as_it_was_and_may_be_replaced(name, release, commands, run):
+    run(f"{commands['exports'][name]} --output {name}")
+    if not name.endswith(".onnx"):
+        return assert_same_matrix(name, release / name)
+    pixels = np.random.default_rng(0).integers(0, 256, (3, 32, 32, 3), np.uint8)
+    now, then = map(onnxruntime.InferenceSession, (name, release / name))
+    names = [output.name for output in then.get_outputs()]
+    assert_close(*(one.run(names, {"pixels": pixels}) for one in (now, then)))
+    assert now.get_modelmeta().custom_metadata_map == then.get_modelmeta().custom_metadata_map
+
+
+@each("fits")
+def test_a_fit_is_reported_and_its_command_may_be_given_again(name, commands, run):
+    run(f"report fitted/{name} --html")
+    assert results_of(f"fitted/{name}")["chosen"] in Path("fitted", name, "report.html").read_text()
+    assert "Chosen: " in run(f"{commands['fits'][name]} --output fitted/{name}")
+
+
+@each("label_files")
+def test_a_label_file_is_continued_with_its_rows_kept(name, commands, run):
+    def rows():
+        return list(csv.DictReader(Path(name).read_text().splitlines()))
+
+    before = rows()
+    run(f"predict pictures/test {commands['label_files'][name]} --output {name}")
+    after = {row["path"]: row for row in rows()}
+    assert len(before) == 4 and len(rows()) == len(after) == 8
+    for row in before:
+        del row["classifier"]
+        assert row.items() <= after[row["path"]].items()
