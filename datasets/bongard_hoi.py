@@ -18,7 +18,7 @@ from cliptune.data.bongard import (
 )
 from cliptune.data.sources import Download, Source
 from cliptune.data.wording import some_of
-from cliptune.engine.registry import DATASET_REGISTRY
+from cliptune.engine import DATASET_REGISTRY
 from cliptune.errors import CliptuneError, unknown_name
 
 GROUPS = [f"{obj}_obj_{act}_act" for act in ("seen", "unseen") for obj in ("seen", "unseen")]

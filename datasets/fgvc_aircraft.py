@@ -3,7 +3,7 @@
 from cliptune.data.base import Datum, Split
 from cliptune.data.benchmark import Benchmark, Size
 from cliptune.data.sources import Source, mirror
-from cliptune.engine.registry import DATASET_REGISTRY
+from cliptune.engine import DATASET_REGISTRY
 from cliptune.errors import CliptuneError
 from cliptune.files import read_text
 

@@ -9,7 +9,7 @@ from cliptune.data.base import DatasetBase, Datum, Split, by_label
 from cliptune.data.class_names import warn_of_doubtful_names
 from cliptune.data.names import Names
 from cliptune.data.own_images import read_own_images
-from cliptune.engine.registry import DATASET_REGISTRY
+from cliptune.engine import DATASET_REGISTRY
 from cliptune.errors import CliptuneError
 
 HELD_OUT_ONE_IN = 5

@@ -3,7 +3,7 @@
 from cliptune.data.base import Datum, Split
 from cliptune.data.benchmark import Size
 from cliptune.data.imagenet import WnidBenchmark
-from cliptune.engine.registry import DATASET_REGISTRY
+from cliptune.engine import DATASET_REGISTRY
 from cliptune.errors import CliptuneError
 
 

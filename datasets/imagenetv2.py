@@ -6,7 +6,7 @@ from cliptune.data.benchmark import Size
 from cliptune.data.imagenet import WnidBenchmark
 from cliptune.data.names import read_wnids
 from cliptune.data.sources import Source, mirror
-from cliptune.engine.registry import DATASET_REGISTRY
+from cliptune.engine import DATASET_REGISTRY
 from cliptune.errors import CliptuneError
 
 FOLDER = "imagenetv2-matched-frequency-format-val"

@@ -3,7 +3,7 @@
 from cliptune.data.benchmark import Size
 from cliptune.data.sources import Source, drive, mirror
 from cliptune.data.split_file import SplitFileBenchmark
-from cliptune.engine.registry import DATASET_REGISTRY
+from cliptune.engine import DATASET_REGISTRY
 
 
 @DATASET_REGISTRY.register()

@@ -5,7 +5,7 @@ from pathlib import Path
 from cliptune.data import DatasetBase, Datum, find_images
 from cliptune.data.base import Split
 from cliptune.data.toy_pictures import SHAPES, toy_folder
-from cliptune.engine.registry import DATASET_REGISTRY
+from cliptune.engine import DATASET_REGISTRY
 
 
 @DATASET_REGISTRY.register()

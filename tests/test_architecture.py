@@ -11,13 +11,14 @@ LAYERS = [
     "cli",
     "benchmark",
     "study",
-    "api",
+    "classifier",
     "protocols",
     "plugins",
     "engine",
-    "fitting",
+    "heads",
     "adaptation",
     "prompts",
+    "features",
     "backbone",
 ]
 ENGINE_ROOMS = ["bases", "training", "evaluation", "run", "config"]
@@ -63,7 +64,7 @@ def part_of(module, depth=1):
 
 
 def allowed_for(part):
-    beside = BESIDE if part in LAYERS[: LAYERS.index("fitting")] else []
+    beside = BESIDE if part in LAYERS[: LAYERS.index("heads")] else []
     below = LAYERS[LAYERS.index(part) :] if part in LAYERS else [part]
     return {*below, *beside, *SHARED_MODULES, *[""] * (part == "plugins")}
 
@@ -105,6 +106,6 @@ def test_the_mathematics_knows_no_config_and_only_the_backbone_knows_other_libra
         part = part_of(module)
         for name in imports(module):
             if name.startswith("yacs"):
-                assert part not in ("backbone", "prompts", "adaptation", "fitting"), module
+                assert part not in ("backbone", "prompts", "adaptation", "heads"), module
             if name.startswith(("open_clip.", "transformers")):
                 assert part in ("backbone", "data", "benchmark"), module

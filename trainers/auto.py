@@ -11,7 +11,7 @@ from cliptune.adaptation import Mixture
 from cliptune.backbone import Clip
 from cliptune.data import Datum
 from cliptune.engine import TRAINER_REGISTRY, Examples, FittedTrainer, Options
-from cliptune.fitting import Choice, Confidence, Familiarity, Head, Rival, choose
+from cliptune.heads import Choice, Confidence, Familiarity, Head, Rival, choose
 from cliptune.prompts import Checkpoint, LearnedModel, expand_templates, unit
 
 PARTS = [field.name for field in fields(Head)]
@@ -38,7 +38,9 @@ class ChosenHead(LearnedModel):
 
     @classmethod
     def from_checkpoint(cls, checkpoint: Checkpoint, clip: Clip, classnames: Sequence[str]) -> Self:
-        if not cls.holds(checkpoint.weights) or checkpoint.about["classnames"] != list(classnames):
+        if not cls.holds(checkpoint.weights) or checkpoint.metadata["classnames"] != list(
+            classnames
+        ):
             raise checkpoint.mismatch("it is not a classifier of Auto's for just these classes.")
         model, head = cls(clip, classnames), Head(**checkpoint.weights)
         model.take(replace(head, key_labels=head.key_labels.long()))
@@ -90,8 +92,8 @@ class Auto(FittedTrainer):
         """`features_of` leaves out the others, so no picture is decoded twice."""
         return items
 
-    def about_checkpoint(self) -> dict[str, Any]:
-        return super().about_checkpoint() | {"confidence": self.confidence.state()}
+    def checkpoint_metadata(self) -> dict[str, Any]:
+        return super().checkpoint_metadata() | {"confidence": self.confidence.state()}
 
     def describe(self, skipped: list[str]) -> dict[str, Any]:
         chosen = {"chosen": self.choice.chosen.name} if self.choice else {}

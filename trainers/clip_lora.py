@@ -87,7 +87,9 @@ class LowRankUpdates(ConfiguredModel, PromptModule):
 
     @classmethod
     def options_in(cls, checkpoint: Checkpoint) -> dict[str, Any]:
-        stored = {name.upper(): value for name, value in checkpoint.about.get("lora", {}).items()}
+        stored = {
+            name.upper(): value for name, value in checkpoint.metadata.get("lora", {}).items()
+        }
         return {
             name: tuple(stored[name]) if name == "PARAMS" else stored[name]
             for name in stored.keys() & cls.decisive

@@ -41,7 +41,7 @@ class LinearHead(LearnedModel):
 
     @classmethod
     def from_checkpoint(cls, checkpoint: Checkpoint, clip: Clip, classnames: Sequence[str]) -> Self:
-        known = checkpoint.about.get("classnames", [])
+        known = checkpoint.metadata.get("classnames", [])
         return super().from_checkpoint(_rows_for(checkpoint, known, classnames), clip, classnames)
 
 
@@ -99,18 +99,18 @@ class LinearProbe(FittedTrainer):
 
         return 10.0 ** best_exponent(accuracy)
 
-    def about_checkpoint(self) -> dict[str, Any]:
-        return super().about_checkpoint() | {"imagenet_indices": self.dataset.imagenet_indices}
+    def checkpoint_metadata(self) -> dict[str, Any]:
+        return super().checkpoint_metadata() | {"imagenet_indices": self.dataset.imagenet_indices}
 
     def load_weights(self, checkpoint: Checkpoint) -> None:
         """Labels tell the rows, whatever their names. Some of ImageNet's are alike: so, indices."""
-        known: Any = checkpoint.about.get("imagenet_indices")
+        known: Any = checkpoint.metadata.get("imagenet_indices")
         wanted: Any = self.dataset.imagenet_indices
         if not (known and wanted):
             known, wanted = checkpoint.labels, self.dataset.shown_labels
         if set(wanted) <= set(known):
-            about = checkpoint.about | {"classnames": self.dataset.classnames}
-            checkpoint = replace(_rows_for(checkpoint, known, wanted), about=about)
+            about = checkpoint.metadata | {"classnames": self.dataset.classnames}
+            checkpoint = replace(_rows_for(checkpoint, known, wanted), metadata=about)
         super().load_weights(checkpoint)
 
 

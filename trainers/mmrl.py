@@ -114,8 +114,8 @@ class SharedTokens(ConfiguredModel, PromptModule):
     @classmethod
     def from_checkpoint(cls, checkpoint: Checkpoint, clip: Clip, classnames: Sequence[str]) -> Self:
         maps = sum("r2tproj" in key for key in checkpoint.weights) // 2
-        options = {"REP_LAYERS": last_blocks(clip, maps)} | checkpoint.about.get("options", {})
-        checkpoint = replace(checkpoint, about=checkpoint.about | {"options": options})
+        options = {"REP_LAYERS": last_blocks(clip, maps)} | checkpoint.metadata.get("options", {})
+        checkpoint = replace(checkpoint, metadata=checkpoint.metadata | {"options": options})
         model = super().from_checkpoint(checkpoint, clip, classnames)
         model.mixes = checkpoint.is_for(classnames)
         return model
@@ -151,7 +151,7 @@ class MMRL(ModelTrainer):
         """The authors' files do not name their classes, so their command line has to tell."""
         super().load_weights(checkpoint)
         data, is_new = self.dataset, self.cfg.DATASET.SUBSAMPLE_CLASSES == "new"
-        if "classnames" not in checkpoint.about and data.is_benchmark and not is_new:
+        if "classnames" not in checkpoint.metadata and data.is_benchmark and not is_new:
             trained_on = ("imagenet",) if self.options.TASK == "CD" else ("imagenet", "other")
             self.model.mixes = data.family in trained_on
 

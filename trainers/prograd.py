@@ -92,4 +92,4 @@ class ProGrad(CoOp):
     @classmethod
     def options_of(cls, checkpoint: Checkpoint) -> dict[str, Any]:
         """The authors' files do not hold the frozen word, which then comes from the template."""
-        return super().options_of(checkpoint) | {"CTX_INIT": "frozen" not in checkpoint.about}
+        return super().options_of(checkpoint) | {"CTX_INIT": "frozen" not in checkpoint.metadata}

@@ -80,12 +80,12 @@ class PromptSRC(IVLP):
         self.model.load_state_dict(self._average)
         self._average = None
 
-    def about_checkpoint(self) -> dict[str, Any]:
-        return super().about_checkpoint() | {"average_so_far": self._average}
+    def checkpoint_metadata(self) -> dict[str, Any]:
+        return super().checkpoint_metadata() | {"average_so_far": self._average}
 
     def load_weights(self, checkpoint: Checkpoint) -> None:
         super().load_weights(checkpoint)
-        self._average = checkpoint.about.get("average_so_far")
+        self._average = checkpoint.metadata.get("average_so_far")
         if self.cfg.RESUME and not self._average and checkpoint.epoch != self.cfg.OPTIM.MAX_EPOCH:
             raise checkpoint.mismatch("it lacks its earlier epochs' mean. Give it to --model-dir.")
 

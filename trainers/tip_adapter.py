@@ -54,7 +54,7 @@ class CacheModel(LearnedModel):
 
     @classmethod
     def from_checkpoint(cls, checkpoint: Checkpoint, clip: Clip, classnames: Sequence[str]) -> Self:
-        if checkpoint.about.get("classnames") != list(classnames):
+        if checkpoint.metadata.get("classnames") != list(classnames):
             raise checkpoint.mismatch("a Tip-Adapter serves only its own classes, in their order.")
         model = cls(clip, classnames, len(checkpoint.weights.get("keys", ())))
         checkpoint.load_into(model)

@@ -8,9 +8,9 @@ from .errors import CliptuneError
 from .version import __version__
 
 if TYPE_CHECKING:
-    from .api.bongard import solve_bongard
-    from .api.classifier import Classifier
-    from .api.prediction import Prediction
+    from .classifier.bongard import solve_bongard
+    from .classifier.classifier import Classifier
+    from .classifier.prediction import Prediction
     from .engine.config.settings import extend_cfg
     from .engine.run.dassl_bridge import register_with_dassl
 
@@ -26,11 +26,11 @@ __all__ = [
 
 # These import torch, which takes seconds, so they load on first use.
 _HOMES = {
-    "Classifier": ".api.classifier",
-    "Prediction": ".api.prediction",
+    "Classifier": ".classifier.classifier",
+    "Prediction": ".classifier.prediction",
     "extend_cfg": ".engine.config.settings",
     "register_with_dassl": ".engine.run.dassl_bridge",
-    "solve_bongard": ".api.bongard",
+    "solve_bongard": ".classifier.bongard",
 }
 
 logging.getLogger(__name__).addHandler(logging.NullHandler())

@@ -1,13 +1,19 @@
 """Where cliptune keeps things, and how it reads text and writes files."""
 
+import hashlib
 import os
 import uuid
+from collections.abc import Callable, Iterable, Mapping
+from functools import lru_cache
 from importlib import resources
 from pathlib import Path
 
 from .errors import CliptuneError
 
 DEFAULT_DATA_ROOT = "./data"
+REMEMBERED_DIGESTS = 200_000
+
+Replaces = Callable[[Path], bool]
 
 
 def cache_dir() -> Path:
@@ -33,28 +39,73 @@ def read_text(path: Path) -> str:
         raise CliptuneError(f"Cannot read {path}: {error.strerror}.") from error
 
 
-def write_atomically(path: Path, content: str | bytes, durable: bool = True) -> None:
-    """Write a file so that it is, at every moment, either as it was or whole.
-
-    Without `durable` that holds if the program dies, but not if the machine does.
-    """
-    partial = path.with_name(f".{uuid.uuid4().hex}.partial")
+def content_digest(path: Path) -> str | None:
+    """None for a file that cannot be opened; reading its picture will say why."""
     try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with partial.open("wb") as file:
-            # File names that are not UTF-8 reach Python as surrogates; give the bytes back.
-            file.write(
-                content.encode(errors="surrogateescape") if isinstance(content, str) else content
-            )
-            if durable:
-                file.flush()
-                os.fsync(file.fileno())
-        partial.replace(path)
+        status = path.stat()
+        return _read_digest(path, status.st_ino, status.st_size, status.st_ctime_ns)
+    except OSError:
+        return None
+
+
+@lru_cache(REMEMBERED_DIGESTS)
+def _read_digest(path: Path, *_version: int) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()[:16]
+
+
+def digest(lines: Iterable[str]) -> str:
+    hashed = hashlib.sha256()
+    for line in lines:
+        hashed.update(f"{line}\n".encode(errors="surrogateescape"))
+    return hashed.hexdigest()[:16]
+
+
+def write_atomically(
+    path: Path, content: str | bytes, durable: bool = True, replaces: Replaces | None = None
+) -> None:
+    """`write_files` for one file."""
+    write_files({path: content}, durable, replaces)
+
+
+def write_files(
+    contents: Mapping[Path, str | bytes], durable: bool = True, replaces: Replaces | None = None
+) -> None:
+    """Write each file beside its place, and rename them only once all are whole.
+
+    Without `durable` that protects them if the program dies, but not if the machine does. Give
+    `replaces` wherever the user chose the name: it tells whether a file that is there may go.
+    """
+    partials = {path: path.with_name(f".{uuid.uuid4().hex}.partial") for path in contents}
+    try:
+        for path, content in contents.items():
+            if replaces:
+                check_replaceable(path, replaces)
+            path.parent.mkdir(parents=True, exist_ok=True)
+            with partials[path].open("wb") as file:
+                # File names that are not UTF-8 reach Python as surrogates; give the bytes back.
+                if isinstance(content, str):
+                    content = content.encode(errors="surrogateescape")
+                file.write(content)
+                if durable:
+                    file.flush()
+                    os.fsync(file.fileno())
+        for path, partial in partials.items():
+            partial.replace(path)
     except OSError as error:
         raise write_failure(path, error) from error
     finally:
-        if partial.exists():
+        for partial in filter(Path.exists, partials.values()):
             partial.unlink()
+
+
+def check_replaceable(path: Path, replaces: Replaces) -> None:
+    """For a command to call before its work, as well."""
+    if path.is_file() and path.stat().st_size and not replaces(path):
+        raise CliptuneError(
+            f"{path} exists, and is not an earlier output of this kind. Choose another name, or "
+            "remove that file."
+        )
 
 
 def write_failure(path: Path, error: OSError) -> CliptuneError:

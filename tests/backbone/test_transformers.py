@@ -15,8 +15,8 @@ from torch.nn import functional as F
 from torch.testing import assert_close
 
 from cliptune.adaptation import Views, most_confident
-from cliptune.adaptation.crops import centre_pixels
 from cliptune.backbone import load_clip, transformers_format
+from cliptune.backbone.image_model import centre_pixels
 from cliptune.engine import TRAINER_REGISTRY
 from cliptune.errors import CliptuneError
 from cliptune.prompts import memory

@@ -10,11 +10,11 @@ from PIL import Image
 from safetensors import safe_open
 
 from cliptune import Classifier, CliptuneError
-from cliptune.api import onnx_export
 from cliptune.backbone import Preprocess, load_clip
 from cliptune.backbone.resizing import describe_resizing
 from cliptune.backbone.transformers_processor import ResizeAndCrop
-from cliptune.fitting import learners
+from cliptune.classifier import onnx_export
+from cliptune.heads import learners
 from manual import examples
 from runs import run_toy
 from support import REPO

@@ -12,9 +12,9 @@ import torch
 from PIL import Image
 
 from cliptune import Classifier
-from cliptune.api.classes import Classes
 from cliptune.backbone import ImageModel
 from cliptune.cli.main import main
+from cliptune.data.classes import Classes
 from cliptune.data.toy_pictures import SHAPES, toy_folder
 from cliptune.prompts import open_checkpoint, template_features, templates, unit
 from cliptune.report.runs import read_predictions, read_results
@@ -129,9 +129,9 @@ def test_without_labels_it_learns_and_claims_nothing(cli, tmp_path, sketches):
 def test_a_trained_method_is_tried_and_kept_if_it_wins(monkeypatch, tmp_path):
     pictures = pictures_of("circle")[:2] + pictures_of("star")[:2]
     classifier = Classifier(["circle", "star"], "toy", "Auto")
-    monkeypatch.setattr("cliptune.fitting.choice.TIE", 0)
+    monkeypatch.setattr("cliptune.heads.choice.TIE", 0)
     monkeypatch.setattr(
-        "cliptune.fitting.choice.min", lambda names, key: list(names)[-1], raising=False
+        "cliptune.heads.choice.min", lambda names, key: list(names)[-1], raising=False
     )
     classifier.fit(pictures, [0, 0, 1, 1], epochs=2, methods=["CoOp"]).save(tmp_path / "it")
     assert classifier.summary.chosen == "CoOp"
@@ -181,7 +181,7 @@ def test_strangers_are_unknown(cli, home):
 
 def test_the_scores_are_those_of_the_features(toy, monkeypatch, sketches):
     monkeypatch.setattr(toy, "logit_bias", -9.0)
-    monkeypatch.setattr("cliptune.api.backbone.load_clip", lambda *_: toy)
+    monkeypatch.setattr("cliptune.classifier.backbone.load_clip", lambda *_: toy)
     names = {"a": ["circle", "This is a drawing of a ring."], "b": "star"}
     classifier = Classifier(["a", "b"], "toy", "ViewAverage", names=names, options={"N_VIEWS": 2})
     texts = ["a photo of a circle.", names["a"][1], "a photo of a star."]
@@ -320,4 +320,7 @@ def test_a_classifier_needs_none_of_the_files_that_it_was_fitted_with(fit, tmp_p
 
 def test_a_prompt_keeps_its_names_beside_a_new_class(home):
     prompt = open_checkpoint(home / "mine")
-    assert Classes.for_prompt(["03", "heart"], None, prompt).names == [("star",), ("heart",)]
+    assert Classes.for_prompt(["03", "heart"], None, prompt.metadata).names == [
+        ("star",),
+        ("heart",),
+    ]

@@ -5,7 +5,7 @@ import signal
 
 import pytest
 
-from cliptune.api import method
+from cliptune.classifier import method
 
 CLASSES = ("--classes", "star", "a much longer name", "--backbone", "toy")
 

@@ -16,7 +16,7 @@ from PIL import Image
 
 from cliptune.data import download
 from cliptune.data.benchmark import Benchmark
-from cliptune.engine.registry import DATASET_REGISTRY
+from cliptune.engine import DATASET_REGISTRY
 
 
 def build(name, root, training=False, seed=1, **options):

@@ -8,7 +8,7 @@ from data.helpers import build, encoded, put, put_many, rows, small_split
 from PIL import Image
 
 from cliptune import CliptuneError
-from cliptune.engine.registry import DATASET_REGISTRY
+from cliptune.engine import DATASET_REGISTRY
 from cliptune.files import configs_dir
 from support import SHARED, needs_shared
 

@@ -122,7 +122,7 @@ def store_files():
         command = f"{RUNS[name]} --output-dir stopped/{name}"
         run_until_stopped(command, stop["trainer"], stop["hook"], stop["done"])
     for name, (winner, command) in FITS.items():
-        with mock.patch("cliptune.fitting.choice.min", partial(pick, winner), create=True):
+        with mock.patch("cliptune.heads.choice.min", partial(pick, winner), create=True):
             run(f"{command} --output fitted/{name}")
     for name, command in EXPORTS.items():
         run(f"{command} --output {name}")

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 
 from cliptune.data import toy_pictures
 from cliptune.data.toy_pictures import COLOURS, SHAPES, STYLES, draw, toy_folder
-from cliptune.engine.registry import DATASET_REGISTRY
+from cliptune.engine import DATASET_REGISTRY
 from cliptune.errors import CliptuneError
 
 

@@ -13,8 +13,8 @@ from PIL import Image
 from torch.nn import functional as F
 from torch.testing import assert_close
 
-from cliptune.api.method import build_method
 from cliptune.backbone import Precision, load_clip
+from cliptune.classifier.method import build_method
 from cliptune.engine import TRAINER_REGISTRY
 from cliptune.engine.config.options import default_options
 from runs import NEED_A_VIT, answers, confidences, logits_of, toy_trainer, write_bongard_tasks

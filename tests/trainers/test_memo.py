@@ -15,9 +15,9 @@ from torch.testing import assert_close
 
 from cliptune import Classifier, CliptuneError
 from cliptune.adaptation.augmix import Mix, Operation
-from cliptune.adaptation.crops import centre_pixels
 from cliptune.adaptation.views import ViewMaker
 from cliptune.backbone import Precision
+from cliptune.backbone.image_model import centre_pixels
 from cliptune.backbone.imagenet_classifier import load_imagenet_classifier
 from cliptune.engine.run.job import Job
 from plain import encode, entropy

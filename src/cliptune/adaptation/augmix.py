@@ -7,7 +7,7 @@ import numpy as np
 from PIL import Image, ImageOps
 from torch import Tensor
 
-from .crops import as_pixels
+from cliptune.backbone.image_model import as_pixels
 
 CHAINS = 3
 DEEPEST_CHAIN = 3

@@ -3,32 +3,13 @@
 import math
 
 import numpy as np
-import torch
 from PIL import Image, ImageOps
-from torch import Tensor
-from torchvision.transforms.v2 import functional as F
-
-from cliptune.backbone import Preprocess
 
 Box = tuple[int, int, int, int]  # top, left, height, width
 
 AREA = (0.08, 1.0)
 ASPECT = (3 / 4, 4 / 3)
 ATTEMPTS = 10
-LONGEST_ASPECT = 100
-
-
-def as_pixels(image: Image.Image) -> Tensor:
-    """-> uint8 [3, H, W]."""
-    return torch.from_numpy(np.array(image)).permute(2, 0, 1)
-
-
-def centre_pixels(image: Image.Image, preprocess: Preprocess) -> Tensor:
-    """The test transform: uint8 [3, H, W]."""
-    longest = LONGEST_ASPECT * min(image.size)
-    if max(image.size) > longest:  # Resizing all of a thin strip would take gigabytes.
-        image = F.center_crop(image, [min(image.height, longest), min(image.width, longest)])
-    return as_pixels(preprocess.centre_view(image))
 
 
 def random_box(

@@ -13,8 +13,9 @@ from PIL import Image
 from torch import Tensor
 from torch.nn import functional as F
 
+from cliptune.backbone.image_model import as_pixels, centre_pixels
+
 from .augmix import CHAINS, DEEPEST_CHAIN, Mix, Operation
-from .crops import as_pixels, centre_pixels
 from .views import ViewMaker
 
 VIEWS_AT_ONCE = 64

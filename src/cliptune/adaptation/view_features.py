@@ -11,7 +11,7 @@ from PIL import Image
 from torch import Tensor
 
 from cliptune.backbone import Clip
-from cliptune.feature_cache import FeatureCache
+from cliptune.features.store import FeatureStore
 from cliptune.prompts.encoder import unit
 
 from .device_views import VIEWS_AT_ONCE, ViewPlan
@@ -58,7 +58,7 @@ class PreparedImage:
 class ViewEncoder:
     """`hits` counts the images that came from the cache."""
 
-    def __init__(self, clip: Clip, maker: ViewMaker, cache: FeatureCache | None = None) -> None:
+    def __init__(self, clip: Clip, maker: ViewMaker, cache: FeatureStore | None = None) -> None:
         self._clip = clip
         self._maker = maker
         described = type(maker) is ViewMaker and maker.preprocess is clip.preprocess

@@ -10,9 +10,10 @@ from PIL import Image
 from torch import Tensor
 
 from cliptune.backbone import Preprocess
+from cliptune.backbone.image_model import as_pixels, centre_pixels
 
 from .augmix import BLACK, Colour, Mix
-from .crops import Box, as_pixels, centre_pixels, random_box, resized_crop
+from .crops import Box, random_box, resized_crop
 
 
 def image_digest(image: Image.Image) -> str:

@@ -12,9 +12,9 @@ from cliptune.errors import CliptuneError
 
 from .blocks import Update, is_standard, update_projections
 from .fast_image import fast_image_tower
+from .fingerprint import Fingerprint
 from .image_model import ImageModel, Preprocess
 from .image_prompts import Observer, PromptWriter, plain_prompted
-from .imprint import Imprint
 from .precision import Precision
 from .text_tower import TextTower
 
@@ -40,8 +40,8 @@ class Clip(ImageModel):
         self.logit_bias = 0.0 if bias is None else float(bias)
         self.has_updates = False
         self._parts = parts
-        self._image_imprint = Imprint(self.model, image=True)
-        self._text_imprint = Imprint(self.model, image=False)
+        self._image_fingerprint = Fingerprint(self.model, image=True)
+        self._text_fingerprint = Fingerprint(self.model, image=False)
 
     @cached_property
     def feature_width(self) -> int:
@@ -93,19 +93,19 @@ class Clip(ImageModel):
             raise CliptuneError(
                 f"{self.name} has blocks of a kind whose attention cannot be updated."
             )
-        imprints = [
-            part for part in (self._image_imprint, self._text_imprint) if part.same_layers()
+        fingerprints = [
+            part for part in (self._image_fingerprint, self._text_fingerprint) if part.same_layers()
         ]
         update_projections(block, update)
         self.has_updates = True
-        for imprint in imprints:
-            imprint.accept_layers()
+        for fingerprint in fingerprints:
+            fingerprint.accept_layers()
 
     # A method may hook or edit its model. It then runs through its own code, and is not cached.
 
     @property
     def fast_text(self) -> bool:
-        return self.fast and self._text_imprint.same_layers()
+        return self.fast and self._text_fingerprint.same_layers()
 
     def encodes_as_loaded(self, every_value: bool) -> bool:
         """Whether an image's features are still those that `fingerprint` stands for."""
@@ -113,17 +113,17 @@ class Clip(ImageModel):
             not self.has_updates
             and vars(self).keys().isdisjoint(("encode_images", "encode_together", "normalize"))
             and self.preprocess is self._parts.preprocess
-            and self._image_imprint.unchanged(every_value)
+            and self._image_fingerprint.unchanged(every_value)
         )
 
     def reads_as_loaded(self) -> bool:
         """The same for a text's."""
-        return not self.has_updates and self._text_imprint.unchanged(every_value=True)
+        return not self.has_updates and self._text_fingerprint.unchanged(every_value=True)
 
     def as_loaded(self) -> "Clip | None":
         """An independent copy, which is quicker than loading; None if the model was changed."""
-        imprints = self._image_imprint, self._text_imprint
-        if self.has_updates or not all(imprint.unchanged(True) for imprint in imprints):
+        fingerprints = self._image_fingerprint, self._text_fingerprint
+        if self.has_updates or not all(fingerprint.unchanged(True) for fingerprint in fingerprints):
             return None
         parts = self._parts._replace(model=copy.deepcopy(self.model))
         return Clip(self.name, parts, self.precision, self.fast)
@@ -131,7 +131,7 @@ class Clip(ImageModel):
     def _forward(self, images: Tensor, prompts: Tensor | None, observe: Observer | None) -> Tensor:
         prompted = (prompts is not None or observe) and self.image_blocks
         write = PromptWriter(self.model.visual, prompts, observe)
-        if self.fast and self._image_imprint.untouched() and self._fast_image_tower:
+        if self.fast and self._image_fingerprint.untouched() and self._fast_image_tower:
             return self._fast_image_tower(images, write)
         if prompted:
             return plain_prompted(self.model, images, write)

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from cliptune.api.method import build_method, classify
+from cliptune.classifier.method import build_method, classify
 from cliptune.data.toy_pictures import SHAPES, toy_folder
 from cliptune.engine.run.backbones import own_clip
 

@@ -8,10 +8,10 @@ from pathlib import Path
 import torch
 
 from cliptune.adaptation.view_features import ViewEncoder, Views
-from cliptune.api.method import classify
-from cliptune.api.pictures import PictureDatum
 from cliptune.backbone.image_prompts import PromptWriter, plain_prompted
-from cliptune.feature_cache import FeatureCache
+from cliptune.classifier.dataset import PictureDatum
+from cliptune.classifier.method import classify
+from cliptune.features.store import FeatureStore
 from cliptune.peak_memory import peak_gigabytes
 from cliptune.prompts import unit
 
@@ -54,7 +54,7 @@ def tpt(
     works: Works = {"fast": partial(predict, trainer.view_encoder)}
     if not beside:
         return Measurement(samples(works, repeats), peak_gigabytes(), what)
-    cache = FeatureCache(1e9, load.folder / "cache")
+    cache = FeatureStore(1e9, load.folder / "cache")
     through_cache = partial(predict, ViewEncoder(clip, trainer.view_maker, cache))
     through_cache()  # It misses, so this is the uncached work too.
     peak = peak_gigabytes()

@@ -11,11 +11,11 @@ import torch
 from PIL import Image
 from safetensors.torch import save_file
 
-from cliptune.api.method import classify
 from cliptune.backbone import Precision
-from cliptune.engine.run.ranks import own_device
+from cliptune.classifier.method import classify
 from cliptune.errors import CliptuneError
 from cliptune.peak_memory import peak_gigabytes
+from cliptune.ranks import own_device
 
 from .baselines import BareImageEncoder
 from .timing import Measurement, samples, seconds

@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from cliptune.api.method import build_method
 from cliptune.backbone import Clip, Precision, load_clip
 from cliptune.backbone.loading import random_clip
 from cliptune.backbone.vocabulary import IMAGENET_CLASSNAMES
+from cliptune.classifier.method import build_method
 
 PHOTO_SIZE = (500, 375)  # Typical of ImageNet.
 SIGLIP = "google/siglip-base-patch16-224"  # The one model that is downloaded.

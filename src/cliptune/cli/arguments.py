@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Any
 from cliptune.errors import CliptuneError
 
 if TYPE_CHECKING:
-    from cliptune.api.blueprint import Blueprint
-    from cliptune.api.classes import Classes
+    from cliptune.classifier.blueprint import Blueprint
+    from cliptune.data.classes import Classes
     from cliptune.prompts.checkpoints import Checkpoint
 
 
@@ -87,13 +87,13 @@ def open_prompt(args: Namespace) -> "Checkpoint":
 def backbone_name(args: Namespace, checkpoint: "Checkpoint | None") -> str:
     from cliptune.backbone import DEFAULT_BACKBONE
 
-    return args.backbone or (checkpoint and checkpoint.about.get("backbone")) or DEFAULT_BACKBONE
+    return args.backbone or (checkpoint and checkpoint.metadata.get("backbone")) or DEFAULT_BACKBONE
 
 
 def typed_labels(args: Namespace) -> list[str]:
     """Those of --classes, if any."""
-    from cliptune.api.names import check_classnames
     from cliptune.data import read_class_names
+    from cliptune.data.classes import check_classnames
 
     match args.classes:
         case None:
@@ -109,21 +109,20 @@ def typed_labels(args: Namespace) -> list[str]:
 
 
 def classes_from(args: Namespace, checkpoint: "Checkpoint | None") -> "Classes":
-    from cliptune.api.classes import Classes
-    from cliptune.api.names import check_classnames
+    from cliptune.data.classes import Classes, check_classnames
     from cliptune.data.names_file import read_names
 
     labels = typed_labels(args) or (checkpoint.labels if checkpoint else [])
     if not (labels or args.names):
         raise CliptuneError("Name the classes: --classes cat dog, or --classes FILE.")
     labels = labels or check_classnames(list(read_names(args.names)))
-    return Classes.for_prompt(labels, args.names, checkpoint)
+    return Classes.for_prompt(labels, args.names, checkpoint.metadata if checkpoint else {})
 
 
 def blueprint_from(args: Namespace, method: str) -> "Blueprint":
     """The classifier that `add_method_arguments` describes."""
-    from cliptune.api.blueprint import Blueprint
-    from cliptune.api.method import trainer_class
+    from cliptune.classifier.blueprint import Blueprint
+    from cliptune.classifier.method import trainer_class
 
     checkpoint = open_prompt(args) if args.prompt else None
     classes, backbone = classes_from(args, checkpoint), backbone_name(args, checkpoint)

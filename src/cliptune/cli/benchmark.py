@@ -48,7 +48,7 @@ def run(args: Namespace) -> None:
     from cliptune.backbone import Precision
     from cliptune.backbone.processor import processor_name
     from cliptune.benchmark.cases import CASES, GPU_CASES, QUICK_CASES, measure
-    from cliptune.engine.run.ranks import own_device
+    from cliptune.ranks import own_device
 
     for name in args.cases:
         if name not in CASES:

@@ -10,9 +10,9 @@ def add_arguments(parser: ArgumentParser) -> None:
 def run(args: Namespace) -> None:
     from datetime import datetime
 
-    from cliptune.feature_cache import FeatureCache
+    from cliptune.features.store import FeatureStore
 
-    cache = FeatureCache(limit_bytes=0)
+    cache = FeatureStore(limit_bytes=0)
     entries = cache.entries()
     contents = f"{len(entries):,} images, {sum(size for _, size, _ in entries) / 1e6:,.1f} MB"
     if args.action == "clear":

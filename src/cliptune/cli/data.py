@@ -59,7 +59,7 @@ def _known_datasets() -> dict[str, Any]:
     """The classes, by the name of their config file, or by their own if they have none."""
     import yaml
 
-    from cliptune.engine.registry import DATASET_REGISTRY
+    from cliptune.engine import DATASET_REGISTRY
 
     stems = {
         yaml.safe_load(file.read_bytes())["DATASET"]["NAME"]: file.stem

@@ -22,9 +22,9 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(args: Namespace) -> None:
-    from cliptune.api.built import Built
-    from cliptune.api.pictures import open_picture
+    from cliptune.classifier.built import Built
     from cliptune.data import UnreadableImage
+    from cliptune.data.pictures import open_picture
     from cliptune.report.explanation import write_explanation
 
     outputs, unread = _outputs(args.image.expanduser(), args.output), 0

@@ -18,7 +18,7 @@ from .arguments import (
 )
 
 if TYPE_CHECKING:
-    from cliptune.api.blueprint import Blueprint
+    from cliptune.classifier.blueprint import Blueprint
     from cliptune.prompts import Checkpoint
 
 logger = logging.getLogger(__name__)
@@ -48,8 +48,8 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(args: Namespace) -> None:
-    from cliptune.api.built import Built
-    from cliptune.api.export import check_ending, export
+    from cliptune.classifier.built import Built
+    from cliptune.classifier.export import check_ending, export
 
     check_ending(args.output)
     blueprint = _blueprint(args)
@@ -63,19 +63,19 @@ def run(args: Namespace) -> None:
 
 
 def _blueprint(args: Namespace) -> "Blueprint":
-    from cliptune.api.blueprint import Blueprint
-    from cliptune.api.stored import is_run, read_blueprint
+    from cliptune.classifier.blueprint import Blueprint
+    from cliptune.classifier.stored import is_run, read_blueprint
 
     if not args.prompt:
         return blueprint_from(args, "ZeroshotCLIP")
     place = Path(args.prompt).expanduser()
     if is_run(place) and not any(place.glob("*/model*.pth.tar*")):
         blueprint = read_blueprint(place)
-    elif "trainer" not in (checkpoint := open_prompt(args)).about:
+    elif "trainer" not in (checkpoint := open_prompt(args)).metadata:
         return _of_the_original_code(args, checkpoint)
     else:
         blueprint = Blueprint.of_checkpoint(checkpoint)
-        if (trainer := checkpoint.about["trainer"]) != blueprint.method:
+        if (trainer := checkpoint.metadata["trainer"]) != blueprint.method:
             logger.warning("This is %s's prompt, without %s's tuning.", trainer, blueprint.method)
             blueprint = replace(blueprint, method=trainer, options={})
     blueprint = as_typed(args, blueprint)
@@ -88,5 +88,5 @@ def _of_the_original_code(args: Namespace, checkpoint: "Checkpoint") -> "Bluepri
     if any(key.startswith("meta_net.") for key in checkpoint.weights):
         return blueprint_from(args, "CoCoOp")
     blueprint = blueprint_from(args, "CoOp")
-    position = checkpoint.about.get("position", args.position)
+    position = checkpoint.metadata.get("position", args.position)
     return replace(blueprint, options={"CLASS_TOKEN_POSITION": position, **blueprint.options})

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 from .arguments import add_classes, add_options, add_reject, positive, typed_labels
 
 if TYPE_CHECKING:
-    from cliptune.api.choosing import FitSummary
+    from cliptune.classifier.choosing import FitSummary
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -31,10 +31,10 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(args: Namespace) -> None:
-    from cliptune.api.blueprint import Blueprint
-    from cliptune.api.fit_folder import fit_into
-    from cliptune.api.fit_inputs import read_inputs
     from cliptune.backbone import DEFAULT_BACKBONE
+    from cliptune.classifier.blueprint import Blueprint
+    from cliptune.classifier.fit_folder import fit_into
+    from cliptune.data.collection import read_inputs
 
     inputs = read_inputs(
         args.pictures.expanduser(), typed_labels(args), args.names, args.unlabelled

@@ -24,7 +24,7 @@ def run(args: Namespace) -> None:
     names = ["all"]
     if context.dim() == 2:
         context = context[None]
-    elif args.classes or "classnames" in checkpoint.about:
+    elif args.classes or "classnames" in checkpoint.metadata:
         classes = classes_from(args, checkpoint)
         names, context = classes.labels, context[class_order(checkpoint, clip, classes.first_names)]
     else:

@@ -7,11 +7,10 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
-from cliptune.api.built import Built
-from cliptune.api.prediction import NO_LABEL, Prediction
-from cliptune.engine.run.identity import digest
+from cliptune.classifier.built import Built
+from cliptune.classifier.prediction import NO_LABEL, Prediction
 from cliptune.errors import CliptuneError
-from cliptune.files import write_failure
+from cliptune.files import digest, write_failure
 from cliptune.report.spreadsheet import to_csv, unguarded
 
 logger = logging.getLogger(__name__)

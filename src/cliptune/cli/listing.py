@@ -6,8 +6,8 @@ from collections.abc import Iterator, Sequence
 from itertools import zip_longest
 from pathlib import Path
 
-from cliptune.api.prediction import NO_LABEL, UNKNOWN, Prediction
-from cliptune.api.readout import Readout
+from cliptune.classifier.prediction import NO_LABEL, UNKNOWN, Prediction
+from cliptune.classifier.readout import Readout
 from cliptune.progress import print_now
 from cliptune.report.spreadsheet import to_csv
 

@@ -24,7 +24,7 @@ from .arguments import (
 )
 
 if TYPE_CHECKING:
-    from cliptune.api.blueprint import Blueprint
+    from cliptune.classifier.blueprint import Blueprint
 
 logger = logging.getLogger(__name__)
 
@@ -44,7 +44,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(args: Namespace) -> None:
-    from cliptune.api.built import Built
+    from cliptune.classifier.built import Built
     from cliptune.engine.evaluation import Skipped
     from cliptune.progress import progress_bar
 
@@ -78,7 +78,7 @@ def run(args: Namespace) -> None:
 
 
 def _blueprint(args: Namespace) -> "Blueprint":
-    from cliptune.api.stored import read_blueprint
+    from cliptune.classifier.stored import read_blueprint
 
     if not args.classifier:
         blueprint = blueprint_from(args, args.method or "TPT")

@@ -36,7 +36,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> None:
     if args.html:
-        from cliptune.api.report_page import write_run_report
+        from cliptune.classifier.report_page import write_run_report
 
         print(write_run_report(args.folder, args.output_dir or args.folder, args.root))
         return

@@ -23,16 +23,16 @@ def run(args: Namespace) -> None:
 
     import torch
 
-    from cliptune.adaptation.crops import centre_pixels
     from cliptune.adaptation.statistics import token_statistics
     from cliptune.backbone import Precision, load_clip
+    from cliptune.backbone.image_model import centre_pixels
     from cliptune.engine.run.dataset_source import build_dataset
     from cliptune.engine.run.job import Job, build_config
-    from cliptune.engine.run.prefetch import batches, prefetch
-    from cliptune.engine.run.ranks import own_device
+    from cliptune.features.loop import batches, prefetch
     from cliptune.files import write_atomically
     from cliptune.progress import progress_bar
     from cliptune.prompts import stored_model
+    from cliptune.ranks import own_device
 
     from .arguments import backbone_name, open_prompt
 

@@ -1,5 +1,7 @@
 """Registries, options and the trainers' bases. Plugins import from here."""
 
+from cliptune.features.loop import batches, prefetch
+
 from .bases.adaptive import AdaptiveOptions, AdaptiveTrainer
 from .bases.few_shot import FewShotTrainer
 from .bases.fitted import FittedTrainer
@@ -13,7 +15,6 @@ from .config.registry import DATASET_REGISTRY, EVALUATOR_REGISTRY, TRAINER_REGIS
 from .evaluation.evaluator import Classification
 from .evaluation.features import Examples
 from .evaluation.scoring import Scored, Skipped
-from .run.prefetch import batches, prefetch
 from .training.dassl_style import compute_accuracy, load_checkpoint
 from .training.optimization import build_lr_scheduler, build_optimizer
 

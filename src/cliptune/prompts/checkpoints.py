@@ -39,7 +39,7 @@ class Checkpoint:
     epoch: int | None
     optimizer: dict[str, Any] | None
     val_result: float | None
-    about: dict[str, Any]  # Empty for the original code's files.
+    metadata: dict[str, Any]  # Stored as `about`. Empty for the original code's files.
 
     @property
     def digest(self) -> str:
@@ -51,16 +51,14 @@ class Checkpoint:
     @property
     def labels(self) -> list[str]:
         """Those of the classes that it was trained on, if it says."""
-        return self.about.get("labels", self.about.get("classnames", []))
+        return self.metadata.get("labels", self.metadata.get("classnames", []))
 
     def is_for(self, classnames: Iterable[str]) -> bool:
         """Whether it says that it was trained on these classes, in whatever order."""
-        return sorted(self.about.get("classnames", ())) == sorted(classnames)
+        return sorted(self.metadata.get("classnames", ())) == sorted(classnames)
 
     def mismatch(self, reason: str) -> CliptuneError:
         return CliptuneError(f"The checkpoint {self.path} does not fit: {reason}")
-
-    misfit = mismatch  # Its released name.
 
     def load_into(self, model: torch.nn.Module) -> None:
         try:
@@ -70,12 +68,12 @@ class Checkpoint:
 
     def check_backbone(self, clip: Clip) -> None:
         """Models of one width differ in their start token, which the originals store too."""
-        stored = self.about.get("first_token")
+        stored = self.metadata.get("first_token")
         prefix = self.weights.get("token_prefix", self.weights.get("prompt_learner.token_prefix"))
         if stored is None and prefix is not None:
             stored = prefix[0, 0]
         if stored is not None and not same_vectors(stored, first_token(clip)):
-            trained_on = self.about.get("backbone", "another backbone")
+            trained_on = self.metadata.get("backbone", "another backbone")
             raise self.mismatch(
                 f"it was trained on {trained_on}, whose weights are not those of the backbone "
                 f"{clip.name}. Give --backbone the model that it was trained on."
@@ -110,7 +108,7 @@ def open_checkpoint(place: str | Path, epoch: int | None = None) -> Checkpoint:
     """Read what `find_checkpoint` finds. A run that stopped early has to be asked for by epoch."""
     checkpoint = read_checkpoint(find_checkpoint(place, epoch))
     if epoch is None and Path(place).expanduser().is_dir():
-        planned = checkpoint.about.get("max_epoch", 0)
+        planned = checkpoint.metadata.get("max_epoch", 0)
         done = max(saved_epochs(checkpoint.path.parent), default=planned)
         if done < planned:
             raise CliptuneError(
@@ -191,7 +189,7 @@ def write_checkpoint(checkpoint: Checkpoint) -> None:
         "optimizer": checkpoint.optimizer,
         "scheduler": None,  # Dassl's layout has the key. The rate follows from the epoch.
         "val_result": checkpoint.val_result,
-        "about": checkpoint.about,
+        "about": checkpoint.metadata,
     }
     torch.save(stored, content)
     write_atomically(checkpoint.path, content.getvalue())

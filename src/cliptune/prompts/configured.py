@@ -26,7 +26,7 @@ class ConfiguredModel(LearnedModel):
 
     @classmethod
     def stored_options(cls, checkpoint: Checkpoint) -> dict[str, Any]:
-        recorded = checkpoint.about.get("options", {})
+        recorded = checkpoint.metadata.get("options", {})
         names = {*cls.decisive, "TEMPLATE"} & {item.name for item in fields(cls.defaults)}
         options = {name: recorded[name] for name in names & recorded.keys()}
         return options | cls.options_in(checkpoint)

@@ -26,8 +26,10 @@ def stored_model(
         if "holds" in vars(kind) and kind.holds(checkpoint.weights):
             checkpoint.check_backbone(clip)
             if issubclass(kind, ConfiguredModel) and not kind.keeps_wording(checkpoint, classnames):
-                options = checkpoint.about.get("options", {}) | {"TEMPLATE": template}
-                checkpoint = replace(checkpoint, about=checkpoint.about | {"options": options})
+                options = checkpoint.metadata.get("options", {}) | {"TEMPLATE": template}
+                checkpoint = replace(
+                    checkpoint, metadata=checkpoint.metadata | {"options": options}
+                )
             return kind.from_checkpoint(checkpoint, clip, classnames).to(clip.device).eval()
     return stored_prompt(checkpoint, clip, classnames, position)
 

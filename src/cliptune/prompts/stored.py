@@ -27,11 +27,11 @@ def stored_prompt(
         weights["ctx"] = context = context[class_order(checkpoint, clip, classnames)]
 
     conditional = any(key.startswith("meta_net.") for key in weights)
-    if "position" not in checkpoint.about and not conditional:
+    if "position" not in checkpoint.metadata and not conditional:
         logger.info("The file does not say where the class name stood; taking %r.", position)
-    position = checkpoint.about.get("position", "end" if conditional else position)
+    position = checkpoint.metadata.get("position", "end" if conditional else position)
     learner = PromptLearner(
-        clip, classnames, context, position, conditional, checkpoint.about.get("frozen", ())
+        clip, classnames, context, position, conditional, checkpoint.metadata.get("frozen", ())
     )
     try:
         learner.load_state_dict(weights)
@@ -59,8 +59,8 @@ def stored_context(checkpoint: Checkpoint, clip: Clip) -> Tensor:
 def class_order(checkpoint: Checkpoint, clip: Clip, classnames: Sequence[str]) -> list[int]:
     """For each class, its row in a class-specific context."""
     if len(checkpoint.weights["ctx"]) == len(classnames):
-        if "classnames" in checkpoint.about:
-            stored = list(map(prompt_words, checkpoint.about["classnames"]))
+        if "classnames" in checkpoint.metadata:
+            stored = list(map(prompt_words, checkpoint.metadata["classnames"]))
             given = list(map(prompt_words, classnames))
             if sorted(stored) == sorted(given):
                 rows = dict(zip(_alphabetical(given), _alphabetical(stored), strict=True))
@@ -68,7 +68,7 @@ def class_order(checkpoint: Checkpoint, clip: Clip, classnames: Sequence[str]) -
         elif _embeds_classes(checkpoint, clip, classnames):
             return list(range(len(classnames)))
     # The originals keep no names to put in order.
-    order = "" if "classnames" in checkpoint.about else ", or for these in another order"
+    order = "" if "classnames" in checkpoint.metadata else ", or for these in another order"
     raise checkpoint.mismatch(
         f"its context is class-specific, and for other classes than these {len(classnames)}"
         f"{order}. Only a shared context (CSC False) carries over to other classes."

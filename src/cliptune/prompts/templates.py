@@ -13,7 +13,7 @@ from torch import Tensor
 from cliptune.backbone import Clip
 from cliptune.backbone.vocabulary import TEMPLATE_SETS
 from cliptune.errors import CliptuneError
-from cliptune.feature_cache import FeatureCache
+from cliptune.features.store import FeatureStore
 from cliptune.file_kinds import Kind, refuse_misplaced
 from cliptune.list_files import SEVERAL_ENTRIES, read_list
 from cliptune.progress import progress_bar
@@ -54,7 +54,7 @@ def template_features(
     templates: Sequence[str],
     classnames: Sequence[Wording],
     each_unit: bool = True,
-    cache: FeatureCache | None = None,
+    cache: FeatureStore | None = None,
 ) -> Tensor:
     """The unit mean of each class's features, over the templates and its names: [C, D]."""
     names = [name for wording in classnames for name in each_name(wording)]
@@ -68,7 +68,7 @@ def template_features(
     return unit(total)
 
 
-def _encode(clip: Clip, prompts: list[Prompt], cache: FeatureCache | None) -> Tensor:
+def _encode(clip: Clip, prompts: list[Prompt], cache: FeatureStore | None) -> Tensor:
     """[prompts, D], not of unit length."""
 
     def compute(some: list[Prompt]) -> Tensor:

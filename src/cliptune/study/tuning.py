@@ -41,7 +41,7 @@ def _controls(study: Study) -> list[str]:
 
 def _from_a_learned_prompt(study: Study) -> Iterator[tuple[str, Answers]]:
     start = study.model_dirs[0]
-    learned = open_checkpoint(Path(start)).about.get("trainer", "CoOp")
+    learned = open_checkpoint(Path(start)).metadata.get("trainer", "CoOp")
     yield learned, study.answers(study.control("ViewAverage", start, N_VIEWS=1))
     if len(members := study.learned_prompts()) > 1:
         try:

@@ -100,7 +100,7 @@ class FewShotTrainer(Trainer):
         checkpoint.check_backbone(self.clip)
         checkpoint.load_into(self.learned)
 
-    def about_checkpoint(self) -> dict[str, Any]:
+    def checkpoint_metadata(self) -> dict[str, Any]:
         """What a checkpoint says about itself."""
         return {
             "trainer": type(self).__name__,
@@ -207,7 +207,7 @@ class FewShotTrainer(Trainer):
 
     def checkpoint(self, path: Path, val_result: float | None = None) -> Checkpoint:
         """The model as it is now, ready to be written to `path`."""
-        return in_folder.snapshot(self, path, val_result, self.about_checkpoint())
+        return in_folder.snapshot(self, path, val_result, self.checkpoint_metadata())
 
     def load_model(self, directory: str | Path, epoch: int | None = None) -> None:
         if directory:
@@ -254,7 +254,7 @@ class FewShotTrainer(Trainer):
         training = {"shots": self.cfg.DATASET.NUM_SHOTS, "epochs": self.cfg.OPTIM.MAX_EPOCH}
         if not self._trained_here:
             (loaded,) = self.started_from
-            training = {"shots": loaded.about.get("shots"), "epochs": loaded.epoch}
+            training = {"shots": loaded.metadata.get("shots"), "epochs": loaded.epoch}
         return super().describe(skipped) | training
 
     @cached_property

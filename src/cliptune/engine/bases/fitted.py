@@ -7,10 +7,10 @@ from typing import Any, ClassVar
 import torch
 from torch import Tensor
 
+from cliptune import ranks
 from cliptune.engine.evaluation.features import Examples
-from cliptune.engine.run import ranks
-from cliptune.engine.run.prefetch import batches, prefetch
 from cliptune.engine.training.scalars import Metrics
+from cliptune.features.loop import batches, prefetch
 from cliptune.prompts import Checkpoint, LearnedModel
 
 from .few_shot import FewShotTrainer
@@ -51,12 +51,12 @@ class FittedTrainer(FewShotTrainer):
         self._chosen = {name: float(value) for name, value in chosen.items()}
         return self._chosen
 
-    def about_checkpoint(self) -> dict[str, Any]:
-        return super().about_checkpoint() | {"chosen": self._chosen}
+    def checkpoint_metadata(self) -> dict[str, Any]:
+        return super().checkpoint_metadata() | {"chosen": self._chosen}
 
     def load_weights(self, checkpoint: Checkpoint) -> None:
         """The model is built anew, since a fit may decide its size."""
-        self._chosen = checkpoint.about.get("chosen", {})
+        self._chosen = checkpoint.metadata.get("chosen", {})
         if not isinstance(self.learned, LearnedModel):
             return super().load_weights(checkpoint)
         checkpoint.check_backbone(self.clip)

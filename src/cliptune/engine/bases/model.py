@@ -33,20 +33,20 @@ class ModelTrainer(FewShotTrainer):
     def forward_backward(self, batch: dict[str, Any]) -> Metrics:
         return {"loss": self.model_backward_and_update(self.loss(batch["img"], batch["label"]))}
 
-    def about_checkpoint(self) -> dict[str, Any]:
-        return super().about_checkpoint() | {"options": asdict(self.options)}
+    def checkpoint_metadata(self) -> dict[str, Any]:
+        return super().checkpoint_metadata() | {"options": asdict(self.options)}
 
     @classmethod
     def options_of(cls, checkpoint: Checkpoint) -> dict[str, Any]:
         if not cls.model_class.holds(checkpoint.weights):
-            made_by = checkpoint.about.get("trainer", "another method")
+            made_by = checkpoint.metadata.get("trainer", "another method")
             raise checkpoint.mismatch(f"it is from {made_by}. Choose that, and not {cls.__name__}.")
         return cls.model_class.stored_options(checkpoint)
 
     def load_weights(self, checkpoint: Checkpoint) -> None:
         theirs = self.options_of(checkpoint)
         checkpoint.check_backbone(self.clip)
-        own = {"weights": self.model.state_dict(), "about": {"options": asdict(self.options)}}
+        own = {"weights": self.model.state_dict(), "metadata": {"options": asdict(self.options)}}
         ours = self.options_of(replace(checkpoint, **own))
         if not self.model_class.keeps_wording(checkpoint, self.dataset.classnames):
             theirs.pop("TEMPLATE", None)

@@ -67,14 +67,14 @@ class PromptTrainer(FewShotTrainer):
             "N_CTX": context.shape[-2],
             "CTX_INIT": "",
             "CSC": context.dim() == 3,
-            "CLASS_TOKEN_POSITION": checkpoint.about.get("position", "end"),
+            "CLASS_TOKEN_POSITION": checkpoint.metadata.get("position", "end"),
         }
         return {name: value for name, value in options.items() if name in default_options(cls)}
 
-    def about_checkpoint(self) -> dict[str, Any]:
+    def checkpoint_metadata(self) -> dict[str, Any]:
         position = getattr(self.prompt_learner, "position", "end")
         frozen = getattr(self.prompt_learner, "frozen", [])
-        return super().about_checkpoint() | {"position": position, "frozen": frozen}
+        return super().checkpoint_metadata() | {"position": position, "frozen": frozen}
 
     def load_weights(self, checkpoint: Checkpoint) -> None:
         ours = self.prompt_learner
@@ -99,6 +99,6 @@ class PromptTrainer(FewShotTrainer):
             raise checkpoint.mismatch(
                 "a word stands between its context and the name. Choose ProGrad."
             )
-        if "frozen" in checkpoint.about:  # The context was learned beside that word, or none.
+        if "frozen" in checkpoint.metadata:  # The context was learned beside that word, or none.
             ours.frozen, ours.tokens, ours.encode = stored.frozen, stored.tokens, stored.encode
         ours.load_state_dict(stored.state_dict())

@@ -13,8 +13,8 @@ from torch import Tensor
 from yacs.config import CfgNode
 
 from cliptune.adaptation import ViewMaker
-from cliptune.adaptation.crops import centre_pixels
 from cliptune.adaptation.view_features import ImageEncoder, ViewEncoder
+from cliptune.backbone.image_model import centre_pixels
 from cliptune.data import DatasetBase, Datum, UnreadableImage
 from cliptune.engine.config.settings import Settings
 from cliptune.engine.evaluation import results, scoring
@@ -25,7 +25,7 @@ from cliptune.engine.run.dataset_source import build_dataset, dataset_class
 from cliptune.engine.run.folder import open_run
 from cliptune.engine.run.setup import Setup
 from cliptune.errors import CliptuneError
-from cliptune.feature_cache import FeatureCache
+from cliptune.features.store import FeatureStore
 from cliptune.prompts import Checkpoint, template_features, unit
 
 logger = logging.getLogger(__name__)
@@ -152,8 +152,8 @@ class Trainer(Setup):
         return ViewMaker(self.clip.preprocess, count=1, augmix=False, seed=self.cfg.SEED)
 
     @cached_property
-    def _disk_cache(self) -> FeatureCache | None:
-        return FeatureCache(self.cfg.CACHE.LIMIT_GB * 1e9) if self.cfg.CACHE.ENABLED else None
+    def _disk_cache(self) -> FeatureStore | None:
+        return FeatureStore(self.cfg.CACHE.LIMIT_GB * 1e9) if self.cfg.CACHE.ENABLED else None
 
     @cached_property
     def view_encoder(self) -> ViewEncoder:

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from .values import Rule
+from cliptune.values import Rule
 
 DEFAULTS: dict[str, Any] = {
     "OUTPUT_DIR": "./output",

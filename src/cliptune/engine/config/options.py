@@ -13,8 +13,7 @@ from yacs.config import CfgNode
 from cliptune.backbone import PRECISIONS, Clip
 from cliptune.errors import CliptuneError
 from cliptune.prompts.learner import initial_context
-
-from .values import Rule
+from cliptune.values import Rule
 
 logger = logging.getLogger(__name__)
 

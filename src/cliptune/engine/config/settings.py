@@ -8,11 +8,11 @@ from yacs.config import CfgNode
 
 from cliptune.dotted import flatten
 from cliptune.errors import CliptuneError, unknown_name
+from cliptune.values import convert
 
 from .defaults import DASSL_ONLY, DEFAULTS, RULES
 from .options import Declared, declared_options, section_name
 from .registry import TRAINER_REGISTRY
-from .values import convert
 
 Settings = dict[str, Any]
 

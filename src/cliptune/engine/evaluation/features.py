@@ -7,10 +7,10 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from cliptune import ranks
 from cliptune.adaptation import Views
 from cliptune.adaptation.view_features import ImageEncoder, ViewEncoder
 from cliptune.data import Datum
-from cliptune.engine.run import ranks
 from cliptune.engine.run.setup import Setup
 from cliptune.errors import CliptuneError
 from cliptune.progress import progress_bar

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from cliptune import ranks
 from cliptune.data import Datum
-from cliptune.engine.run import ranks
 from cliptune.engine.run.setup import Setup
 from cliptune.errors import CliptuneError
 from cliptune.progress import progress_bar

@@ -11,14 +11,14 @@ import numpy as np
 import torch
 from yacs.config import CfgNode
 
+from cliptune import ranks
 from cliptune.data import BongardQuery, DatasetBase, Datum
 from cliptune.engine.config.registry import EVALUATOR_REGISTRY
-from cliptune.engine.run import ranks
 from cliptune.engine.run.folder import JOURNAL_FILES, PROGRESS_FOLDER, remove_files
 from cliptune.engine.run.identity import image_marks, relative_path
-from cliptune.engine.run.prefetch import batches
 from cliptune.engine.run.setup import Setup
 from cliptune.errors import CliptuneError
+from cliptune.features.loop import batches
 from cliptune.peak_memory import peak_gigabytes, restart_peak
 from cliptune.report.metrics import group_metrics
 from cliptune.report.runs import (

@@ -11,9 +11,9 @@ from torch import Tensor
 from cliptune.adaptation.view_features import PreparedImage
 from cliptune.data import Datum, UnreadableImage
 from cliptune.engine.run.identity import relative_path
-from cliptune.engine.run.prefetch import batches, prefetch
 from cliptune.engine.run.setup import Setup
 from cliptune.errors import CliptuneError
+from cliptune.features.loop import batches, prefetch
 
 
 @dataclass(frozen=True)

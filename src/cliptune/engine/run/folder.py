@@ -10,6 +10,7 @@ from typing import Any
 from filelock import FileLock, Timeout
 from yacs.config import CfgNode
 
+from cliptune import ranks
 from cliptune.dotted import flatten
 from cliptune.engine.config.defaults import DASSL_ONLY
 from cliptune.engine.config.settings import default_settings, own_settings, set_keys
@@ -18,7 +19,6 @@ from cliptune.files import read_text, write_atomically
 from cliptune.prompts.checkpoints import PROMPT_FOLDER, checkpoint_files
 from cliptune.report.runs import CONFIG_FILE, LOGITS_FILE, PREDICTIONS_FILE, RESULTS_FILE
 
-from . import ranks
 from .identity import REVISIONS, SOURCE, TEST_IMAGES, TRAINING_IMAGES, images_digest
 from .log import LOG_FILE
 from .setup import Setup

@@ -1,12 +1,10 @@
 """What must not change under a run: the settings, the data, the weights, the method's revision."""
 
-import hashlib
 import inspect
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import asdict
-from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -15,12 +13,12 @@ from yacs.config import CfgNode
 from cliptune.data import DatasetBase, Datum
 from cliptune.engine.config.defaults import INCIDENTAL
 from cliptune.engine.config.settings import Settings, own_settings
+from cliptune.files import content_digest, digest
 
 TEST_IMAGES = "the digest of the test images"
 TRAINING_IMAGES = "the digest of the training images"
 REVISIONS = "the trainer's revision"
 SOURCE = "the digest of the trainer's source"
-REMEMBERED_DIGESTS = 200_000
 
 
 def of_settings(cfg: CfgNode, options: Any) -> Settings:
@@ -70,27 +68,5 @@ def image_marks(dataset: DatasetBase, items: Sequence[Datum], by_size: bool = Fa
     return [mark(datum) for datum in items]
 
 
-def content_digest(path: Path) -> str | None:
-    """None for a file that cannot be opened; reading its picture will say why."""
-    try:
-        status = path.stat()
-        return _read_digest(path, status.st_ino, status.st_size, status.st_ctime_ns)
-    except OSError:
-        return None
-
-
-@lru_cache(REMEMBERED_DIGESTS)
-def _read_digest(path: Path, *_version: int) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()[:16]
-
-
 def relative_path(dataset: DatasetBase, datum: Datum) -> str:
     return Path(os.path.relpath(datum.impath, dataset.root)).as_posix()
-
-
-def digest(lines: Iterable[str]) -> str:
-    hashed = hashlib.sha256()
-    for line in lines:
-        hashed.update(f"{line}\n".encode(errors="surrogateescape"))
-    return hashed.hexdigest()[:16]

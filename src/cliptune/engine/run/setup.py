@@ -11,6 +11,7 @@ from typing import Any, ClassVar
 import torch
 from yacs.config import CfgNode
 
+from cliptune import ranks
 from cliptune.adaptation import Approximation
 from cliptune.backbone import DEFAULT_BACKBONE, Clip, ImageModel, Precision
 from cliptune.backbone.processor import fastest_precision
@@ -19,10 +20,11 @@ from cliptune.engine.config.options import Options, read_options
 from cliptune.engine.config.registry import EVALUATOR_REGISTRY
 from cliptune.engine.config.settings import Settings, resolve_config
 from cliptune.errors import CliptuneError
+from cliptune.files import digest
 from cliptune.prompts import Checkpoint
 from cliptune.version import __version__
 
-from . import identity, ranks
+from . import identity
 from .backbones import BackboneLoader
 from .log import RunLog
 from .test_images import seeded_subset, unseen_images
@@ -114,7 +116,7 @@ class Setup:
             "the checkpoint's digest": [checkpoint.digest for checkpoint in self.started_from],
             "the digest of the backbone's weights": self.image_model.fingerprint[:16],
             **identity.of_trainer(type(self)),
-            "the digest of the class names": identity.digest(map("\t".join, self.dataset.wordings)),
+            "the digest of the class names": digest(map("\t".join, self.dataset.wordings)),
             identity.TEST_IMAGES: identity.images_digest(self.dataset, self.test_items()),
         }
 
@@ -156,9 +158,9 @@ class Setup:
             "started_from": [
                 {
                     "path": str(checkpoint.path),
-                    "trainer": checkpoint.about.get("trainer"),
+                    "trainer": checkpoint.metadata.get("trainer"),
                     "epoch": checkpoint.epoch,
-                    "official_data": checkpoint.about.get("official_data"),
+                    "official_data": checkpoint.metadata.get("official_data"),
                 }
                 for checkpoint in self.started_from
             ],

@@ -7,9 +7,8 @@ from pathlib import Path
 
 from cliptune.data import DatasetBase, Datum
 from cliptune.errors import CliptuneError
+from cliptune.files import content_digest
 from cliptune.prompts.checkpoints import Checkpoint
-
-from .identity import content_digest
 
 
 def signatures(dataset: DatasetBase, items: Iterable[Datum]) -> list[str]:
@@ -26,7 +25,7 @@ def unseen_images(dataset: DatasetBase, split: str, loaded: Sequence[Checkpoint]
             f"{dataset.name} has no validation images. Leave TEST.SPLIT and TEST.FINAL_MODEL at "
             "their defaults."
         )
-    seen = {mark for checkpoint in loaded for mark in checkpoint.about.get("trained_on", ())}
+    seen = {mark for checkpoint in loaded for mark in checkpoint.metadata.get("trained_on", ())}
     if not seen:
         return items
     names = {mark.partition(" ")[0] for mark in seen}

@@ -16,14 +16,15 @@ from PIL import Image
 from torch import Tensor
 from yacs.config import CfgNode
 
+from cliptune import ranks
 from cliptune.adaptation import crops
 from cliptune.backbone import ImageModel
+from cliptune.backbone.image_model import as_pixels, centre_pixels
 from cliptune.data import DatasetBase, Datum
 from cliptune.engine.evaluation.scoring import read_batches
-from cliptune.engine.run import ranks
-from cliptune.engine.run.prefetch import prefetch
 from cliptune.engine.run.setup import Setup
 from cliptune.errors import CliptuneError, unknown_name
+from cliptune.features.loop import prefetch
 
 TRANSFORMS = ("random_resized_crop", "random_flip", "center_crop", "normalize")
 
@@ -123,10 +124,10 @@ class TrainingBatches:
         image: Image.Image = self.dataset.read(self.items[index])
         if "random_resized_crop" in settings.TRANSFORMS:
             box = crops.random_box(rng, image.height, image.width, settings.RRCROP_SCALE)
-            pixels = crops.as_pixels(
+            pixels = as_pixels(
                 crops.resized_crop(image, box, preprocess.size, preprocess.interpolation)
             )
         else:
-            pixels = crops.centre_pixels(image, preprocess)
+            pixels = centre_pixels(image, preprocess)
         flip = "random_flip" in settings.TRANSFORMS and rng.random() < 0.5
         return pixels.flip(-1) if flip else pixels

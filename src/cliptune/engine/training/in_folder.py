@@ -8,7 +8,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from cliptune.engine.run import ranks
+from cliptune import ranks
 from cliptune.engine.run.folder import SHOTS_FILE, TENSORBOARD_FOLDER
 from cliptune.engine.run.identity import relative_path
 from cliptune.errors import CliptuneError
@@ -70,7 +70,7 @@ def _save_shots(trainer: Trainable, folder: Path) -> None:
 
 
 def snapshot(
-    trainer: Trainable, path: Path, val_result: float | None, about: dict[str, Any]
+    trainer: Trainable, path: Path, val_result: float | None, metadata: dict[str, Any]
 ) -> Checkpoint:
     weights = {key: value.detach().clone() for key, value in trainer.learned.state_dict().items()}
     optimizer = trainer.optim and trainer.optim.state_dict()
@@ -78,7 +78,7 @@ def snapshot(
         "loss_scaler": trainer.stepper.scaler.state_dict(),
         "scheduler_steps": trainer.sched.last_epoch if trainer.sched else 0,
     }
-    return Checkpoint(path, weights, trainer.epoch + 1, optimizer, val_result, about | progress)
+    return Checkpoint(path, weights, trainer.epoch + 1, optimizer, val_result, metadata | progress)
 
 
 def _resume(trainer: Trainable, own: EpochStore) -> int:
@@ -98,10 +98,10 @@ def _resume(trainer: Trainable, own: EpochStore) -> int:
     if checkpoint.optimizer and trainer.optim:
         state = {"state": checkpoint.optimizer["state"]}
         trainer.optim.load_state_dict(trainer.optim.state_dict() | state)
-    if scaler := checkpoint.about.get("loss_scaler"):
+    if scaler := checkpoint.metadata.get("loss_scaler"):
         trainer.stepper.scaler.load_state_dict(scaler)
     if trainer.sched:  # Stepped again, as its state would be a pickled object.
-        steps = checkpoint.about.get("scheduler_steps", checkpoint.epoch or 0)
+        steps = checkpoint.metadata.get("scheduler_steps", checkpoint.epoch or 0)
         with warnings.catch_warnings(action="ignore"):  # That the optimiser has not stepped yet.
             for _ in range(steps - trainer.sched.last_epoch):
                 trainer.sched.step()

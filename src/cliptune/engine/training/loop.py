@@ -10,9 +10,9 @@ import torch
 from torch import nn
 from yacs.config import CfgNode
 
+from cliptune import ranks
 from cliptune.data import UnreadableImage
 from cliptune.engine.evaluation.scoring import with_skipping_advice
-from cliptune.engine.run import ranks
 from cliptune.errors import CliptuneError
 from cliptune.progress import progress_bar
 from cliptune.prompts import Checkpoint

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from cliptune.engine.run import ranks
+from cliptune import ranks
 
 Metrics = dict[str, float]
 

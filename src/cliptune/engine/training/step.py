@@ -6,8 +6,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from cliptune import ranks
 from cliptune.backbone import Precision
-from cliptune.engine.run import ranks
 
 Gradients = dict[Tensor, Tensor]  # By parameter.
 

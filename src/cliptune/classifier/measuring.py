@@ -8,9 +8,9 @@ import torch
 
 from cliptune.adaptation import ViewMaker
 from cliptune.adaptation.view_features import ViewEncoder
+from cliptune.data.pictures import Picture, open_picture
 from cliptune.engine import Classification, Trainer, batches, prefetch
 
-from .pictures import Picture, open_picture
 from .prediction import Prediction
 
 

@@ -13,8 +13,8 @@ from pathlib import Path
 
 import numpy as np
 
-from .errors import CliptuneError
-from .files import cache_dir, write_atomically
+from cliptune.errors import CliptuneError
+from cliptune.files import cache_dir, write_atomically
 
 logger = logging.getLogger(__name__)
 
@@ -28,7 +28,7 @@ def default_folder() -> Path:
     return cache_dir() / "features"
 
 
-class FeatureCache:
+class FeatureStore:
     def __init__(self, limit_bytes: float, folder: Path | None = None) -> None:
         self.folder = folder or default_folder()
         self._limit = limit_bytes

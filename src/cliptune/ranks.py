@@ -1,10 +1,14 @@
 """Several processes, as torchrun starts them. With one process everything here is trivial."""
 
 import atexit
+import itertools
 import logging
 import os
+import sys
+import threading
+import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext, suppress
 from datetime import timedelta
 from typing import Any, TypeVar
 
@@ -14,15 +18,16 @@ from torch import Tensor
 
 from cliptune.errors import CliptuneError
 
-from .failures import stopping_together
-
 logger = logging.getLogger(__name__)
 
 T = TypeVar("T")
 
 # A fast machine waits at the end of an evaluation for the slowest one.
 LONGEST_WAIT = timedelta(days=1)
+SECONDS_BETWEEN_LOOKS = 0.2
+GRACE_SECONDS = 10  # For the others to hear of a failure, and then to stop by themselves.
 
+_stretches = itertools.count()
 _joined = False
 _store: dist.Store | None = None  # None where the host program made the group.
 
@@ -57,13 +62,47 @@ def process_group(device: torch.device) -> Iterator[None]:
         atexit.register(dist.destroy_process_group)
     _joined = dist.is_initialized()
     try:
-        with stopping_together(_store, rank(), world_size()) if _store else nullcontext():
+        with _stopping_together(_store) if _store else nullcontext():
             yield
     except BaseException:
         atexit.unregister(dist.destroy_process_group)  # NCCL's would wait for the others.
         raise
     finally:
         _joined = False
+
+
+@contextmanager
+def _stopping_together(store: dist.Store) -> Iterator[None]:
+    """When one process fails, the others stop and say why. NCCL would leave them waiting."""
+    store = dist.PrefixStore(f"failure{next(_stretches)}", store)
+    left, heard = threading.Event(), []
+
+    def watch() -> None:
+        with suppress(dist.DistError):  # The store's process has ended.
+            while not store.check(["cause"]):
+                if left.wait(SECONDS_BETWEEN_LOOKS):
+                    return
+            heard.append(store.get("cause").decode())
+            store.add("heard", 1)
+        if heard and not left.wait(GRACE_SECONDS):
+            print(f"error: {heard[0]}", file=sys.stderr, flush=True)
+            os._exit(1)  # Nothing else ends a wait inside a collective.
+
+    threading.Thread(target=watch, daemon=True).start()
+    try:
+        yield
+    except Exception as error:
+        if heard and isinstance(error, RuntimeError):  # Gloo's, for the connection that closed.
+            raise CliptuneError(heard[0]) from None
+        with suppress(dist.DistError):
+            cause = f"Process {rank()} failed, so all stop. {type(error).__name__}: {error}"
+            store.compare_set("cause", "", cause.encode(errors="backslashreplace").decode())
+            deadline = time.monotonic() + GRACE_SECONDS / 2
+            while store.add("heard", 0) < world_size() and time.monotonic() < deadline:
+                time.sleep(SECONDS_BETWEEN_LOOKS)
+        raise
+    finally:
+        left.set()
 
 
 def world_size() -> int:

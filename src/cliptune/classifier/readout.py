@@ -10,7 +10,7 @@ from torch import Tensor
 
 from cliptune.engine import Trainer
 from cliptune.errors import CliptuneError
-from cliptune.fitting import Confidence, Familiarity
+from cliptune.heads import Confidence, Familiarity
 from cliptune.prompts import unit
 
 from .prediction import NO_LABEL, UNKNOWN, Prediction

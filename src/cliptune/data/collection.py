@@ -1,44 +1,60 @@
-"""What `cliptune fit` makes of a folder, a list of classes and a file of names."""
+"""Pictures with their labels, and how `fit` gets them from a folder or a table."""
 
 import logging
 import random
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Self
+from typing import NamedTuple, Self
 
-from cliptune.data import Datum, find_images
-from cliptune.data.base import by_label
-from cliptune.data.manifest import find_manifest
-from cliptune.data.names import NameTable, label_key, other_labels
-from cliptune.data.names_file import read_names
-from cliptune.data.own_images import read_own_images
-from cliptune.data.wording import some_of
 from cliptune.errors import CliptuneError
 
-from .choosing import any_labels
-from .classes import Classes
-from .names import check_classnames
+from .base import Datum
+from .classes import Classes, check_classnames
+from .listing import find_images
+from .manifest import find_manifest
+from .names import NameTable, label_key, other_labels
+from .names_file import read_names
+from .own_images import read_own_images
+from .pictures import Picture
+from .wording import some_of
 
 logger = logging.getLogger(__name__)
+
+
+class Item(NamedTuple):
+    """A picture with a label, several or none. Those of one group are held out together."""
+
+    picture: Picture
+    labels: tuple[int, ...] = ()
+    group: str = ""
+
+
+Collection = Sequence[Item]
 
 
 @dataclass(frozen=True)
 class FitInputs:
     root: Path
     classes: Classes
-    train: list[Datum]  # With the validation split.
-    test: list[Datum]
-    labelled: bool = True
+    train: Collection  # With the validation split.
+    test: Collection = ()
     shots: int = -1
+
+    @property
+    def labelled(self) -> bool:
+        return any(item.labels for item in self.train)
 
     def with_shots(self, shots: int, seed: int) -> Self:
         if not self.labelled:
             raise CliptuneError(
                 "--shots limits labels, and these pictures have none. Leave it out."
             )
-        rng, classes = random.Random(seed), by_label(self.train).values()
-        drawn = [one for own in classes for one in rng.sample(own, min(shots, len(own)))]
+        rng, classes = random.Random(seed), defaultdict(list)
+        for item in self.train:
+            classes[item.labels].append(item)
+        drawn = [one for own in classes.values() for one in rng.sample(own, min(shots, len(own)))]
         return replace(self, train=drawn, shots=shots)
 
 
@@ -61,7 +77,11 @@ def read_inputs(
     labels = check_classnames([*labels, *_without_pictures(labels, typed, table)])
     if not (train := [*splits["train"], *splits["val"]]):
         raise CliptuneError(f"{source} has only a test split. Add pictures to learn from.")
-    return FitInputs(root, Classes.named(labels, table), train, splits["test"])
+    return FitInputs(root, Classes.named(labels, table), _items(train), _items(splits["test"]))
+
+
+def _items(data: Sequence[Datum]) -> list[Item]:
+    return [Item(Path(datum.impath), (datum.label,), datum.group) for datum in data]
 
 
 def _unlabelled(
@@ -76,8 +96,7 @@ def _unlabelled(
         )
     table = read_names(names, typed) if names else {}
     labels = check_classnames(typed or list(table))
-    train = list(map(Datum, map(str, pictures), any_labels(len(pictures), len(labels))))
-    return FitInputs(root, Classes.named(labels, table), train, [], labelled=False)
+    return FitInputs(root, Classes.named(labels, table), list(map(Item, pictures)))
 
 
 def _without_pictures(labels: Sequence[str], typed: Sequence[str], table: NameTable) -> list[str]:

@@ -5,16 +5,16 @@ from collections.abc import Iterable
 import torch
 from torch import Tensor
 
-from cliptune.adaptation.crops import centre_pixels
 from cliptune.adaptation.label_tokens import LabelTokenTuner
 from cliptune.backbone import Precision, load_clip
+from cliptune.backbone.image_model import centre_pixels
 from cliptune.backbone.loading import BackboneSource
+from cliptune.data.pictures import Picture, listed, open_picture
 from cliptune.engine.evaluation import checked
-from cliptune.engine.run.ranks import own_device
 from cliptune.errors import CliptuneError
 from cliptune.prompts.encoder import unit
+from cliptune.ranks import own_device
 
-from .pictures import Picture, listed, open_picture
 from .prediction import Prediction
 
 

@@ -4,7 +4,6 @@ import inspect
 import io
 import os
 from collections.abc import Iterable
-from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Any
 
@@ -12,9 +11,9 @@ import numpy as np
 from PIL import Image, ImageFile
 from torch import Tensor
 
-from cliptune.data import Datum, read_image, to_rgb
-from cliptune.data.images import decode_image, naming_failures
 from cliptune.errors import CliptuneError
+
+from .images import decode_image, naming_failures, read_image, to_rgb
 
 Encoded = bytes | bytearray | memoryview
 Picture = str | os.PathLike[str] | Encoded | IO[bytes] | Image.Image | np.ndarray | Tensor
@@ -109,13 +108,3 @@ def _from_array(array: np.ndarray | Tensor) -> Image.Image:
             "uint8, or as floats from 0 to 1, and not normalised."
         )
     return Image.fromarray(array[..., 0] if array.shape[2:] == (1,) else array)
-
-
-@dataclass(frozen=True, kw_only=True)
-class PictureDatum(Datum):
-    picture: Picture
-
-    @classmethod
-    def of(cls, picture: Picture, label: int = 0) -> "PictureDatum":
-        name = str(picture) if isinstance(picture, str | os.PathLike) else "a picture in memory"
-        return cls(name or ".", label, picture=picture)

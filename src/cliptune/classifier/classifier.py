@@ -14,6 +14,15 @@ from torch import Tensor
 from cliptune.backbone import DEFAULT_BACKBONE
 from cliptune.backbone.loading import BackboneSource, backbone_name
 from cliptune.data import UnreadableImage
+from cliptune.data.classes import (
+    Classes,
+    ClassNames,
+    GivenNames,
+    check_classnames,
+    label_indices,
+    plain_text,
+)
+from cliptune.data.pictures import Encoded, Picture, is_one_picture, listed, open_picture
 from cliptune.engine import OnlineTrainer, Skipped
 from cliptune.errors import CliptuneError
 from cliptune.progress import show_messages
@@ -23,11 +32,8 @@ from .backbone import OwnBackbone
 from .blueprint import Blueprint
 from .built import Built
 from .choosing import AUTO, Example, FitSummary, any_labels
-from .classes import Classes, GivenNames
 from .export import export
 from .measuring import embed, metrics_of
-from .names import ClassNames, check_classnames, label_indices, plain_text
-from .pictures import Encoded, Picture, is_one_picture, listed, open_picture
 from .prediction import Prediction
 from .stored import read_blueprint
 
@@ -61,7 +67,7 @@ class Classifier:
             show_messages()
         labels = check_classnames(classnames)
         learned = open_checkpoint(Path(prompt)) if prompt else None
-        classes = Classes.for_prompt(labels, names, learned)
+        classes = Classes.for_prompt(labels, names, learned.metadata if learned else {})
         backbone = plain_text(backbone) if isinstance(backbone, str) else backbone
         options = {**(options or {}), **({"APPROXIMATE.ENABLED": True} if approximate else {})}
         blueprint = Blueprint(classes, backbone_name(backbone), method, options, seed, learned)

@@ -4,6 +4,8 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
+from cliptune.data.classes import Classes
+from cliptune.data.pictures import Picture
 from cliptune.engine import TRAINER_REGISTRY, Trainer
 from cliptune.engine.config.options import section_name
 from cliptune.engine.config.settings import Settings
@@ -13,8 +15,7 @@ from cliptune.engine.run.job import Job, build_config
 from cliptune.errors import CliptuneError
 from cliptune.prompts.checkpoints import Checkpoint
 
-from .classes import Classes, PictureDataset
-from .pictures import Picture, PictureDatum
+from .dataset import PictureDataset, PictureDatum
 from .prediction import Prediction
 from .readout import Readout
 

@@ -11,14 +11,14 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from cliptune.data.pictures import Picture
 from cliptune.engine import Examples, Skipped
 from cliptune.errors import CliptuneError
-from cliptune.fitting import Choice, Confidence, Familiarity
+from cliptune.heads import Choice, Confidence, Familiarity
 from cliptune.prompts.checkpoints import Checkpoint
 from cliptune.report.metrics import accuracy_interval
 
 from .method import classify, trainer_class
-from .pictures import Picture
 
 logger = logging.getLogger(__name__)
 
@@ -108,8 +108,8 @@ def fit_best(
         _confidence_for(winner, auto), logit_factor=auto.choice.chosen.weights[method]
     )
     checkpoint = winner.checkpoint(Path())
-    about = checkpoint.about | {"confidence": confidence.state()}
-    return method, replace(checkpoint, about=about), summary
+    about = checkpoint.metadata | {"confidence": confidence.state()}
+    return method, replace(checkpoint, metadata=about), summary
 
 
 def _confidence_for(winner: Any, auto: Any) -> Confidence:

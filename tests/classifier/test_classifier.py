@@ -10,8 +10,8 @@ import torch
 from PIL import Image, ImageSequence
 
 from cliptune import Classifier, CliptuneError
-from cliptune.api.names import check_classnames
 from cliptune.backbone.loading import TOY_FOLDER
+from cliptune.data.classes import check_classnames
 from cliptune.data.toy_pictures import SHAPES, toy_folder
 from cliptune.engine import TRAINER_REGISTRY
 from cliptune.report.runs import read_predictions

@@ -8,7 +8,7 @@ import pytest
 import torch
 
 from cliptune.backbone import Clip
-from cliptune.feature_cache import FeatureCache
+from cliptune.features.store import FeatureStore
 from runs import logits_of, toy_trainer
 
 FEATURES = np.arange(240, dtype=np.float32).reshape(4, 60)
@@ -52,7 +52,7 @@ def test_methods_share_views_and_anything_that_changes_them_misses(encoded, coop
     [lambda b: b"", lambda b: b[:-4], lambda b: b[:-1] + b"\1", lambda b: b[:4] + b"\2" + b[5:]],
 )
 def test_a_damaged_entry_is_a_miss_and_is_replaced(tmp_path, damage):
-    cache = FeatureCache(1e6, tmp_path)
+    cache = FeatureStore(1e6, tmp_path)
     cache.put("abc", FEATURES)
     ((_, _, path),) = cache.entries()
     path.write_bytes(damage(path.read_bytes()))
@@ -62,7 +62,7 @@ def test_a_damaged_entry_is_a_miss_and_is_replaced(tmp_path, damage):
 
 
 def test_the_least_recently_used_go_first(tmp_path):
-    cache = FeatureCache(3000, tmp_path)
+    cache = FeatureStore(3000, tmp_path)
     for key in ("aa", "bb", "cc"):
         cache.put(key, FEATURES)
     for _, _, path in cache.entries():
@@ -74,7 +74,7 @@ def test_the_least_recently_used_go_first(tmp_path):
 
 def test_writers_readers_and_eviction_at_once(tmp_path):
     def churn(_):
-        cache, hits = FeatureCache(4000, tmp_path), 0
+        cache, hits = FeatureStore(4000, tmp_path), 0
         for number in list(range(6)) * 10:
             cache.put(f"k{number}", FEATURES + number)
             if (found := cache.get(f"k{number}")) is not None:
@@ -88,7 +88,7 @@ def test_writers_readers_and_eviction_at_once(tmp_path):
 
 def test_a_nearly_full_disk_only_stops_the_caching(tmp_path, monkeypatch, caplog):
     monkeypatch.setattr(shutil, "disk_usage", lambda _: SimpleNamespace(free=1000))
-    cache = FeatureCache(1e6, tmp_path)
+    cache = FeatureStore(1e6, tmp_path)
     cache.put("aa", FEATURES)
     cache.put("bb", FEATURES)
     assert not cache.entries() and caplog.text.count("nearly full") == 1

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 SAMPLES_OF_A_WEIGHT = 64
 
 
-class Imprint:
+class Fingerprint:
     """Of a model's image tower, or of all the rest of it."""
 
     def __init__(self, model: nn.Module, image: bool) -> None:

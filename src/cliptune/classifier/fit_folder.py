@@ -5,15 +5,16 @@ import os
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from types import SimpleNamespace
+from typing import Any, cast
 
 import numpy as np
 import torch
 
 from cliptune.data import Datum
 from cliptune.engine import Classification, Skipped
-from cliptune.engine.run.identity import content_digest, digest
 from cliptune.errors import CliptuneError
+from cliptune.files import content_digest, digest
 from cliptune.prompts.checkpoints import CLASSIFIER_FILE
 from cliptune.report.runs import (
     PREDICTIONS_FILE,
@@ -28,7 +29,6 @@ from cliptune.version import __version__
 from .blueprint import Blueprint
 from .built import Built
 from .choosing import FitSummary
-from .fit_inputs import FitInputs
 from .measuring import metrics_of
 from .prediction import NO_LABEL
 from .readout import check_rejectable
@@ -42,12 +42,23 @@ OWN_FILES = (CLASSIFIER_FILE, RESULTS_FILE, PREDICTIONS_FILE, REPORT_FILE)
 def fit_into(
     folder: Path,
     blueprint: Blueprint,
-    inputs: FitInputs,
+    inputs: Any,
     rivals: Sequence[str],
     epochs: int,
     overwrite: bool,
 ) -> tuple[FitSummary, dict[str, Any] | None]:
     """Returns what was tried, and the metrics on the test split if there is one."""
+
+    def data(items: Any) -> list[Datum]:
+        count = len(inputs.classes.labels)
+        return [
+            Datum(str(one.picture), (*one.labels, at % count)[0], group=one.group)
+            for at, one in enumerate(items)
+        ]
+
+    labelled = inputs.labelled
+    inputs = cast(Any, SimpleNamespace(**vars(inputs), labelled=labelled))
+    vars(inputs).update(train=data(inputs.train), test=data(inputs.test))
     check_rejectable(blueprint.classes.labels, blueprint.reject)
     pictures = [f"{content_digest(Path(one.impath))} {one.label}" for one in inputs.train]
     request = digest([ascii((blueprint, rivals, epochs)), *pictures])
@@ -85,7 +96,7 @@ def _claim(folder: Path, request: str, overwrite: bool) -> None:
         raise CliptuneError(f"Cannot use {folder} as --output: {error.strerror}.") from error
 
 
-def _test(built: Built, inputs: FitInputs) -> dict[str, Any] | None:
+def _test(built: Built, inputs: Any) -> dict[str, Any] | None:
     """After the choice, and of the chosen alone."""
     learned_from = {content_digest(Path(one.impath)) for one in inputs.train} - {None}
     labels = {
@@ -107,7 +118,7 @@ def _test(built: Built, inputs: FitInputs) -> dict[str, Any] | None:
     return {key: value for key, value in metrics.items() if key != "per_class"}
 
 
-def _held_out(summary: FitSummary, inputs: FitInputs) -> tuple[dict[str, Any], list[PredictionRow]]:
+def _held_out(summary: FitSummary, inputs: Any) -> tuple[dict[str, Any], list[PredictionRow]]:
     items, names = [inputs.train[at] for at in summary.pictures], inputs.classes.labels
     labels = np.array([one.label for one in items])
     evaluator = Classification(None, dict(enumerate(names)))
@@ -130,7 +141,7 @@ def _held_out(summary: FitSummary, inputs: FitInputs) -> tuple[dict[str, Any], l
     return metrics, rows
 
 
-def _about(built: Built, inputs: FitInputs, summary: FitSummary) -> dict[str, Any]:
+def _about(built: Built, inputs: Any, summary: FitSummary) -> dict[str, Any]:
     own = built.blueprint
     return {
         "trainer": own.method,

@@ -6,11 +6,10 @@ from pathlib import Path
 from typing import Any, Self
 
 from cliptune.backbone.loading import from_anywhere
+from cliptune.data.classes import Classes
 from cliptune.errors import CliptuneError
-from cliptune.fitting import Confidence
+from cliptune.heads import Confidence
 from cliptune.prompts.checkpoints import Checkpoint
-
-from .classes import Classes
 
 CLASSIFIER_FORMAT = 1
 
@@ -30,7 +29,7 @@ class Blueprint:
     @property
     def confidence(self) -> Confidence | None:
         """It holds for the method that was calibrated, on its own classes, and for no other."""
-        about = self.learned.about if self.learned else {}
+        about = self.learned.metadata if self.learned else {}
         if "confidence" not in about or about["trainer"] != self.method:
             return None
         theirs, ours = Classes.recorded(about), self.classes
@@ -56,13 +55,13 @@ class Blueprint:
             "seed": int(self.seed),
             "reject": float(self.reject),
         }
-        about = self.learned.about | {"classifier": own}
-        return replace(self.learned, path=path, optimizer=None, about=about)
+        about = self.learned.metadata | {"classifier": own}
+        return replace(self.learned, path=path, optimizer=None, metadata=about)
 
     @classmethod
     def of_checkpoint(cls, checkpoint: Checkpoint) -> Self:
         """A plain checkpoint is the classifier of the method that trained it."""
-        about = checkpoint.about
+        about = checkpoint.metadata
         if "classifier" not in about:
             if not {"trainer", "backbone", "classnames"} <= about.keys():
                 raise CliptuneError(

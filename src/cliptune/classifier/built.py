@@ -9,6 +9,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
+from cliptune.data.pictures import Picture
 from cliptune.engine import AdaptiveTrainer, Skipped
 from cliptune.errors import CliptuneError
 from cliptune.prompts.checkpoints import Checkpoint, write_checkpoint
@@ -17,7 +18,6 @@ from . import method as methods
 from .backbone import OwnBackbone
 from .blueprint import Blueprint
 from .choosing import AUTO, Example, FitSummary, check_request, fit_best
-from .pictures import Picture
 from .prediction import Prediction
 from .readout import Readout
 

@@ -11,9 +11,9 @@ from torch.nn import functional as F
 from torch.testing import assert_close
 
 from cliptune import CliptuneError
-from cliptune.fitting import Familiarity, Head, choose, learners
-from cliptune.fitting.folds import NEVER, deal_folds
-from cliptune.fitting.stacking import Evidence, stack
+from cliptune.heads import Familiarity, Head, choose, learners
+from cliptune.heads.folds import NEVER, deal_folds
+from cliptune.heads.stacking import Evidence, stack
 from cliptune.report.metrics import calibration
 
 WIDTH = 32

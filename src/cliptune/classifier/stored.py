@@ -7,6 +7,7 @@ from typing import Any
 
 from cliptune.data import DatasetBase
 from cliptune.data.base import LABELS_AS_NAMES
+from cliptune.data.classes import Classes
 from cliptune.engine import DATASET_REGISTRY, FewShotTrainer
 from cliptune.engine.config.options import default_options, section_name
 from cliptune.engine.run.dataset_source import build_dataset
@@ -19,7 +20,6 @@ from cliptune.report.finished import FinishedRun
 from cliptune.report.runs import CONFIG_FILE, RESULTS_FILE
 
 from .blueprint import Blueprint
-from .classes import Classes
 from .method import trainer_class
 
 # Beside the trainer's own options, these bear on its answers.
@@ -89,11 +89,11 @@ def _classes_of(run: FinishedRun, results: dict[str, Any], learned: Checkpoint |
     if "labels" in results:
         return results
     if not results and learned:
-        return learned.about
+        return learned.metadata
     if len(results["per_class"]) == results["num_classes"]:
         return {"labels": [score["name"] for score in results["per_class"]]}
     if learned and learned.path.is_relative_to(run.folder):
-        return learned.about
+        return learned.metadata
     return {"labels": _dataset_of(run).shown_labels}
 
 

@@ -1,0 +1,115 @@
+"""The classes of a classifier: their labels, their names, and labels as callers hold them."""
+
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+
+from cliptune.errors import CliptuneError, unknown_name
+
+from .base import DatasetBase
+from .class_names import warn_of_doubtful_names
+from .names import Names, name_table, names_for
+from .names_file import read_names
+
+MOST_CLASSES = 100_000
+
+ClassNames = Iterable[str] | Mapping[int, str]
+GivenNames = Mapping[Any, str | Sequence[str]] | str | os.PathLike[str] | None
+
+
+@dataclass(frozen=True)
+class Classes:
+    labels: list[str]
+    names: list[Names]
+    # The rest is that of the dataset that a run was on.
+    template: str = DatasetBase.template
+    family: str = DatasetBase.family
+    imagenet_indices: list[int] | None = None
+    source: DatasetBase | None = None  # For a method that reads its shots when it predicts.
+
+    @classmethod
+    def named(cls, labels: Sequence[str], given: GivenNames = None) -> Self:
+        """`given` is a dict from labels to names, or a file of them."""
+        if given is None or isinstance(given, Mapping):
+            found = names_for(labels, name_table(given or {}))
+        else:
+            found = names_for(labels, read_names(given, labels), given)
+        warn_of_doubtful_names([first for first, *_ in found])
+        return cls(list(labels), [tuple(map(plain_text, names)) for names in found])
+
+    @classmethod
+    def for_prompt(
+        cls, labels: Sequence[str], given: GivenNames, prompt: Mapping[str, Any]
+    ) -> Self:
+        """Labels that a prompt was trained on keep their words. `prompt` is its metadata."""
+        trained = cls.recorded(prompt) if "classnames" in prompt else cls([], [])
+        recorded = dict(zip(trained.labels, trained.names, strict=True))
+        if given is not None:
+            return cls.named(labels, given)
+        own = cls.named([label for label in labels if label not in recorded])
+        names = recorded | dict(zip(own.labels, own.names, strict=True))
+        return cls(list(labels), [names[label] for label in labels])
+
+    @classmethod
+    def recorded(cls, record: Mapping[str, Any], **others: Any) -> Self:
+        """From a checkpoint's metadata, or a run's results. The first release had no names."""
+        labels = record.get("labels") or record["classnames"]
+        names = record.get("names") or [(label,) for label in labels]
+        indices = record.get("imagenet_indices")
+        return cls(list(labels), list(map(tuple, names)), imagenet_indices=indices, **others)
+
+    @property
+    def first_names(self) -> list[str]:
+        return [first for first, *_ in self.names]
+
+
+def check_classnames(classnames: ClassNames) -> list[str]:
+    names: list[Any] = []
+    if isinstance(classnames, Mapping):
+        names = _in_label_order(classnames)
+    elif np.iterable(classnames) and not isinstance(classnames, str):
+        names = list(classnames)
+    if not all(isinstance(name, str) and name.strip() for name in names):
+        raise CliptuneError("Every class name must be text, and none may be blank.")
+    if not 2 <= len(names) <= MOST_CLASSES:
+        raise CliptuneError(f"Give from 2 to {MOST_CLASSES:,} class names, each on its own.")
+    names = [plain_text(name) for name in names]
+    return names
+
+
+def plain_text(text: str) -> str:
+    """A checkpoint cannot hold a subclass of str, such as numpy's or an enum."""
+    return str.__str__(text)
+
+
+def label_indices(labels: Iterable[str | int], classnames: Sequence[str]) -> list[int]:
+    if isinstance(labels, str | Mapping) or not np.iterable(labels):
+        raise CliptuneError("Give the labels as a list, with one for each picture.")
+    return [_index_of(label, classnames) for label in labels]
+
+
+def _index_of(label: Any, classnames: Sequence[str]) -> int:
+    if hasattr(label, "tolist"):  # numpy's or torch's.
+        label = label.item() if label.reshape(-1).shape == (1,) else label.tolist()
+    if isinstance(label, int) and 0 <= label < len(classnames):
+        return int(label)
+    if classnames.count(label) > 1:
+        raise CliptuneError(f"Two classes are called {label!r}. Label with indices.")
+    if label not in classnames:
+        raise unknown_name("label", str(label), classnames)
+    return classnames.index(label)
+
+
+def _in_label_order(classes: Mapping[Any, Any]) -> list[Any]:
+    """Of a dict such as transformers' `id2label` or torchvision's `class_to_idx`."""
+    labels = [str(label) for label in range(len(classes))]  # JSON turns keys into text.
+    for pairs in (classes.items(), zip(classes.values(), classes, strict=True)):
+        names = {str(label): name for label, name in pairs}
+        if names.keys() == set(labels):
+            return [names[label] for label in labels]
+    raise CliptuneError(
+        "The class names could be this dict's keys or its values. Give list(d) or list(d.values())."
+    )
