@@ -7,7 +7,7 @@ from typing import Any
 from PIL import Image
 
 from cliptune.data.base import Datum, Split
-from cliptune.data.benchmark import Benchmark, Size
+from cliptune.data.benchmark import Benchmark
 from cliptune.data.bongard import (
     PROTOCOLS,
     BongardImage,
@@ -16,10 +16,9 @@ from cliptune.data.bongard import (
     read_bongard_image,
     read_queries,
 )
-from cliptune.data.sources import Download, Source
-from cliptune.data.wording import some_of
+from cliptune.data.sources import Download, Size, Source
 from cliptune.engine import DATASET_REGISTRY
-from cliptune.errors import CliptuneError, unknown_name
+from cliptune.errors import CliptuneError, some_of, unknown_name
 
 GROUPS = [f"{obj}_obj_{act}_act" for act in ("seen", "unseen") for obj in ("seen", "unseen")]
 ZENODO = "https://zenodo.org/records/7079175/files"

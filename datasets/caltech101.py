@@ -1,7 +1,6 @@
 """Caltech101 (Fei-Fei et al. 2004), less its background class and its second class of faces."""
 
-from cliptune.data.benchmark import Size
-from cliptune.data.sources import Source, drive, mirror
+from cliptune.data.sources import Size, Source, drive, mirror
 from cliptune.data.split_file import SplitFileBenchmark
 from cliptune.engine import DATASET_REGISTRY
 

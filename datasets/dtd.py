@@ -1,7 +1,6 @@
 """The Describable Textures Dataset (Cimpoi et al. 2014)."""
 
-from cliptune.data.benchmark import Size
-from cliptune.data.sources import Source, drive, mirror
+from cliptune.data.sources import Size, Source, drive, mirror
 from cliptune.data.split_file import SplitFileBenchmark
 from cliptune.engine import DATASET_REGISTRY
 

@@ -1,8 +1,8 @@
 """FGVC-Aircraft (Maji et al. 2013), by variant. It comes with its own split."""
 
 from cliptune.data.base import Datum, Split
-from cliptune.data.benchmark import Benchmark, Size
-from cliptune.data.sources import Source, mirror
+from cliptune.data.benchmark import Benchmark
+from cliptune.data.sources import Size, Source, mirror
 from cliptune.engine import DATASET_REGISTRY
 from cliptune.errors import CliptuneError
 from cliptune.files import read_text

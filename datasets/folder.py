@@ -5,10 +5,9 @@ import math
 import os
 from pathlib import Path
 
-from cliptune.data.base import DatasetBase, Datum, Split, by_label
-from cliptune.data.class_names import warn_of_doubtful_names
-from cliptune.data.names import Names
-from cliptune.data.own_images import read_own_images
+from cliptune.data.base import SPLITS, DatasetBase, Datum, Split, by_label
+from cliptune.data.collection import read_own_images
+from cliptune.data.names import Names, warn_of_doubtful_names
 from cliptune.engine import DATASET_REGISTRY
 from cliptune.errors import CliptuneError
 
@@ -29,12 +28,16 @@ class Folder(DatasetBase):
         return self.folder
 
     def read_classnames(self) -> list[str]:
-        names, given = read_own_images(self._source)
+        names, items = read_own_images(self._source)
         if len(names) < 2:
             raise CliptuneError(
                 f"{self._source} has only one class, {names[0]!r}. Give --root the "
                 "folder just above two or more class folders, or a CSV file of path and class."
             )
+        given = {
+            split: [Datum(str(path), label, group=group) for path, (label,), group in items[split]]
+            for split in SPLITS
+        }
         self._splits = self._with_test_split(given)
         self.can_train = bool(self._splits.get("train"))
         return names

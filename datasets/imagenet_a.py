@@ -1,8 +1,7 @@
 """ImageNet-A (Hendrycks et al. 2021): photographs of 200 classes that fool ImageNet models."""
 
-from cliptune.data.benchmark import Size
 from cliptune.data.imagenet import WnidBenchmark
-from cliptune.data.sources import Source, mirror
+from cliptune.data.sources import Size, Source, mirror
 from cliptune.engine import DATASET_REGISTRY
 
 

@@ -2,10 +2,9 @@
 
 from pathlib import Path
 
-from cliptune.data.benchmark import Size
 from cliptune.data.imagenet import WnidBenchmark
 from cliptune.data.names import read_wnids
-from cliptune.data.sources import Source, mirror
+from cliptune.data.sources import Size, Source, mirror
 from cliptune.engine import DATASET_REGISTRY
 from cliptune.errors import CliptuneError
 

@@ -1,7 +1,6 @@
 """Oxford Flowers 102 (Nilsback and Zisserman 2008)."""
 
-from cliptune.data.benchmark import Size
-from cliptune.data.sources import Source, drive, mirror
+from cliptune.data.sources import Size, Source, drive, mirror
 from cliptune.data.split_file import SplitFileBenchmark
 from cliptune.engine import DATASET_REGISTRY
 

@@ -1,7 +1,6 @@
 """Stanford Cars (Krause et al. 2013). Its own links are dead."""
 
-from cliptune.data.benchmark import Size
-from cliptune.data.sources import drive, mirror
+from cliptune.data.sources import Size, drive, mirror
 from cliptune.data.split_file import SplitFileBenchmark
 from cliptune.engine import DATASET_REGISTRY
 

@@ -9,12 +9,11 @@ from typing import Any
 
 import yaml
 
-from .errors import CliptuneError, unknown_name
-from .file_kinds import Kind, refuse_misplaced
+from .errors import CliptuneError, advising, unknown_name
 from .files import configs_dir, read_text
 
 # YAML's aliases let a short file stand for a vast one, so the limit is on what it stands for.
-MOST_VALUES = 100_000
+MAX_VALUES = 100_000
 # Text pasted from a web page or a word processor has these, and YAML takes them for letters.
 _ODD_SPACE = re.compile("[\u00a0\u2000-\u200a\u202f\u205f\u3000]")
 _INVISIBLE = re.compile("[\u200b\u2060\ufeff]")
@@ -28,14 +27,12 @@ def bundled_names(folder: str) -> list[str]:
 def find_config(given: str, folder: str) -> Path:
     """A file; else a bundled one, by its name in `folder` or by its path in the repository."""
     if (path := Path(given).expanduser()).is_file():
-        refuse_misplaced(path, Kind.CONFIG)
         return path
     name = given.removesuffix(".yaml")
     places = (f"{folder}/{name}", f"trainers/{name}", name.removeprefix("configs/"))
     for place in places:
         if (bundled := configs_dir() / f"{place}.yaml").is_file():
             return bundled
-    refuse_misplaced(path, Kind.CONFIG)
     raise unknown_name(
         "config file", given, bundled_names(folder), "Or give the path of a YAML file."
     )
@@ -61,14 +58,15 @@ def read_tree(path: Path) -> dict[Any, Any]:
 @contextmanager
 def _parsed(path: Path) -> Iterator[yaml.Node]:
     """Nodes and not values: loading lets a repeated key silently replace the first."""
-    text = read_text(path)
+    with advising("A config or a protocol is a YAML file."):
+        text = read_text(path)
     try:
         text = _with_plain_spaces(_INVISIBLE.sub("", text))
         root = yaml.compose(text, yaml.SafeLoader)
         if not isinstance(root, yaml.MappingNode):
             raise CliptuneError("holds no settings. Write them as `name: value` lines.")
-        if any(islice(_nodes(root), MOST_VALUES, None)):
-            raise CliptuneError(f"holds more than {MOST_VALUES:,} values. Split it.")
+        if any(islice(_nodes(root), MAX_VALUES, None)):
+            raise CliptuneError(f"holds more than {MAX_VALUES:,} values. Split it.")
         for node in _nodes(root):
             _refuse_swallowed_settings(node, text)
         yield root

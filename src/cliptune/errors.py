@@ -1,7 +1,9 @@
 """The error that users are meant to read."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import contextmanager
 from difflib import get_close_matches
+from itertools import islice
 
 MOST_NAMES_LISTED = 30
 
@@ -19,3 +21,18 @@ def unknown_name(kind: str, name: str, known: Iterable[str], advice: str = "") -
     if 0 < len(by_lowercase) <= MOST_NAMES_LISTED:
         sentences.append(f"Choose from: {', '.join(sorted(by_lowercase.values()))}.")
     return CliptuneError(" ".join([*sentences, advice]).strip())
+
+
+@contextmanager
+def advising(advice: str) -> Iterator[None]:
+    """Adds a sentence to an error, such as what a flag takes: its file's reader does not know."""
+    try:
+        yield
+    except CliptuneError as error:
+        raise CliptuneError(f"{error} {advice}") from error
+
+
+def some_of(names: Collection[object], most: int = 5) -> str:
+    """The first few names, and how many more there are."""
+    shown = ", ".join(map(str, islice(names, most)))
+    return shown if len(names) <= most else f"{shown} and {len(names) - most:,} more"

@@ -7,7 +7,7 @@ import unicodedata
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from .errors import CliptuneError
+from .errors import CliptuneError, advising
 from .files import read_text
 
 logger = logging.getLogger(__name__)
@@ -20,6 +20,7 @@ BARE_NUMBER = re.compile(r"""(\d{1,9})\s+(?=[^\W\d]|["'“])""")
 QUOTED = re.compile(r""""((?:[^"]|"")+)"|'([^']+)'|“([^“”]+)”|\u2018([^\u2018]+)\u2019""")
 STRAY_QUOTES = re.compile(r"""^["“][^"”]*$|^["'].*["'](,.*)?$|\[["']|["'”]\s*,\s*["'“]""")
 
+LIST_FORM = 'Write a list of texts, ["first", "second"], or a plain file with one a line.'
 SEVERAL_ENTRIES = "seems to hold several entries. Write one a line, or put it in quotes"
 
 
@@ -42,15 +43,22 @@ def tidy(text: str) -> str:
 
 def read_list(path: Path) -> list[Entry]:
     """Of a plain list, blank lines, comments, bullets, numbering and quotes are dropped."""
-    text = read_text(path)
-    if path.suffix.lower() == ".json" or JSON_START.match(text):
+    with advising(LIST_FORM):
+        text = read_text(path)
+    if is_json(path, text):
         return _json_entries(path)
+    if path.suffix.lower() in (".yaml", ".yml"):  # Its settings would pass for entries.
+        raise CliptuneError(f"{path} is YAML, which is not read here. {LIST_FORM}")
     lines = [
         Entry(line.strip().rstrip(",;\t "), f"{path}, line {number}")
         for number, line in enumerate(text.splitlines(), start=1)
     ]
     lines = [line for line in lines if tidy(line.text) and not _is_comment(line)]
     return [_unquoted(line) for line in _without_marks(lines)]
+
+
+def is_json(path: Path, text: str) -> bool:
+    return path.suffix.lower() == ".json" or bool(JSON_START.match(text))
 
 
 def read_json(path: Path, remedy: str) -> Any:
@@ -68,14 +76,13 @@ def read_json(path: Path, remedy: str) -> Any:
 
 
 def _json_entries(path: Path) -> list[Entry]:
-    remedy = 'Write a list of texts, ["first", "second"], or a plain file with one a line.'
-    texts = read_json(path, remedy)
+    texts = read_json(path, LIST_FORM)
     if not isinstance(texts, list):
-        raise CliptuneError(f"{path} is JSON, but not a list. {remedy}")
+        raise CliptuneError(f"{path} is JSON, but not a list. {LIST_FORM}")
     entries = []
     for number, text in enumerate(texts, start=1):
         if not isinstance(text, str) or not tidy(text):
-            raise CliptuneError(f"{path}, entry {number} is blank or not a text. {remedy}")
+            raise CliptuneError(f"{path}, entry {number} is blank or not a text. {LIST_FORM}")
         entries.append(Entry(tidy(text), f"{path}, entry {number}", quoted=True))
     return entries
 

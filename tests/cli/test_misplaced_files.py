@@ -1,100 +1,94 @@
+"""A file that is given to the wrong flag is refused by name, and never read as something else."""
+
 import json
-import pickle
-import zipfile
 from pathlib import Path
 
 import pytest
-import torch
-from safetensors.torch import load_file
 
+from cliptune import CliptuneError
 from cliptune.backbone.loading import TOY_FOLDER
-from cliptune.cli.main import main
-from cliptune.file_kinds import Kind, kind_of
 from cliptune.files import configs_dir
+from cliptune.prompts.templates import expand_templates
+from support import REPO
+
+RELEASE = REPO / "tests/release/v2"
+RUN = RELEASE / "finished/coop"
+PICTURE = RELEASE / "pictures/test/star/0.png"
+PREDICT = f"predict {PICTURE} --method ZeroshotCLIP --backbone toy"
+TRAIN = "train --trainer CoOp --backbone toy --dataset-config-file toy"
 
 
-@pytest.fixture(scope="module")
-def files(coop_run, sketches, tmp_path_factory):
-    """For each kind, the flag or command that it belongs to, and then examples."""
-    folder = tmp_path_factory.mktemp("kinds")
+@pytest.fixture
+def files(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
 
     def written(name, text):
-        (folder / name).write_text(text)
-        return folder / name
+        Path(name).write_text(text)
+        return Path(name)
 
-    main(["export", str(coop_run), "--output", str(folder / "export")])
-    weights = TOY_FOLDER / "open_clip_model.safetensors"
-    torch.save({"state_dict": load_file(weights)}, folder / "epoch_1.pt")
-    torch.save({"state_dict": {"ctx": torch.ones(1)}, "epoch": 1}, folder / "original")
     split = {name: [["a/1.jpg", 0, "a"]] for name in ("train", "val", "test")}
     return {
-        Kind.EXPORT: ("outside cliptune", folder / "export"),
-        Kind.CHECKPOINT: ("--prompt", *coop_run.glob("*/model.pth.tar-*"), folder / "original"),
-        Kind.RUN: ("--model-dir", coop_run),
-        Kind.RUN_FILE: ("its folder", coop_run / "results.json", coop_run / "log.txt"),
-        Kind.CONFIG: (
-            "--config-file",
-            coop_run / "config.yaml",
-            *configs_dir().glob("[dt]*/**/*.yaml"),
-        ),
-        Kind.PROTOCOL: ("reproduce", *configs_dir().glob("protocols/*.yaml")),
-        Kind.BACKBONE: ("--backbone", TOY_FOLDER, weights, folder / "epoch_1.pt"),
-        Kind.BACKBONE_CONFIG: ("--backbone", TOY_FOLDER / "open_clip_config.json"),
-        Kind.SPLIT: ("--root", written("split.json", json.dumps(split))),
-        Kind.PICTURE: ("predict", sketches[0]),
-        Kind.CLASS_LIST: (
-            "--classes",
-            written("a.txt", "cat\ndog\n"),
-            written("a.json", '["a", "b"]'),
-        ),
-        Kind.NAMES: ("--names", written("n.json", '{"1": "cat"}')),
-        Kind.TEMPLATES: ("TEMPLATES", written("b.txt", "a {}.\n")),
+        "export": RELEASE / "exported.safetensors",
+        "checkpoint": RUN / "prompt_learner/model.pth.tar-6",
+        "run": RUN,
+        "results": RUN / "results.json",
+        "log": RUN / "log.txt",
+        "config": written("flat.yaml", "SEED: 1\nOPTIM.LR: 0.1\n"),
+        "protocol": configs_dir() / "protocols/prompt_wording.yaml",
+        "backbone": TOY_FOLDER,
+        "weights": TOY_FOLDER / "open_clip_model.safetensors",
+        "backbone_config": TOY_FOLDER / "open_clip_config.json",
+        "split": written("split.json", json.dumps(split)),
+        "picture": PICTURE,
+        "classes": written("classes.txt", "cat\ndog\n"),
+        "names": written("names.json", '{"cat": "a cat"}'),
+        "templates": written("templates.txt", "a {}.\nthe {}.\n"),
     }
 
 
-@pytest.mark.parametrize("kind", Kind)
-def test_each_kind_is_known(files, kind):
-    assert {kind_of(path) for path in files[kind][1:]} == {kind}
-
-
 @pytest.mark.parametrize(
-    ("command", "wanted"),
+    ("command", "takes"),
     [
-        ("train --trainer CoOp --config-file {}", Kind.CONFIG),
-        ("train --trainer CoOp --dataset-config-file {}", Kind.CONFIG),
-        ("reproduce {}", Kind.PROTOCOL),
-        ("report {}", Kind.RUN),
-        ("compare {} {}", Kind.RUN),
-        ("predict {}", Kind.PICTURE),
-        ("explain {}", Kind.PICTURE),
+        (f"{TRAIN} --config-file FILE", "config"),
+        ("reproduce FILE", "protocol"),
+        ("report FILE", "run"),
+        ("compare FILE FILE", "run"),
+        ("explain FILE --classes cat dog --backbone toy", "picture"),
+        (f"{PREDICT} --classes FILE", "classes"),
+        (f"{PREDICT} --classes cat dog --names FILE", "names"),
+        (f"{PREDICT} --classes cat dog --backbone FILE", "backbone weights"),
+        (f"predict {PICTURE} --backbone toy --prompt FILE", "run checkpoint"),
     ],
+    ids=lambda value: value.replace(str(PICTURE), "PICTURE"),
 )
-def test_a_misplaced_file_is_told_what_it_is_and_where_it_goes(cli, files, command, wanted):
-    for kind, (place, path, *_) in files.items():
-        if kind is not wanted:
-            done = cli(*(word.format(path) for word in command.split()))
-            assert done.code == 1 and "damaged" not in done.err
-            assert f"{path} is {kind.value[0]}, not" in done.err and place in done.err
+def test_a_misplaced_file_is_refused_by_name(cli, files, command, takes):
+    for kind in sorted(files.keys() - takes.split()):
+        done = cli(*(files[kind] if word == "FILE" else word for word in command.split()))
+        is_named = str(files[kind]) in done.err or "Unknown config key" in done.err
+        assert done.code == 1 and is_named, kind
 
 
-def test_a_folder_with_a_bundled_name_is_no_obstacle(cli, coop_run, tmp_path, monkeypatch):
+def test_predict_names_each_file_that_is_no_picture(cli, files):
+    done = cli("predict", *files.values(), *PREDICT.split()[2:], "--classes", "cat", "dog")
+    assert done.code == 1 and str(files.pop("picture")) in done.out
+    assert all(str(path) in done.err for path in files.values())
+
+
+def test_only_a_list_of_templates_is_read_as_one(files):
+    assert expand_templates([files.pop("templates")]) == ["a {}.", "the {}."]
+    for path in files.values():
+        with pytest.raises(CliptuneError, match=path.name):
+            expand_templates([path])
+
+
+def test_the_message_says_what_the_flag_takes(cli, files):
+    for flag in ("--backbone", "--prompt", "--names"):
+        done = cli(*PREDICT.split(), "--classes", "cat", "dog", flag, PICTURE)
+        assert flag in done.err and " take" in done.err
+
+
+def test_a_folder_with_a_bundled_name_is_no_obstacle(cli, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     for name in ("toy", "prompt_wording"):
-        Path(name).symlink_to(coop_run)
+        Path(name).symlink_to(RUN)
     assert cli("reproduce", "prompt_wording", "--dataset", "toy", "--dry-run").code == 0
-
-
-def test_looking_runs_no_code_and_guesses_nothing(tmp_path):
-    class Trap:
-        def __reduce__(self):
-            return Path.touch, (tmp_path / "ran",)
-
-    with zipfile.ZipFile(tmp_path / "trap.pt", "w") as archive:
-        archive.writestr("trap/data.pkl", pickle.dumps({"state_dict": {"ctx": Trap()}}))
-    assert kind_of(tmp_path / "trap.pt") is Kind.CHECKPOINT
-    assert not (tmp_path / "ran").exists()
-
-    (tmp_path / "cut.pt").write_bytes((tmp_path / "trap.pt").read_bytes()[:50])
-    (tmp_path / "config.txt").write_text("OPTIM:\n  LR: 1\n")
-    (tmp_path / "empty.json").touch()
-    assert not any(kind_of(tmp_path / name) for name in ("cut.pt", "config.txt", "empty.json", ""))

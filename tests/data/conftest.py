@@ -1,3 +1,3 @@
-from data.helpers import web
+from data.helpers import server, web
 
-__all__ = ["web"]
+__all__ = ["server", "web"]

@@ -112,16 +112,22 @@ class Handler(BaseHTTPRequestHandler):
 
 
 @pytest.fixture(autouse=True)
-def web(monkeypatch, tmp_path_factory):
+def web(server, monkeypatch, tmp_path):
     """Points every source at a server on loopback, so that no test can reach a public one.
 
     It serves `files` by name: Caltech101's sources are `Caltech101-sources-0` and `-1`, its split
     file `Caltech101-split`. The next responses break off at the byte positions in `drops`.
     The next requests to resume get a web page, with the statuses in `refusals`.
     """
-    server = ThreadingHTTPServer(("127.0.0.1", 0), Handler)
     server.files, server.requests, server.drops, server.resumes = {}, [], [], True
     server.refusals = []
+    monkeypatch.setenv("XDG_CACHE_HOME", f"{tmp_path}-cache")
+    return server
+
+
+@pytest.fixture(scope="module")
+def server():
+    server, monkeypatch = ThreadingHTTPServer(("127.0.0.1", 0), Handler), pytest.MonkeyPatch()
     server.url = f"http://127.0.0.1:{server.server_port}/"
 
     def local(source, name):
@@ -145,9 +151,9 @@ def web(monkeypatch, tmp_path_factory):
     monkeypatch.setattr(gdown, "download", guarded)
     monkeypatch.setattr(download, "RETRIES", 0)
     monkeypatch.setenv("no_proxy", "127.0.0.1")
-    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.mktemp("cache")))
     monkeypatch.delenv("CLIPTUNE_OFFLINE", raising=False)
-    threading.Thread(target=server.serve_forever, args=(0.002,), daemon=True).start()
+    threading.Thread(target=server.serve_forever, args=(0.05,), daemon=True).start()
     yield server
+    monkeypatch.undo()
     server.shutdown()
     server.server_close()

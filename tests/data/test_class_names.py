@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from cliptune import CliptuneError
 from cliptune.data import read_class_names
-from cliptune.data.class_names import warn_of_doubtful_names
+from cliptune.data.names import warn_of_doubtful_names
 from cliptune.prompts.templates import expand_templates
 
 

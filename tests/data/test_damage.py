@@ -47,7 +47,7 @@ def test_a_csv_file(folder):
         content, whole = damage(random, header + "\n", rows, "\n", "\n")
         with suppress(CliptuneError):
             examples = read_manifest(put(folder, "list.csv", content=content) / "list.csv")
-            assert {NAMES[row] for row in whole} <= {e.path.name for e in examples}, content
+            assert {NAMES[row] for row in whole} <= {i.picture.name for _, i in examples}, content
 
 
 def test_a_split_file(folder):

@@ -57,13 +57,12 @@ def test_every_orientation_agrees_with_pillow_and_is_applied_once(tmp_path, form
     assert np.array_equal(to_rgb(read(tmp_path, content)), expected)
 
 
-def test_the_plain_conversion_by_position_and_by_either_keyword(tmp_path):
+def test_the_plain_conversion_by_position_and_by_keyword(tmp_path):
     file = tmp_path / "clear.png"
     Image.new("RGBA", (1, 1), (0, 0, 255, 0)).save(file)
     assert read_image(file, False).getpixel((0, 0)) == (0, 0, 255)
-    for keyword in ("as_displayed", "faithful"):
-        assert read_image(file, **{keyword: False}).getpixel((0, 0)) == (0, 0, 255)
-        assert read_image(file, **{keyword: True}).getpixel((0, 0)) == (255, 255, 255)
+    assert read_image(file, as_displayed=False).getpixel((0, 0)) == (0, 0, 255)
+    assert read_image(file).getpixel((0, 0)) == (255, 255, 255)
 
 
 @pytest.mark.parametrize("format", ["PNG", "TIFF", "BMP", "WEBP"])
@@ -164,7 +163,7 @@ def test_a_200_megapixel_photograph_is_read_at_half_size(tmp_path):
 @pytest.mark.parametrize("format", ["PNG", "TIFF"])
 def test_pillow_warns_of_no_attack_inside_our_limit(tmp_path, monkeypatch, format):
     monkeypatch.setattr(Image, "MAX_IMAGE_PIXELS", 2000)  # Both scaled down to NOISE's 3,072.
-    monkeypatch.setattr("cliptune.data.images.MOST_PIXELS_READ_WHOLE", 1800)
+    monkeypatch.setattr("cliptune.data.images.MAX_PIXELS_READ_WHOLE", 1800)
     with warnings.catch_warnings(action="error"):
         picture = read(tmp_path, encoded(NOISE, format))
         assert picture.crop((0, 0, *picture.size)).size == (32, 24)

@@ -38,7 +38,7 @@ def test_every_form_gives_the_same_names(tmp_path, name, text):
 @pytest.mark.parametrize(
     ("name", "text", "message"),
     [
-        ("n.json", '["pink primrose", "sweet pea"]', "list of class names"),
+        ("n.json", '["pink primrose", "sweet pea"]', "which label each name is for"),
         ("n.json", '{"0": "pink primrose", "1": "sweet pea"}', "no name for 002"),
         ("n.json", '{"pink primrose": "1", "sweet pea": "2"}', "label on the left"),
         ("n.json", '{"1": "pink primrose", "2": 7}', "needs a name"),

@@ -6,6 +6,7 @@ from cliptune import CliptuneError
 from cliptune.data import imagenet
 from cliptune.data.names import read_wnids
 from cliptune.datasets.imagenet_a import ImageNetA
+from cliptune.engine import DATASET_REGISTRY
 from support import SHARED, needs_shared
 
 V2 = "imagenetv2-matched-frequency-format-val"
@@ -88,16 +89,19 @@ def test_v2_folders_that_would_mislead_are_refused(tmp_path, folders, message):
         _ = build("ImageNetV2", tmp_path).test
 
 
-def test_16_shots_from_a_listing_of_imagenets_size_open_no_image(tmp_path, monkeypatch):
+def test_16_shots_of_each_of_imagenets_classes_open_no_image(tmp_path, monkeypatch):
     wnids = read_wnids("imagenet")
     put_many(
         tmp_path / "imagenet", [f"{s}/{wnid}/a.JPEG" for s in ("train", "val") for wnid in wnids]
     )
 
     def listing(folder):
-        count = 50 if folder.parent.name == "val" else 1281 + (folder.name in wnids[:167])
+        count = 2 if folder.parent.name == "val" else 20
         return (f"{folder}/{index}.JPEG" for index in range(count))
 
+    kind = DATASET_REGISTRY.get("ImageNet")
+    assert kind.size == (1000, 1_281_167, 0, 50_000)
+    monkeypatch.setattr(kind, "size", kind.size._replace(train=20_000, test=2_000))
     monkeypatch.setattr(imagenet, "named_images", listing)
     monkeypatch.setattr(Image.Image, "__init__", lambda _: pytest.fail("an image was opened"))
     dataset = build("ImageNet", tmp_path, True, NUM_SHOTS=16)

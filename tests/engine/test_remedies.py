@@ -161,10 +161,12 @@ def test_a_run_that_stopped_early_or_was_never_trained(tmp_path):
     assert run_toy("ZERO", tmp_path / "b", model_dir=run)
 
 
-def test_a_file_in_the_wrong_place_is_told_where_it_goes(trained, tmp_path, cli):
+def test_a_file_in_the_wrong_place_is_refused_by_name(trained, tmp_path, cli):
     exported = tmp_path / "classifier.safetensors"
     assert cli("export", trained, "--output", exported).code == 0
-    refused("is an exported classifier", "ZERO", tmp_path / "a", model_dir=str(exported))
-    refused("is a run folder, not a backbone", "ZERO", tmp_path / "a", backbone=str(trained))
-    refused("is an exported classifier", "CoOp", tmp_path / "a", resume=str(exported))
+    refused("--model-dir .* take a run", "ZERO", tmp_path / "a", model_dir=str(exported))
+    refused("Cannot load the weights of", "ZERO", tmp_path / "a", backbone=str(trained))
+    refused(
+        "safetensors has no prompt_learner checkpoint", "CoOp", tmp_path / "a", resume=str(exported)
+    )
     assert json.loads((trained / "run.json").read_text())["format"] == 2

@@ -12,7 +12,6 @@ import torch
 from torch import nn
 
 from cliptune.errors import CliptuneError, unknown_name
-from cliptune.file_kinds import Kind, refuse_misplaced
 
 from . import open_clip_format, transformers_format
 from .clip import Clip, Parts
@@ -84,7 +83,6 @@ def _load(name: str) -> Parts:
         return load_pretrained(name, name)
 
     path = Path(name).expanduser()
-    refuse_misplaced(path, Kind.BACKBONE)
     if path.is_dir():
         return _from_folder(path, name)
     if path.is_file():
@@ -93,7 +91,6 @@ def _load(name: str) -> Parts:
     architecture, _, file = name.partition(":")
     architecture = OPENAI_ARCHITECTURES.get(architecture, architecture)
     if file and architecture in open_clip.list_models():
-        refuse_misplaced(file, Kind.BACKBONE)
         weights = unwrapped(read_stored(Path(file).expanduser()), file)
         return load_open_clip(architecture, weights, name)
 

@@ -10,7 +10,7 @@ import safetensors.torch
 from torch import Tensor
 
 from cliptune.dotted import flatten
-from cliptune.errors import CliptuneError
+from cliptune.errors import CliptuneError, advising
 from cliptune.files import read_text
 
 from .archive import read_archive
@@ -55,6 +55,7 @@ def find_weights(folder: Path) -> Path:
     return chosen
 
 
+@advising("--backbone takes a model's folder or its file of weights.")
 def read_stored(file: Path) -> Any:
     """What a file holds, or all the shards that an index lists. Nothing in it is run."""
     if file.name.endswith(".index.json"):

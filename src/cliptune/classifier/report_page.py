@@ -7,7 +7,6 @@ from PIL import Image
 
 from cliptune.data import UnreadableImage, read_image
 from cliptune.errors import CliptuneError
-from cliptune.file_kinds import Kind, refuse_misplaced
 from cliptune.files import data_root, write_atomically
 from cliptune.report.finished import FinishedRun
 from cliptune.report.run_page import run_page
@@ -20,7 +19,6 @@ REPORT_FILE = "report.html"
 
 def write_run_report(run: Path, folder: Path, root: str = "") -> Path:
     if not (run / RESULTS_FILE).is_file():
-        refuse_misplaced(run, Kind.RUN)
         raise CliptuneError(
             f"{run} has no {RESULTS_FILE}. --html takes the folder of one finished run."
         )

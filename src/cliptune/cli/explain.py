@@ -6,7 +6,6 @@ from pathlib import Path
 from typing import Any
 
 from cliptune.errors import CliptuneError
-from cliptune.file_kinds import Kind, refuse_misplaced
 
 from .arguments import add_method_arguments, blueprint_from, refuse_to_replace
 
@@ -46,7 +45,6 @@ def _outputs(given: Path, output: Path | None) -> dict[Path, Path]:
     from cliptune.data import find_images
     from cliptune.report.canvas import file_type
 
-    refuse_misplaced(given, Kind.PICTURE)
     if not given.is_dir():
         output = output or Path("explanation.png")
         file_type(output)

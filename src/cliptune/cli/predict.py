@@ -12,7 +12,6 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from cliptune.errors import CliptuneError
-from cliptune.file_kinds import Kind, refuse_misplaced
 
 from .arguments import (
     add_approximate,
@@ -53,13 +52,11 @@ def run(args: Namespace) -> None:
 
     if args.output:
         check_output(args.output, args.format)
-    named = [Path(name).expanduser() for name in args.images]
-    misplaced = {path for path in named if path.is_file() and _is_misplaced(path)}
-    given = [picture for path in named for picture in _pictures_at(path)]
-    paths = [path for path in given if path not in misplaced]
+    paths = [path for name in args.images for path in _pictures_at(Path(name).expanduser())]
     if not paths:
         raise CliptuneError("There is nothing to classify. Name a picture, or a folder with some.")
-    built, unread = Built(_blueprint(args)), len(given) - len(paths)
+    built, unread = Built(_blueprint(args)), 0
+    given = len(paths)
     if args.output:
         results: Any = LabelFile(args.output, built, args.top_k, paths)
         paths = results.remaining
@@ -74,7 +71,7 @@ def run(args: Namespace) -> None:
             else:
                 results.add(*outcome)
     if unread:
-        raise CliptuneError(f"{unread} of {len(given)} files could not be read.")
+        raise CliptuneError(f"{unread} of {given} files could not be read.")
 
 
 def _blueprint(args: Namespace) -> "Blueprint":
@@ -112,15 +109,6 @@ def _pictures_at(path: Path) -> list[Path]:
 
     if not path.is_dir():
         return [path]
-    if not (found := find_images(path)) and not _is_misplaced(path):
+    if not (found := find_images(path)):
         logger.warning("There are no pictures in %s.", path)
     return found
-
-
-def _is_misplaced(path: Path) -> bool:
-    try:
-        refuse_misplaced(path, Kind.PICTURE)
-    except CliptuneError as error:
-        logger.warning("%s", error)
-        return True
-    return False

@@ -2,9 +2,9 @@
 
 from .base import DatasetBase, Datum
 from .bongard import BongardImage, BongardQuery, BongardTask, read_bongard_image
-from .class_names import read_class_names
 from .images import UnreadableImage, read_image, to_rgb
 from .listing import find_images
+from .names_file import read_class_names
 
 __all__ = [
     "BongardImage",

@@ -12,19 +12,18 @@ from typing import Any, Literal, NoReturn
 
 from PIL import Image
 
-from cliptune.errors import CliptuneError, unknown_name
+from cliptune.errors import CliptuneError, some_of, unknown_name
 from cliptune.files import data_root
 
 from .images import read_image
 from .names import Names, names_for
 from .names_file import read_names
-from .wording import some_of
 
 logger = logging.getLogger(__name__)
 
 Split = Literal["train", "val", "test"]
 SPLITS: tuple[Split, ...] = ("train", "val", "test")
-MOST_VALIDATION_SHOTS = 4
+MAX_VALIDATION_SHOTS = 4
 LABELS_AS_NAMES = "labels"
 
 
@@ -96,9 +95,7 @@ class DatasetBase:
         """The words for each of `self.shown_labels`. `file` is DATASET.NAMES."""
         if file == LABELS_AS_NAMES:
             return [(label,) for label in self.shown_labels]
-        return names_for(
-            self.shown_labels, read_names(file, self._all_classnames) if file else {}, file
-        )
+        return names_for(self.shown_labels, read_names(file or None, self._all_classnames), file)
 
     def read_split(self, split: Split) -> Sequence[Datum]:
         """Every image of a split, in a fixed order."""
@@ -170,7 +167,7 @@ class DatasetBase:
         if val and self.can_train and self._shots > 0:
             # As in CoOp, one random stream draws the training shots first, then these.
             _ = self._training_shots
-            val = self._draw(val, min(self._shots, MOST_VALIDATION_SHOTS))
+            val = self._draw(val, min(self._shots, MAX_VALIDATION_SHOTS))
         return self._keep_classes(val)
 
     @cached_property

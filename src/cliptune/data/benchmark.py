@@ -5,27 +5,17 @@ import os
 import shlex
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import NamedTuple
 
 from cliptune.errors import CliptuneError
 from cliptune.files import DEFAULT_DATA_ROOT
 
 from .base import DatasetBase, Datum, Split
 from .listing import named_images
-from .sources import Download, Source
+from .sources import Download, Size, Source
 
 logger = logging.getLogger(__name__)
 
-MOST_GIGABYTES_UNASKED = 5
-
-
-class Size(NamedTuple):
-    """The official numbers of classes and of images."""
-
-    classes: int
-    train: int
-    val: int
-    test: int
+MAX_GIGABYTES_UNASKED = 5
 
 
 class Benchmark(DatasetBase):
@@ -118,7 +108,7 @@ class Benchmark(DatasetBase):
                     return f"The data root should be the folder above the dataset's, {above}"
             if not self.sources:
                 return "It needs a registration"
-            if self.gigabytes >= MOST_GIGABYTES_UNASKED:
+            if self.gigabytes >= MAX_GIGABYTES_UNASKED:
                 return "It is too large to download unasked"
         return "CLIPTUNE_OFFLINE is set" if os.environ.get("CLIPTUNE_OFFLINE") else ""
 

@@ -11,7 +11,7 @@ from cliptune.errors import CliptuneError
 from cliptune.list_files import read_json
 
 from .base import Datum
-from .images import MOST_PIXELS, UnreadableImage, naming_failures, read_image, turn_upright
+from .images import MAX_PIXELS, UnreadableImage, naming_failures, read_image, turn_upright
 
 # The boxes were drawn on copies of OpenImages' pictures that are smaller than the released ones.
 OPENIMAGES_SCALE = 1.6
@@ -149,4 +149,4 @@ def _read_record(record: Any, protocol: Protocol, finder: ImageFinder) -> Bongar
 
 def _is_coordinate(value: Any) -> bool:
     value = int(value) if isinstance(value, str) and value.isdecimal() else value
-    return type(value) in (int, float) and abs(value) < MOST_PIXELS
+    return type(value) in (int, float) and abs(value) < MAX_PIXELS

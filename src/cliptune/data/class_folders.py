@@ -2,13 +2,12 @@
 
 import logging
 from pathlib import Path
-from typing import NamedTuple
 
-from cliptune.errors import CliptuneError
+from cliptune.errors import CliptuneError, some_of
 
 from .base import Split
 from .listing import find_images, subfolders
-from .wording import some_of
+from .pictures import Item
 
 logger = logging.getLogger(__name__)
 
@@ -22,21 +21,14 @@ SPLIT_NAMES: dict[str, Split] = {
     "testing": "test",
 }
 
-
-class Example(NamedTuple):
-    """An image of the user's, before its class has a number."""
-
-    path: Path
-    classname: str
-    split: Split | None = None
-    group: str = ""
+Listed = tuple[Split, Item[str]]  # Pictures that come with no split are for training.
 
 
-def read_class_folders(root: Path) -> list[Example]:
+def read_class_folders(root: Path) -> list[Listed]:
     return _read(root, find_images(root))
 
 
-def _read(folder: Path, images: list[Path]) -> list[Example]:
+def _read(folder: Path, images: list[Path]) -> list[Listed]:
     contents = _by_subfolder(folder, images)
     splits = _split_folders(contents)
     if splits:
@@ -51,7 +43,7 @@ def _read(folder: Path, images: list[Path]) -> list[Example]:
         [(only, inside)] = contents.items()
         if _holds_only_folders(only, inside):  # Unzipping often adds a level.
             return _read(only, inside)
-    return _examples(folder, contents, None)
+    return _examples(folder, contents, "train")
 
 
 def _split_folders(contents: dict[Path, list[Path]]) -> dict[Path, Split]:
@@ -71,7 +63,7 @@ def _split_folders(contents: dict[Path, list[Path]]) -> dict[Path, Split]:
     return {}
 
 
-def _examples(folder: Path, classes: dict[Path, list[Path]], split: Split | None) -> list[Example]:
+def _examples(folder: Path, classes: dict[Path, list[Path]], split: Split) -> list[Listed]:
     if not classes:
         raise CliptuneError(
             f"{folder} has no class folders with images. Put each image in a folder named after "
@@ -85,7 +77,7 @@ def _examples(folder: Path, classes: dict[Path, list[Path]], split: Split | None
                 f"{sub} would be a class, but it holds splits. Arrange the images as "
                 "train/CLASS/ and test/CLASS/, and give --root the folder just above those."
             )
-    return [Example(image, sub.name, split) for sub, images in classes.items() for image in images]
+    return [(split, Item(image, (sub.name,))) for sub in classes for image in classes[sub]]
 
 
 def _by_subfolder(folder: Path, images: list[Path]) -> dict[Path, list[Path]]:

@@ -1,6 +1,5 @@
 """The classes of a classifier: their labels, their names, and labels as callers hold them."""
 
-import os
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
@@ -10,14 +9,12 @@ import numpy as np
 from cliptune.errors import CliptuneError, unknown_name
 
 from .base import DatasetBase
-from .class_names import warn_of_doubtful_names
-from .names import Names, name_table, names_for
-from .names_file import read_names
+from .names import Names, names_for, warn_of_doubtful_names
+from .names_file import GivenNames, read_names
 
-MOST_CLASSES = 100_000
+MAX_CLASSES = 100_000
 
 ClassNames = Iterable[str] | Mapping[int, str]
-GivenNames = Mapping[Any, str | Sequence[str]] | str | os.PathLike[str] | None
 
 
 @dataclass(frozen=True)
@@ -33,10 +30,8 @@ class Classes:
     @classmethod
     def named(cls, labels: Sequence[str], given: GivenNames = None) -> Self:
         """`given` is a dict from labels to names, or a file of them."""
-        if given is None or isinstance(given, Mapping):
-            found = names_for(labels, name_table(given or {}))
-        else:
-            found = names_for(labels, read_names(given, labels), given)
+        source = "the names" if isinstance(given, Mapping) else given
+        found = names_for(labels, read_names(given, labels), source)
         warn_of_doubtful_names([first for first, *_ in found])
         return cls(list(labels), [tuple(map(plain_text, names)) for names in found])
 
@@ -74,10 +69,9 @@ def check_classnames(classnames: ClassNames) -> list[str]:
         names = list(classnames)
     if not all(isinstance(name, str) and name.strip() for name in names):
         raise CliptuneError("Every class name must be text, and none may be blank.")
-    if not 2 <= len(names) <= MOST_CLASSES:
-        raise CliptuneError(f"Give from 2 to {MOST_CLASSES:,} class names, each on its own.")
-    names = [plain_text(name) for name in names]
-    return names
+    if not 2 <= len(names) <= MAX_CLASSES:
+        raise CliptuneError(f"Give from 2 to {MAX_CLASSES:,} class names, each on its own.")
+    return list(map(plain_text, names))
 
 
 def plain_text(text: str) -> str:

@@ -6,32 +6,24 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import NamedTuple, Self
+from typing import Self
 
-from cliptune.errors import CliptuneError
+from cliptune.errors import CliptuneError, some_of
 
-from .base import Datum
+from .base import Split
+from .class_folders import read_class_folders
 from .classes import Classes, check_classnames
 from .listing import find_images
-from .manifest import find_manifest
-from .names import NameTable, label_key, other_labels
+from .manifest import find_manifest, read_manifest
+from .names import NameTable, label_key, other_labels, spelling_key, unify_spellings
 from .names_file import read_names
-from .own_images import read_own_images
-from .pictures import Picture
-from .wording import some_of
+from .pictures import Item
 
 logger = logging.getLogger(__name__)
 
+SPREADSHEETS = (".xls", ".xlsx", ".ods", ".numbers")
 
-class Item(NamedTuple):
-    """A picture with a label, several or none. Those of one group are held out together."""
-
-    picture: Picture
-    labels: tuple[int, ...] = ()
-    group: str = ""
-
-
-Collection = Sequence[Item]
+Collection = Sequence[Item[int]]
 
 
 @dataclass(frozen=True)
@@ -73,15 +65,28 @@ def read_inputs(
         raise CliptuneError("--unlabelled takes a folder of pictures, and not a file.")
 
     labels, splits = read_own_images(source.absolute())
-    table = read_names(names, [*labels, *typed]) if names else {}
+    table = read_names(names or None, [*labels, *typed])
     labels = check_classnames([*labels, *_without_pictures(labels, typed, table)])
     if not (train := [*splits["train"], *splits["val"]]):
         raise CliptuneError(f"{source} has only a test split. Add pictures to learn from.")
-    return FitInputs(root, Classes.named(labels, table), _items(train), _items(splits["test"]))
+    return FitInputs(root, Classes.named(labels, table), train, splits["test"])
 
 
-def _items(data: Sequence[Datum]) -> list[Item]:
-    return [Item(Path(datum.impath), (datum.label,), datum.group) for datum in data]
+def read_own_images(source: Path) -> tuple[list[str], defaultdict[Split, list[Item[int]]]]:
+    """The labels in order, and the pictures of each split, from class folders or a CSV file."""
+    if source.suffix.lower() in SPREADSHEETS:
+        raise CliptuneError(f"Save {source} as CSV (UTF-8), and give that file.")
+    manifest = find_manifest(source) if source.is_dir() else source
+    listed = read_manifest(manifest) if manifest else read_class_folders(source)
+    classes = unify_spellings(label for _, item in listed for label in item.labels)
+    groups = unify_spellings(item.group for _, item in listed)
+    labels = sorted(set(classes.values()), key=spelling_key)
+    indices = {label: index for index, label in enumerate(labels)}
+    splits = defaultdict(list)
+    for split, (picture, names, group) in listed:
+        own = tuple(indices[classes[name]] for name in names)
+        splits[split].append(Item(picture, own, groups[group]))
+    return labels, splits
 
 
 def _unlabelled(
@@ -94,9 +99,9 @@ def _unlabelled(
             f"The pictures in {root} have no labels. Put each in a folder named after its class, "
             "or say what they may show: --classes cat dog."
         )
-    table = read_names(names, typed) if names else {}
+    table = read_names(names or None, typed)
     labels = check_classnames(typed or list(table))
-    return FitInputs(root, Classes.named(labels, table), list(map(Item, pictures)))
+    return FitInputs(root, Classes.named(labels, table), [Item(path) for path in pictures])
 
 
 def _without_pictures(labels: Sequence[str], typed: Sequence[str], table: NameTable) -> list[str]:
@@ -111,9 +116,5 @@ def _without_pictures(labels: Sequence[str], typed: Sequence[str], table: NameTa
             "folders are not classes, add --unlabelled."
         )
     if further:
-        logger.warning(
-            "Classes of %s that have a name and no picture: %s.",
-            flag,
-            some_of(further),
-        )
+        logger.warning("Classes of %s that have a name and no picture: %s.", flag, some_of(further))
     return further

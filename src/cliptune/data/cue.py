@@ -2,15 +2,14 @@
 
 import os
 import random
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass, replace
 from pathlib import Path
 
 from PIL import Image, ImageDraw, ImageFont
 
-from cliptune.errors import CliptuneError
+from cliptune.errors import CliptuneError, some_of
 
 from .base import DatasetBase, Datum
-from .wording import some_of
 
 RIGHT, WRONG = "right name written", "wrong name written"
 SHORTEST_SIDE = 224  # A smaller picture is enlarged, or its writing could not be read.
@@ -36,14 +35,9 @@ def add_cues(dataset: DatasetBase) -> None:
         lot = random.Random(os.fsencode(f"{dataset.seed} {datum.label} {Path(datum.impath).name}"))
         is_right, others = lot.random() < 0.5, lot.randrange(1, dataset.num_classes)
         named = datum.label if is_right else (datum.label + others) % dataset.num_classes
-        fields = (
-            datum.impath,
-            datum.label,
-            datum.domain,
-            datum.classname,
-            RIGHT if is_right else WRONG,
-        )
-        return CuedDatum(*fields, original=datum, text=dataset.classnames[named].replace("_", " "))
+        text = dataset.classnames[named].replace("_", " ")
+        grouped = replace(datum, group=RIGHT if is_right else WRONG)
+        return CuedDatum(*astuple(grouped), original=datum, text=text)
 
     def read_cued(datum: Datum) -> Image.Image:
         return (

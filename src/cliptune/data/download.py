@@ -1,10 +1,14 @@
 """Fetches datasets. What is fetched appears whole or not at all, and a broken transfer resumes."""
 
+import gzip
 import hashlib
 import json
 import logging
 import os
 import shutil
+import tarfile
+import zipfile
+import zlib
 from http import HTTPStatus
 from pathlib import Path
 
@@ -17,13 +21,17 @@ from cliptune.errors import CliptuneError
 from cliptune.files import write_failure
 from cliptune.progress import progress_bar
 
-from .archives import BadDownload, is_archive, unpack
 from .sources import Download, Source
 
 logger = logging.getLogger(__name__)
 
 RETRIES = 3
 TIMEOUT_SECONDS = 30
+ZIP_START = b"PK\x03\x04"
+
+
+class BadDownload(Exception):
+    """A source did not give what it should have. The message says what it gave."""
 
 
 def install(download: Download) -> None:
@@ -122,16 +130,16 @@ def _verify(file: Path, checksum: str) -> None:
 
 
 def _put_in_place(download: Download, source: Source, file: Path) -> None:
-    if not is_archive(file):
+    if not (_is_zip(file) or tarfile.is_tarfile(file)):
         _check_is_json(file, download.target)
         file.replace(download.target)
         return
     unpacked = file.with_name("unpacked")
     shutil.rmtree(unpacked, ignore_errors=True)  # Left by a run that was killed.
     try:
-        unpack(file, unpacked)
+        _unpack(file, unpacked)
         if source.inner:
-            unpack(_find(unpacked, source.inner), unpacked)
+            _unpack(_find(unpacked, source.inner), unpacked)
         found = _find(unpacked, download.marker or download.target.name)
         wanted = found.parent if download.marker else found
         if download.companion:
@@ -158,3 +166,36 @@ def _find(folder: Path, name: str) -> Path:
         if name in folders or name in files:
             return Path(parent, name).resolve()
     raise BadDownload(f"the archive holds no {name}")
+
+
+def _unpack(archive: Path, folder: Path) -> None:
+    """Unpack a zip or tar file, whatever its name. Nothing is written outside `folder`."""
+    try:
+        if _is_zip(archive):
+            with zipfile.ZipFile(archive) as zipped:
+                for name in progress_bar(zipped.namelist(), desc="unpacking", unit="file"):
+                    if _is_wanted(name):
+                        zipped.extract(name, folder)
+        else:
+            with tarfile.open(archive) as tar:
+                # The filter refuses links that point outside, and device files. Given an iterator,
+                # the bar does not ask for a length, which would cost a pass over the archive.
+                members = progress_bar(iter(tar), desc="unpacking", unit="file")
+                tar.extractall(folder, (m for m in members if _is_wanted(m.name)), filter="data")
+    except tarfile.FilterError as error:
+        raise BadDownload(f"the archive is unsafe: {error}") from error
+    except (tarfile.TarError, zipfile.BadZipFile, gzip.BadGzipFile, zlib.error, EOFError) as error:
+        raise BadDownload(f"the archive is damaged: {error}") from error
+
+
+def _is_zip(file: Path) -> bool:
+    with file.open("rb") as stream:
+        return stream.read(len(ZIP_START)) == ZIP_START
+
+
+def _is_wanted(name: str) -> bool:
+    path = Path(name)
+    if path.anchor or ".." in path.parts:
+        raise BadDownload(f"the archive is unsafe: {name!r} leaves the folder")
+    # A stranger's pickles would run as code in CoOp, if it shares this data folder.
+    return path.suffix != ".pkl" and "__MACOSX" not in path.parts

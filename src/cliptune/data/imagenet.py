@@ -3,13 +3,12 @@
 import logging
 from pathlib import Path
 
-from cliptune.errors import CliptuneError
+from cliptune.errors import CliptuneError, some_of
 
 from .base import Datum, Split
 from .benchmark import Benchmark
 from .listing import named_images, subfolders
 from .names import read_wnids
-from .wording import some_of
 
 logger = logging.getLogger(__name__)
 

@@ -15,12 +15,12 @@ from PIL.JpegImagePlugin import JpegImageFile
 from cliptune.errors import CliptuneError
 
 # Above the 200 megapixels of phones, and the 150 of medium-format TIFFs. Pillow stops at 179.
-MOST_JPEG_PIXELS = 250_000_000
-MOST_PIXELS = 175_000_000
+MAX_JPEG_PIXELS = 250_000_000
+MAX_PIXELS = 175_000_000
 # Larger images are read at half their width and height, which is still far more than CLIP sees.
-MOST_PIXELS_READ_WHOLE = 80_000_000
+MAX_PIXELS_READ_WHOLE = 80_000_000
 # A range whose top lies this many times above the brightest pixel would leave the picture black.
-MOST_HEADROOM = 8
+MAX_HEADROOM = 8
 
 JPEG_START, JPEG_END = b"\xff\xd8\xff", b"\xff\xd9"
 
@@ -31,19 +31,12 @@ class UnreadableImage(CliptuneError):
     """An image file that is missing, damaged, of an unknown format or over the pixel limit."""
 
 
-def read_image(
-    path: str | Path,
-    faithful: bool | None = None,
-    *,
-    as_displayed: bool = True,
-    truncated: bool = False,
-) -> Image.Image:
+def read_image(path: str | Path, as_displayed: bool = True, truncated: bool = False) -> Image.Image:
     """The RGB picture in a file, whatever its extension says.
 
     `as_displayed` gives what `to_rgb` does; without it, Pillow's plain conversion, which the
-    published figures rest on. `faithful` is its older name. `truncated` accepts a JPEG cut short.
+    published figures rest on. `truncated` accepts a JPEG cut short.
     """
-    as_displayed = as_displayed if faithful is None else faithful
     with naming_failures(path), Path(path).open("rb") as file:
         return decode_image(file, as_displayed, truncated)
 
@@ -54,7 +47,7 @@ def decode_image(
     """`read_image` for an open file, with Pillow's own errors."""
     image = open_header(file, truncated)
     convert = to_rgb if as_displayed else lambda image: image.convert("RGB")
-    if image.width * image.height <= MOST_PIXELS_READ_WHOLE:
+    if image.width * image.height <= MAX_PIXELS_READ_WHOLE:
         return convert(image)
     if image.draft(None, (image.width // 2, image.height // 2)):  # A JPEG halves as it is decoded.
         return convert(image)
@@ -79,13 +72,13 @@ def naming_failures(name: object) -> Iterator[None]:
     except UnidentifiedImageError as error:
         avif = "" if ".avif" in Image.registered_extensions() else "; AVIF needs Pillow 11.3"
         raise UnreadableImage(
-            f"{name} is damaged, or in a format that cannot be read (HEIC and camera raw files are "
-            f"such{avif}). Save it again as JPEG or PNG."
+            f"{name} is not a picture, is damaged, or is in a format that cannot be read (HEIC and "
+            f"camera raw files are such{avif}). Give a picture such as a JPEG or a PNG."
         ) from error
     except Image.DecompressionBombError as error:
         raise UnreadableImage(
-            f"{name} is over the limit of {MOST_PIXELS / 1e6:.0f} megapixels "
-            f"({MOST_JPEG_PIXELS / 1e6:.0f} for a JPEG). Scale it down."
+            f"{name} is over the limit of {MAX_PIXELS / 1e6:.0f} megapixels "
+            f"({MAX_JPEG_PIXELS / 1e6:.0f} for a JPEG). Scale it down."
         ) from error
     except Exception as error:  # Pillow's decoders raise every kind of error on a damaged file.
         cause = getattr(error, "strerror", None) or error
@@ -129,7 +122,7 @@ def open_header(file: IO[bytes], truncated: bool = False) -> Image.Image:
             image = Image.open(file)
     if image.format == "EPS":  # A PostScript program, which Pillow would hand to Ghostscript.
         raise UnidentifiedImageError
-    if image.width * image.height > (MOST_JPEG_PIXELS if is_jpeg else MOST_PIXELS):
+    if image.width * image.height > (MAX_JPEG_PIXELS if is_jpeg else MAX_PIXELS):
         raise Image.DecompressionBombError
     return image
 
@@ -156,5 +149,5 @@ def _to_8_bits(image: Image.Image) -> Image.Image:
 
 def _white_level(peak: float) -> float:
     """32-bit modes do not say what white is: the top of a usual range that fits, else the peak."""
-    fitting = (top for top in (255, 65535) if top / MOST_HEADROOM < peak <= top)
+    fitting = (top for top in (255, 65535) if top / MAX_HEADROOM < peak <= top)
     return next(fitting, max(peak, 1))

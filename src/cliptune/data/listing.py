@@ -7,10 +7,9 @@ from pathlib import Path
 
 from PIL import Image
 
-from cliptune.errors import CliptuneError
+from cliptune.errors import CliptuneError, some_of
 
 from .images import open_header
-from .wording import some_of
 
 logger = logging.getLogger(__name__)
 

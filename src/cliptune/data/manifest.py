@@ -1,21 +1,22 @@
 """Reads a user's CSV file of path, class and optionally split and group."""
 
-import csv
 import logging
 import os
+import re
 import unicodedata
 from collections.abc import Iterator
 from pathlib import Path
 
-from cliptune.errors import CliptuneError
+from cliptune.errors import CliptuneError, some_of
 from cliptune.files import read_text
 from cliptune.list_files import tidy
 
-from .class_folders import SPLIT_NAMES, Example
-from .class_names import spelling_key
+from .base import Split
+from .class_folders import SPLIT_NAMES, Listed
 from .listing import entries, is_named_as_image
-from .tables import Header, find_header, headings_of, rows_of
-from .wording import some_of
+from .names import spelling_key
+from .pictures import Item
+from .tables import Header, entries_of, find_header
 
 logger = logging.getLogger(__name__)
 
@@ -50,12 +51,14 @@ def find_manifest(folder: Path) -> Path | None:
     return manifests[0] if manifests else None
 
 
-def read_manifest(file: Path) -> list[Example]:
+def read_manifest(file: Path) -> list[Listed]:
     logger.info("Reading the list of images in %s", file)
-    examples: dict[Path, Example] = {}
+    examples: dict[Path, Listed] = {}
     for where, record in _records(file):
-        example = _example(record, file.parent, where)
-        earlier = examples.setdefault(example.path, example)
+        split = _checked_split(record, file.parent, where)
+        path = _locate(record["path"], file.parent)
+        example = split, Item(path, (tidy(record["class"]),), tidy(record.get("group", "")))
+        earlier = examples.setdefault(path, example)
         if earlier != example:
             raise CliptuneError(
                 f"{where}: {record['path']} is listed before with another class, split or group. "
@@ -73,7 +76,7 @@ def read_manifest(file: Path) -> list[Example]:
     return list(examples.values())
 
 
-def _example(record: dict[str, str], folder: Path, where: str) -> Example:
+def _checked_split(record: dict[str, str], folder: Path, where: str) -> Split:
     for column in ("path", "class", "split"):
         if column in record and not tidy(record[column]):
             raise CliptuneError(f"{where}: the {column} is empty. Fill it in or remove the row.")
@@ -81,11 +84,10 @@ def _example(record: dict[str, str], folder: Path, where: str) -> Example:
         raise CliptuneError(
             f"{where}: {record['path']!r} is not an image's path. Correct it or remove the row."
         )
-    split = SPLIT_NAMES.get(spelling_key(record.get("split", "")))
-    if "split" in record and split is None:
+    split = SPLIT_NAMES.get(spelling_key(record.get("split", "train")))
+    if split is None:
         raise CliptuneError(f"{where}: the split {record['split']!r} is not train, val or test.")
-    path = _locate(record["path"], folder)
-    return Example(path, tidy(record["class"]), split, tidy(record.get("group", "")))
+    return split
 
 
 def _locate(typed: str, folder: Path) -> Path:
@@ -100,47 +102,27 @@ def _locate(typed: str, folder: Path) -> Path:
 def _records(file: Path) -> Iterator[tuple[str, dict[str, str]]]:
     """The place and the known cells of each row below the header."""
     text = read_text(file)
-    if (found := _find_header(text)) is None:
+    if (header := _find_header(text)) is None:
         raise CliptuneError(
             f"{file} has no header row that names the columns `path` and `class`. Add one, with "
             "commas, semicolons or tabs between the cells; `split` and `group` are optional."
         )
-    if "\0" in text:
-        raise CliptuneError(f"{file} is damaged: it holds zero bytes. Save it again as UTF-8.")
-    separator, header_line, headings = found
-    columns = _choose_columns(headings, file)
-    width = max(index for index, heading in enumerate(headings) if heading) + 1
-    line = 0
-    try:
-        for line, row in rows_of(text, separator):
-            where, cells = f"{file}, line {line}", [cell.strip() for cell in row]
-            record = {column: (cells + [""] * width)[at] for column, at in columns.items()}
-            if any("\n" in cell for cell in record.values()) or any(
-                _swallows_rows(cell, separator, file.parent) for cell in row
-            ):
-                raise CliptuneError(f"{where}: a cell runs on into the next row. Check the quotes.")
-            is_remark = cells[0].startswith("#") or headings_of(cells) == headings
-            if is_remark or line < header_line:
-                if not (record["class"] and _is_image(record["path"], file.parent)):
-                    continue
-                if line < header_line:  # Sorting a sheet can move its header down.
-                    raise CliptuneError(f"{where} stands above the header. Move the header up.")
-            if any(cells[width:]):
-                raise CliptuneError(
-                    f"{where}: there are more cells than headings. Put quotes around a value that "
-                    f"contains {separator!r}."
-                )
-            yield where, record
-    except csv.Error as error:
-        raise CliptuneError(f"{file}, after line {line}: {error}. Check the quotes.") from error
+    columns = _choose_columns(header.headings, file)
 
+    def is_entry(cells: list[str]) -> bool:
+        return bool(cells[columns["class"]]) and _is_image(cells[columns["path"]], file.parent)
 
-def _swallows_rows(cell: str, separator: str, folder: Path) -> bool:
-    """A note may span lines, but one with a row in it comes of a stray quote."""
-    if "\n" not in cell or separator not in cell:
-        return False
-    pieces = cell.replace("\n", separator).split(separator)
-    return any(_is_image(piece.strip(' "'), folder) for piece in pieces)
+    def may_span_lines(column: int, cell: str) -> bool:
+        """A note may, but one with a row in it comes of a stray quote."""
+        if column in columns.values() and "\n" in cell.strip():
+            return False
+        pieces = re.split(f"[\n{header.separator}]", cell) if header.separator in cell else []
+        return not any(_is_image(piece.strip(' "'), file.parent) for piece in pieces)
+
+    for where, line, cells in entries_of(file, text, header, is_entry, may_span_lines):
+        if line < header.line:  # Sorting a sheet can move its header down.
+            raise CliptuneError(f"{where} stands above the header. Move the header up.")
+        yield where, {column: cells[at] for column, at in columns.items()}
 
 
 def _is_image(typed: str, folder: Path) -> bool:

@@ -1,26 +1,30 @@
-"""The words that the model reads for a label: one name, or several synonyms or descriptions."""
+"""Matches labels, however they are spelled, with the words that the model reads for them."""
 
 import logging
 import re
-from collections.abc import Iterable, Mapping, Sequence
+import unicodedata
+from collections import Counter
+from collections.abc import Iterable, Sequence
 from functools import cache
 from pathlib import Path
-from typing import Any
 
-from cliptune.errors import CliptuneError
+from cliptune.errors import CliptuneError, some_of
 from cliptune.files import read_text
 from cliptune.list_files import tidy
 
-from .class_names import CODE, spelling_key
-from .wording import some_of
-
 logger = logging.getLogger(__name__)
 
-MOST_NAMES_A_CLASS = 1000
+JOINED = re.compile(r"[|;]|,[^\s\d]|^\[['\"]")
+CODE = re.compile(r"(class|label)?[ _]?\d+|n\d{8}.*|\d{3}\.\D.*", re.IGNORECASE)
 WNID = re.compile(r"n\d{8}(?!\d)")
 
 Names = tuple[str, ...]
 NameTable = dict[str, Names]  # By label, as it was typed.
+
+
+def spelling_key(name: str) -> str:
+    """Equal for names that give the same prompt: case, underscores and a full stop don't count."""
+    return tidy(unicodedata.normalize("NFKC", name).replace("_", " ").rstrip(". ")).casefold()
 
 
 def label_key(label: str) -> str:
@@ -29,21 +33,15 @@ def label_key(label: str) -> str:
     return (number[1].lstrip("0") or "0") if (number := re.fullmatch(r"(\d+)(\.0+)?", key)) else key
 
 
-def name_table(given: Mapping[Any, Any], source: object = "the names") -> NameTable:
-    """Checks a mapping from each label to a text, or to a list of texts."""
-    table: NameTable = {}
-    for label, value in given.items():
-        texts = list(value) if isinstance(value, list | tuple) else [value]
-        if not texts or not all(isinstance(text, str) and tidy(text) for text in texts):
-            raise CliptuneError(
-                f"In {source}, {label!r} needs a name, or a list of names, and none may be blank."
-            )
-        if len(texts) > MOST_NAMES_A_CLASS:
-            raise CliptuneError(
-                f"In {source}, {label!r} has more than {MOST_NAMES_A_CLASS:,} names. Keep fewer."
-            )
-        table[tidy(str(label))] = tuple(dict.fromkeys(map(tidy, texts)))
-    return table
+def unify_spellings(names: Iterable[str]) -> dict[str, str]:
+    """Maps each name to the first one that differs from it only as `spelling_key` allows."""
+    first: dict[str, str] = {}
+    unified = {}
+    for name in dict.fromkeys(names):
+        unified[name] = first.setdefault(spelling_key(name), tidy(name))
+        if unified[name] != tidy(name):
+            logger.warning("%r is taken to be the same as %r.", name, unified[name])
+    return unified
 
 
 def names_for(labels: Sequence[str], table: NameTable, source: object = "the names") -> list[Names]:
@@ -70,6 +68,33 @@ def other_labels(labels: Iterable[str], listed: Iterable[str]) -> list[str]:
     known = set(map(label_key, labels))
     others = {label_key(label): label for label in reversed(list(listed))}
     return [label for key, label in reversed(others.items()) if key not in known]
+
+
+def warn_of_doubtful_names(names: Sequence[str]) -> None:
+    """Of those that are allowed, but would give a poor result for no visible reason."""
+    counts = Counter(map(spelling_key, names))
+
+    def is_joined(name: str) -> bool:
+        parts = {spelling_key(part) for part in re.split(r"[,/+&]| and ", name)}
+        words = set(spelling_key(name).split())
+        return bool(JOINED.search(name)) or any(
+            len(pieces) > 1 and pieces <= counts.keys() for pieces in (parts, words)
+        )
+
+    if repeated := [name for name in names if counts[spelling_key(name)] > 1]:
+        logger.warning("Classes of one name share its probability: %s.", some_of(repeated))
+    if joined := [repr(name) for name in names if is_joined(name)]:
+        logger.warning(
+            "These look like several labels, but each is taken as one class: %s. An image can "
+            "have only one label.",
+            some_of(joined),
+        )
+    if len(codes := [name for name in names if CODE.fullmatch(name)]) > len(names) / 2:
+        logger.warning(
+            "CLIP reads class names, and these have numbers or WordNet ids: %s. Give their words "
+            "with --names, or DATASET.NAMES.",
+            some_of(codes),
+        )
 
 
 @cache

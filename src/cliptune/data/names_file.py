@@ -1,41 +1,84 @@
-"""Reads a user's file of names: a JSON object, or a CSV file of label and name."""
+"""Reads classes and their names as people give them: a list, a dict, JSON or a CSV file."""
 
 import csv
 import os
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
-from cliptune.errors import CliptuneError
-from cliptune.file_kinds import Kind, refuse_misplaced
+from cliptune.errors import CliptuneError, advising
 from cliptune.files import read_text
-from cliptune.list_files import JSON_START, read_json, tidy
+from cliptune.list_files import SEVERAL_ENTRIES, is_json, read_json, read_list, tidy
 
-from .names import WNID, NameTable, label_key, name_table
-from .tables import SEPARATORS, Header, find_header, headings_of, rows_of
+from .names import WNID, NameTable, label_key, spelling_key
+from .tables import SEPARATORS, Header, entries_of, find_header, rows_of
 
+MAX_NAMES_A_CLASS = 1000
+LIST_HEADING = re.compile(
+    r"(class|label|name|category|categorie|class ?name)(e?s)?|.*[:\[]|[-=_*]+"
+)
+COLUMNS = re.compile(r"[,;|]\S")
 LABEL_HEADING = re.compile(r"(class|label|category|folder|wnid|id|index|code)(id|index|number)?")
 NAME_HEADING = re.compile(r"(class|label|category)?(name|synonym|description|word|text)s?\d*")
 JSON_FORM = 'Write {"LABEL": "name", "OTHER LABEL": ["name", "another name"]}.'
 
+GivenNames = Mapping[Any, str | Sequence[str]] | str | os.PathLike[str] | None
 
-def read_names(path: str | os.PathLike[str], labels: Sequence[str] = ()) -> NameTable:
-    """`labels` are those known already. By them, a CSV file is read even with no header."""
-    path = Path(path).expanduser()
-    refuse_misplaced(path, Kind.NAMES)
-    text = read_text(path)
-    if path.suffix.lower() == ".json" or JSON_START.match(text):
-        table = _from_json(path)
-    else:
-        names: dict[str, list[str]] = defaultdict(list)
-        known, spellings = set(labels), {label_key(label): label for label in labels}
-        for label, cells in _csv_rows(path, text, labels):
-            own = label if label in known else spellings.setdefault(label_key(label), label)
-            names[own] += cells
-        table = name_table(names, path)
-    if not table:
+
+def read_class_names(path: str | Path) -> list[str]:
+    """A JSON list, or one name a line, less comments, bullets, numbering and quotes."""
+    path = Path(path)
+    if path.name == "log.txt" and path.with_name("run.json").is_file():
+        raise CliptuneError(f"{path} is a run's log. --classes takes a file with one name a line.")
+    entries = read_list(path)
+    names: dict[str, str] = {}
+    for entry in entries:
+        key = spelling_key(entry.text)
+        if "{}" in entry.text:
+            raise entry.refusal("is a template. --classes takes the names that go into one")
+        if not entry.quoted:
+            if LIST_HEADING.fullmatch(key) or not any(map(str.isalnum, key)):
+                raise entry.refusal(
+                    "looks like a heading. Remove it, or put it in quotes if it is a class"
+                )
+            if COLUMNS.search(entry.text) or (len(entries) == 1 and re.search("[,;]", key)):
+                raise entry.refusal(SEVERAL_ENTRIES)
+        if key in names:
+            raise entry.refusal("is there twice. Remove one, or word them differently")
+        names[key] = entry.text
+    if len(names) < 2:
+        raise CliptuneError(f"{path} names fewer than two classes. Write one name a line.")
+    return list(names.values())
+
+
+def read_names(given: GivenNames, labels: Sequence[str] = ()) -> NameTable:
+    """From a dict, or a file. By the `labels` that are known, a CSV file needs no header."""
+    if given is None or isinstance(given, Mapping):
+        return _checked(given or {}, "the names")
+    path = Path(given).expanduser()
+    with advising("--names takes a JSON or a CSV file of labels and their names."):
+        text = read_text(path)
+    if not (table := _from_json(path) if is_json(path, text) else _from_csv(path, text, labels)):
         raise CliptuneError(f"{path} has no names. Give each label with its name.")
+    return table
+
+
+def _checked(given: Mapping[Any, Any], source: object) -> NameTable:
+    """Checks a mapping from each label to a text, or to a list of texts."""
+    table: NameTable = {}
+    for label, value in given.items():
+        texts = list(value) if isinstance(value, list | tuple) else [value]
+        if not texts or not all(isinstance(text, str) and tidy(text) for text in texts):
+            raise CliptuneError(
+                f"In {source}, {label!r} needs a name, or a list of names, and none may be blank."
+            )
+        if len(texts) > MAX_NAMES_A_CLASS:
+            raise CliptuneError(
+                f"In {source}, {label!r} has more than {MAX_NAMES_A_CLASS:,} names. Keep fewer."
+            )
+        table[tidy(str(label))] = tuple(dict.fromkeys(map(tidy, texts)))
     return table
 
 
@@ -46,40 +89,28 @@ def _from_json(path: Path) -> NameTable:
     # In ImageNet's usual index, a WordNet id stands before each name.
     return {
         label: tuple(name for name in names if not WNID.fullmatch(name)) or names
-        for label, names in name_table(contents, path).items()
+        for label, names in _checked(contents, path).items()
     }
 
 
-def _csv_rows(path: Path, text: str, labels: Sequence[str]) -> Iterator[tuple[str, list[str]]]:
-    known = set(map(label_key, labels))
+def _from_csv(path: Path, text: str, labels: Sequence[str]) -> NameTable:
+    exact, known = set(labels), {label_key(label): label for label in labels}
     header = find_header(text, _columns) or _implied_header(path, text, known)
     at_label, at_names = _columns(header.headings) or (0, range(1, len(header.headings)))
-    width = max(at_label, *at_names, *(at for at, h in enumerate(header.headings) if h)) + 1
-    line = 0
-    try:
-        for line, row in rows_of(text, header.separator):
-            where, cells = f"{path}, line {line}", [*map(tidy, row), *[""] * width]
-            label, names = cells[at_label], [cells[at] for at in at_names if cells[at]]
-            is_remark = cells[0].startswith("#") and not re.fullmatch(r"#\w+", cells[0])
-            is_remark = is_remark or headings_of(row) == header.headings
-            if (is_remark or line < header.line) and not (names and label_key(label) in known):
-                continue
-            if any("\n" in cell.strip() for cell in row):
-                raise CliptuneError(f"{where}: a cell runs on into the next row. Check the quotes.")
-            if any(cells[width:]):
-                raise CliptuneError(
-                    f"{where}: there are more cells than in the first row. Put quotes around a "
-                    f"name that contains {header.separator!r}, or give each name its own row."
-                )
-            if not label or not names:
-                raise CliptuneError(f"{where} needs a label and a name. Fill it in or remove it.")
-            if not header.line and len(names) > 1 and any(map(str.isdecimal, names)):
-                raise CliptuneError(
-                    f"{where}: is the number a name? Add a header, `label,name,...`."
-                )
-            yield label, names
-    except csv.Error as error:
-        raise CliptuneError(f"{path}, after line {line}: {error}. Check the quotes.") from error
+
+    def is_entry(cells: list[str]) -> bool:
+        is_named = any(cells[at] for at in at_names) and label_key(cells[at_label]) in known
+        return is_named or bool(re.fullmatch(r"#\w+", cells[0]))
+
+    spellings, table = dict(known), defaultdict[str, list[str]](list)
+    for where, _, cells in entries_of(path, text, header, is_entry):
+        label, names = tidy(cells[at_label]), [cells[at] for at in at_names if tidy(cells[at])]
+        if not label or not names:
+            raise CliptuneError(f"{where} needs a label and a name. Fill it in or remove it.")
+        if not header.line and len(names) > 1 and any(map(str.isdecimal, names)):
+            raise CliptuneError(f"{where}: is the number a name? Add a header, `label,name,...`.")
+        table[label if label in exact else spellings.setdefault(label_key(label), label)] += names
+    return _checked(table, path)
 
 
 def _columns(headings: list[str]) -> tuple[int, list[int]] | None:
@@ -90,12 +121,12 @@ def _columns(headings: list[str]) -> tuple[int, list[int]] | None:
     return (labels[0], names) if len(labels) == 1 and names else None
 
 
-def _implied_header(path: Path, text: str, known: set[str]) -> Header:
+def _implied_header(path: Path, text: str, known: Mapping[str, str]) -> Header:
     for separator in SEPARATORS:
         _, first = next(rows_of(text[: csv.field_size_limit()], separator), (0, []))
         if len(filled := list(filter(tidy, first))) > 1 and label_key(first[0]) in known:
             return Header(separator, 0, [""] * len(filled))
     raise CliptuneError(
         f"{path} has no header row with one column `label` and a column `name`. Add one, with "
-        "commas, semicolons or tabs between the cells."
+        "commas, semicolons or tabs between the cells. A plain list of classes is for --classes."
     )

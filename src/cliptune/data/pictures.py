@@ -5,7 +5,7 @@ import io
 import os
 from collections.abc import Iterable
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, Generic, NamedTuple, TypeVar
 
 import numpy as np
 from PIL import Image, ImageFile
@@ -19,6 +19,16 @@ Encoded = bytes | bytearray | memoryview
 Picture = str | os.PathLike[str] | Encoded | IO[bytes] | Image.Image | np.ndarray | Tensor
 CHANNELS = (1, 3, 4)
 IN_MEMORY = "<in memory>"
+
+Label = TypeVar("Label", int, str)  # A class's index, or its name until the classes are numbered.
+
+
+class Item(NamedTuple, Generic[Label]):
+    """A picture with a label, several or none. Those of one group are held out together."""
+
+    picture: Picture
+    labels: tuple[Label, ...] = ()
+    group: str = ""
 
 
 def is_one_picture(given: Any) -> bool:

@@ -9,14 +9,13 @@ from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 
-from cliptune.errors import CliptuneError
+from cliptune.errors import CliptuneError, some_of
 from cliptune.files import cache_dir
 from cliptune.list_files import read_json
 
 from .base import SPLITS, Datum, Split
-from .benchmark import MOST_GIGABYTES_UNASKED, Benchmark
+from .benchmark import MAX_GIGABYTES_UNASKED, Benchmark
 from .sources import Download, Source
-from .wording import some_of
 
 REMEDY = "Remove it to have the published split file fetched."
 
@@ -39,7 +38,7 @@ class SplitFileBenchmark(Benchmark):
         for images in super().missing(root):
             yield replace(images, companion=cached.name)
         if not cls._split_file(root).is_file():
-            mirror = cls.sources[-1:] if cls.gigabytes < MOST_GIGABYTES_UNASKED else ()
+            mirror = cls.sources[-1:] if cls.gigabytes < MAX_GIGABYTES_UNASKED else ()
             yield Download(f"{cls.__name__}'s split file", cached, (cls.split_source, *mirror))
 
     def read_classnames(self) -> list[str]:

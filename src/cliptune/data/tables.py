@@ -5,10 +5,13 @@ import io
 import re
 from collections.abc import Callable, Iterator
 from itertools import islice
+from pathlib import Path
 from typing import NamedTuple
 
+from cliptune.errors import CliptuneError
+
 SEPARATORS = ",;\t|"
-MOST_ROWS_ABOVE_HEADER = 100
+MAX_ROWS_ABOVE_HEADER = 100
 
 
 class Header(NamedTuple):
@@ -17,15 +20,51 @@ class Header(NamedTuple):
     headings: list[str]
 
 
+class Row(NamedTuple):
+    where: str  # For messages.
+    line: int
+    cells: list[str]  # Without padding, and at least one for each heading.
+
+
 def find_header(text: str, is_header: Callable[[list[str]], object]) -> Header | None:
     """The first row whose `headings_of` pass the test."""
-    top = list(islice(io.StringIO(text), MOST_ROWS_ABOVE_HEADER))
+    top = list(islice(io.StringIO(text), MAX_ROWS_ABOVE_HEADER))
     for line, row in enumerate(top, start=1):
         for separator in SEPARATORS:
             for _, cells in rows_of(row[: csv.field_size_limit()], separator):
                 if is_header(headings := headings_of(cells)):
                     return Header(separator, line, headings)
     return None
+
+
+def entries_of(
+    path: Path,
+    text: str,
+    header: Header,
+    is_entry: Callable[[list[str]], bool],
+    may_span_lines: Callable[[int, str], bool] = lambda _, cell: "\n" not in cell.strip(),
+) -> Iterator[Row]:
+    """The rows of a table, less titles, comments and headers: those count only if `is_entry`."""
+    if "\0" in text:
+        raise CliptuneError(f"{path} is damaged: it holds zero bytes. Save it again as UTF-8.")
+    headings, line = header.headings, 0
+    width = max((at + 1 for at, heading in enumerate(headings) if heading), default=len(headings))
+    try:
+        for line, row in rows_of(text, header.separator):
+            where, cells = f"{path}, line {line}", [*map(str.strip, row), *[""] * len(headings)]
+            if any("\n" in cell and not may_span_lines(at, cell) for at, cell in enumerate(row)):
+                raise CliptuneError(f"{where}: a cell runs on into the next row. Check the quotes.")
+            is_remark = cells[0].startswith("#") or headings_of(row) == headings
+            if (is_remark or line < header.line) and not is_entry(cells):
+                continue
+            if any(cells[width:]):
+                raise CliptuneError(
+                    f"{where}: there are more cells than columns. Put quotes around a value that "
+                    f"contains {header.separator!r}."
+                )
+            yield Row(where, line, cells)
+    except csv.Error as error:
+        raise CliptuneError(f"{path}, after line {line}: {error}. Check the quotes.") from error
 
 
 def rows_of(text: str, separator: str) -> Iterator[tuple[int, list[str]]]:

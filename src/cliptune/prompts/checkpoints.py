@@ -17,8 +17,7 @@ from torch import Tensor
 from cliptune.backbone import Clip
 from cliptune.backbone.archive import read_archive
 from cliptune.dotted import flatten
-from cliptune.errors import CliptuneError
-from cliptune.file_kinds import Kind, refuse_misplaced
+from cliptune.errors import CliptuneError, advising
 from cliptune.files import write_atomically
 
 logger = logging.getLogger(__name__)
@@ -121,7 +120,6 @@ def open_checkpoint(place: str | Path, epoch: int | None = None) -> Checkpoint:
 def find_checkpoint(place: str | Path, epoch: int | None = None) -> Path:
     """In a run folder: the given epoch, else the best, else the last. A file is itself."""
     place = Path(place).expanduser()
-    refuse_misplaced(place, Kind.CHECKPOINT, Kind.RUN)
     if place.is_file():
         return place
     for name in (CLASSIFIER_FILE, LORA_FILE):
@@ -158,7 +156,8 @@ def _model_name(run_folder: Path) -> str:
 
 
 def read_checkpoint(path: Path) -> Checkpoint:
-    stored = read_archive(path)
+    with advising("--prompt, --model-dir and --classifier take a run's folder or a checkpoint."):
+        stored = read_archive(path)
     if isinstance(stored, dict) and all(
         isinstance(stored.get(k), dict) for k in ("weights", "metadata")
     ):

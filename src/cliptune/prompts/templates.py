@@ -14,7 +14,6 @@ from cliptune.backbone import Clip
 from cliptune.backbone.vocabulary import TEMPLATE_SETS
 from cliptune.errors import CliptuneError
 from cliptune.features.store import FeatureStore
-from cliptune.file_kinds import Kind, refuse_misplaced
 from cliptune.list_files import SEVERAL_ENTRIES, read_list
 from cliptune.progress import progress_bar
 
@@ -88,7 +87,6 @@ def _encode(clip: Clip, prompts: list[Prompt], cache: FeatureStore | None) -> Te
 
 
 def _read_templates(path: Path) -> list[str]:
-    refuse_misplaced(path, Kind.TEMPLATES, Kind.CLASS_LIST)
     entries = read_list(path)
     for entry in entries:
         if "{}" not in entry.text:

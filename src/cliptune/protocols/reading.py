@@ -10,7 +10,6 @@ from typing import Any
 from cliptune.config_files import bundled_names, read_tree
 from cliptune.dotted import flatten
 from cliptune.errors import CliptuneError, unknown_name
-from cliptune.file_kinds import Kind, refuse_misplaced
 from cliptune.files import configs_dir
 
 PROTOCOL_FORMAT = 1
@@ -63,9 +62,6 @@ def protocol_names() -> list[str]:
 def read_protocol(name_or_path: str) -> Protocol:
     path = Path(name_or_path).expanduser()
     name = name_or_path.removeprefix("configs/protocols/").removesuffix(".yaml")
-    # A folder may happen to have a bundled protocol's name.
-    if path.is_file() or plain(name) not in map(plain, protocol_names()):
-        refuse_misplaced(path, Kind.PROTOCOL)
     if not path.is_file():
         name = _choice("protocol", name, protocol_names(), "Or give the path of a YAML file.")
         path = configs_dir() / "protocols" / f"{name}.yaml"
@@ -79,7 +75,6 @@ def read_protocol(name_or_path: str) -> Protocol:
 def dataset_config(name: str) -> str:
     """A bundled dataset's name as it is spelled, or the path of a dataset's YAML file."""
     if Path(name).is_file():
-        refuse_misplaced(name, Kind.CONFIG)
         return name
     return _choice("dataset", name, bundled_names("datasets"), "Or give the path of its YAML file.")
 

@@ -5,7 +5,6 @@ import os
 from pathlib import Path
 
 from cliptune.errors import CliptuneError
-from cliptune.file_kinds import Kind, refuse_misplaced
 
 from .finished import readable_run
 from .labelling import label_runs
@@ -18,7 +17,6 @@ logger = logging.getLogger(__name__)
 def collect_sheets(top: Path) -> list[Sheet]:
     """A sheet for each protocol under `top`, and one for the runs that belong to none."""
     if not top.is_dir():
-        refuse_misplaced(top, Kind.RUN)
         raise CliptuneError(f"{top} is not a folder. Give the folder that holds the runs.")
     sheets, run_folders, seen = [], [], set()
     # Links are followed, as runs are often gathered by linking; `seen` stops loops.
@@ -41,7 +39,6 @@ def collect_sheets(top: Path) -> list[Sheet]:
     unlisted = (readable_run(folder) for folder in run_folders if folder.resolve() not in listed)
     sheets.append(label_runs([run for run in unlisted if run], top))
     if not any(sheet.entries for sheet in sheets):
-        refuse_misplaced(top, Kind.RUN)
         raise CliptuneError(
             f"There is no finished run under {top}. A finished run's folder holds {RESULTS_FILE}."
         )

@@ -8,7 +8,6 @@ from statistics import NormalDist
 from typing import Any
 
 from cliptune.errors import CliptuneError
-from cliptune.file_kinds import Kind, refuse_misplaced
 
 from .runs import PREDICTIONS_FILE, PredictionRow, read_predictions
 from .sheet import grouped
@@ -114,7 +113,6 @@ def compare_runs(first: Path, second: Path) -> Comparison:
 
 def _by_image(folder: Path) -> Images:
     if not (folder / PREDICTIONS_FILE).is_file():
-        refuse_misplaced(folder, Kind.RUN)
         raise CliptuneError(
             f"{folder} holds no {PREDICTIONS_FILE}. Give the folder of one finished run, "
             "such as output/caltech101/CoOp/ViT-B-16/seed1."

@@ -12,7 +12,6 @@ from cliptune import ranks
 from cliptune.engine.run.folder import SHOTS_FILE, TENSORBOARD_FOLDER
 from cliptune.engine.run.identity import relative_path
 from cliptune.errors import CliptuneError
-from cliptune.file_kinds import Kind, refuse_misplaced
 from cliptune.files import write_atomically
 from cliptune.prompts import Checkpoint, open_checkpoint
 from cliptune.prompts.checkpoints import checkpoint_files
@@ -85,7 +84,6 @@ def _resume(trainer: Trainable, own: EpochStore) -> int:
     """Load the last epoch of the run folder, else of RESUME. Returns how many are done."""
     cfg, checkpoint = trainer.cfg, own.last()
     if checkpoint is None and cfg.RESUME:
-        refuse_misplaced(cfg.RESUME, Kind.RUN)
         checkpoint = _store(trainer, cfg.RESUME).last()
         if checkpoint is None or (checkpoint.epoch or 0) >= cfg.OPTIM.MAX_EPOCH:
             raise CliptuneError(
