@@ -9,10 +9,8 @@ from pathlib import Path
 
 from matplotlib.figure import Figure
 
-from cliptune.report.canvas import save
-from cliptune.report.drawing import GAIN_COLOUR, LOSS_COLOUR
-from cliptune.report.sheet import grouped
-from cliptune.study.section import new_chart
+from cliptune.grouping import grouped
+from cliptune.report.canvas import GAIN_COLOUR, LOSS_COLOUR, new_chart, save
 
 Rows = list[dict[str, str]]
 

@@ -19,17 +19,16 @@ from typing import Any
 
 import numpy as np
 
-from cliptune.engine import TRAINER_REGISTRY
-from cliptune.engine.run.job import Job, build_config
+from cliptune.engine.run.job import Job
 from cliptune.report.runs import CONFIG_FILE, read_predictions
+from cliptune.research import jobs
 
 OTHER_CAUTIONS = (0.25, 0.5, 2.0)
 TIMED_EXACTLY = 4
 
 
 def build(run: Path, *overrides: Any) -> Any:
-    cfg = build_config(Job(config_file=str(run / CONFIG_FILE), overrides=overrides))
-    return TRAINER_REGISTRY.get(cfg.TRAINER.NAME)(cfg)
+    return jobs.build(Job(config_file=str(run / CONFIG_FILE), overrides=overrides))
 
 
 def timed(work: Callable[[], Any]) -> tuple[Any, float]:

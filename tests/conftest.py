@@ -15,6 +15,7 @@ from PIL import Image
 
 from cliptune.backbone import load_clip
 from cliptune.backbone.loading import TOY_FOLDER
+from cliptune.cli import demo
 from cliptune.cli.main import main
 from cliptune.data.names import read_wnids
 from cliptune.data.toy_pictures import toy_folder
@@ -151,6 +152,18 @@ def small_root(tmp_path_factory):
 
 
 @pytest.fixture
+def small_imagenet(monkeypatch):
+    """ImageNet and its shifts have only the two classes that `small_root` has pictures of."""
+    first, *_, last = read_wnids("imagenet_a")
+    monkeypatch.setattr("cliptune.data.imagenet.read_wnids", lambda _name: [first, last])
+
+
+@pytest.fixture
+def short_demo(monkeypatch):
+    monkeypatch.setattr(demo, "COOP_SETTINGS", (*demo.COOP_SETTINGS, "OPTIM.MAX_EPOCH", 1))
+
+
+@pytest.fixture
 def script(tmp_path, monkeypatch, cli):
     """Runs a script, then each `cliptune` command that it gave, in this process."""
     monkeypatch.chdir(tmp_path)
@@ -185,7 +198,17 @@ def plugin_folders(tmp_path, monkeypatch):
 
 
 @pytest.fixture
-def reader(tmp_path, monkeypatch, sketches, small_root, plugin_folders, cli, script):
+def reader(
+    tmp_path,
+    monkeypatch,
+    sketches,
+    small_root,
+    small_imagenet,
+    short_demo,
+    plugin_folders,
+    cli,
+    script,
+):
     """Follows a manual's examples in a folder of its own.
 
     The toy stands in for the named backbones, and a few pictures for the public datasets.

@@ -9,10 +9,8 @@ from support import REPO
 # Each part may import itself, the parts after it, and those that stand beside.
 LAYERS = [
     "cli",
-    "benchmark",
-    "study",
+    "research",
     "classifier",
-    "protocols",
     "plugins",
     "engine",
     "heads",
@@ -108,4 +106,4 @@ def test_the_mathematics_knows_no_config_and_only_the_backbone_knows_other_libra
             if name.startswith("yacs"):
                 assert part not in ("backbone", "prompts", "adaptation", "heads"), module
             if name.startswith(("open_clip.", "transformers")):
-                assert part in ("backbone", "data", "benchmark"), module
+                assert part in ("backbone", "data") or "benchmark" in module, module

@@ -32,7 +32,7 @@ def advising(advice: str) -> Iterator[None]:
         raise CliptuneError(f"{error} {advice}") from error
 
 
-def some_of(names: Collection[object], most: int = 5) -> str:
+def some_of(names: Collection[object], most: int = 5, separator: str = ", ") -> str:
     """The first few names, and how many more there are."""
-    shown = ", ".join(map(str, islice(names, most)))
+    shown = separator.join(map(str, islice(names, most)))
     return shown if len(names) <= most else f"{shown} and {len(names) - most:,} more"

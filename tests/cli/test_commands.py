@@ -1,4 +1,3 @@
-import contextlib
 import csv
 import io
 import json
@@ -13,10 +12,10 @@ from PIL import Image
 from safetensors import safe_open
 
 from cliptune.backbone.loading import TOY_FOLDER
-from cliptune.benchmark import agreement, cases
-from cliptune.benchmark.workload import Workload
-from cliptune.cli.main import COMMANDS, main
+from cliptune.cli.main import COMMANDS
 from cliptune.data.toy_pictures import SHAPES
+from cliptune.research.benchmark import agreement, cases
+from cliptune.research.benchmark.workload import Workload
 from runs import run_toy
 from support import SHARED, STANDIN, needs_shared
 
@@ -84,30 +83,13 @@ def test_bad_input_gets_one_clear_message(cli, arguments, message):
     assert done.err.count("error: ") == 1 and message in done.err
 
 
-@pytest.mark.parametrize(
-    ("arguments", "pointed"),
-    [
-        ("train data --test_sets A -a RN50 --tpt", True),
-        ("train --trainer TPT --load model.pth.tar-50", True),
-        ("predict a.jpg --tta_steps=2", True),
-        ("data_root --test_sets A", True),
-        ("--tpt", True),
-        ("train --typo", False),
-    ],
-)
-def test_the_original_tpts_flags_point_to_ours(capsys, arguments, pointed):
-    with contextlib.suppress(SystemExit):
-        main(arguments.split())
-    assert ("docs/migrating.md" in capsys.readouterr().err) == pointed
-
-
 def test_train_takes_flags_after_overrides(cli, tmp_path):
     done = cli("train", "--trainer", "ZeroshotCLIP", "TEST.MAX_SAMPLES", 7, *TOY, "--seed", 3)
     assert done.out.startswith("=> result\n* total: 7\n") and "* accuracy" not in done.err
     assert (tmp_path / "output/toy/ZeroshotCLIP/toy/seed3/results.json").exists()
 
 
-def test_the_demo_prints_what_it_measured(cli, tmp_path):
+def test_the_demo_prints_what_it_measured(cli, tmp_path, short_demo):
     out = cli("demo", "--samples", 20, "--output-dir", "runs").out
     for line, run in zip(
         out.splitlines()[2:6], ("zero_shot", "coop", "tpt", "tpt_coop"), strict=True
@@ -190,6 +172,14 @@ def test_interpret(cli, tmp_path):
         ]
 
 
+def test_statistics_replace_their_own_files_and_not_the_authors(cli, alignment, tmp_path):
+    run = alignment[1]["model_dir"]
+    command = ("statistics", run, "--dataset-config-file", "toy", "--shots", 1, "--output-dir", ".")
+    assert cli(*command).code == cli(*command).code == 0
+    torch.save(torch.ones(1), "ImgNetpre_vis_vars.pt")
+    assert "ImgNetpre_vis_vars.pt exists" in cli(*command).err
+
+
 def in_bare_open_clip(file, folder, photos):
     model, preprocess = open_clip.create_model_from_pretrained(f"local-dir:{folder}")
     with safe_open(file, "pt") as stored, torch.no_grad():
@@ -249,5 +239,6 @@ def test_the_gpu_check_passes_where_both_sides_agree_and_not_otherwise(cli, monk
     assert all(check.passed for check in agreement.agreements("fp32"))
     sides = iter([torch.tensor([1.0, 2.0]), torch.tensor([2.0, 1.0])] * 20)
     monkeypatch.setattr(agreement, "_logits", lambda *_: next(sides))
+    monkeypatch.setattr(agreement, "ANSWERING", {"ZeroshotCLIP": ("ZeroshotCLIP", {})})
     monkeypatch.setattr(agreement, "LEARNING", ())
     assert "not the CPU's: ZeroshotCLIP" in cli("benchmark", "--gpu", "--toy").err

@@ -13,7 +13,7 @@ from cliptune.errors import CliptuneError, unknown_name
 from .arguments import positive
 
 if TYPE_CHECKING:
-    from cliptune.benchmark.timing import Measurement
+    from cliptune.research.benchmark.timing import Measurement
 
 logger = logging.getLogger(__name__)
 
@@ -47,8 +47,8 @@ def run(args: Namespace) -> None:
 
     from cliptune.backbone import Precision
     from cliptune.backbone.processor import processor_name
-    from cliptune.benchmark.cases import CASES, GPU_CASES, QUICK_CASES, measure
     from cliptune.ranks import own_device
+    from cliptune.research.benchmark.cases import CASES, GPU_CASES, QUICK_CASES, measure
 
     for name in args.cases:
         if name not in CASES:
@@ -91,7 +91,7 @@ def run(args: Namespace) -> None:
 def _check_gpu(prec: str, toy: bool) -> None:
     import torch
 
-    from cliptune.benchmark.agreement import agreements
+    from cliptune.research.benchmark.agreement import agreements
 
     if not (torch.cuda.is_available() or toy):
         raise CliptuneError("PyTorch sees no GPU. Leave --gpu out, or install its CUDA build.")

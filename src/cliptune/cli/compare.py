@@ -1,10 +1,17 @@
 """Count the images that run B fixed and broke against run A, and test the difference."""
 
 import argparse
+import json
 import logging
 from pathlib import Path
+from typing import Any
+
+from cliptune.report.table import Table, table
+from cliptune.report.wording import printable
 
 logger = logging.getLogger(__name__)
+
+LEGEND = "Fixed: wrong in A, right in B. Broken: the reverse. p: McNemar's exact test, two-sided."
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -15,22 +22,42 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    import json
-
-    from cliptune.report.formats import render_comparison
-    from cliptune.report.paired import compare_runs
+    from cliptune.research.gains import gain_cells
+    from cliptune.research.paired import compare_runs
 
     comparison = compare_runs(args.first, args.second)
     for note in comparison.notes:
         logger.warning("%s", note)
+    groups = {group: part.gain for group, part in comparison.by_group().items()}
     if args.json:
-        groups = {group: part.summary() for group, part in comparison.by_group().items()}
-        classes = [{"name": name, "gain": gain} for name, gain in comparison.class_gains()]
-        summary = comparison.summary() | {"per_group": groups, "per_class": classes}
+        summary = _summary(comparison.gain) | {
+            "per_group": {group: _summary(gain) for group, gain in groups.items()},
+            "per_class": [{"name": name, "gain": gain} for name, gain in comparison.class_gains()],
+        }
         print(json.dumps(summary, indent=2))
     else:
-        print(render_comparison(comparison, str(args.first), str(args.second)))
+        found = Table.of_records(
+            [
+                {"": name, **gain_cells(gain, "A", "B"), "p": f"{gain.p_value:.3g}"}
+                for name, gain in [("All", comparison.gain), *groups.items()]
+            ]
+        )
+        print(f"A: {printable(str(args.first))}\nB: {printable(str(args.second))}\n")
+        print(f"{table(found.header, found.rows)}\n\n{LEGEND}")
     if args.plot:
-        from cliptune.report.plots import write_class_gain_plot
+        from cliptune.research.plots import write_class_gain_plot
 
         write_class_gain_plot(comparison, args.plot)
+
+
+def _summary(gain: Any) -> dict[str, Any]:
+    return {
+        "images": gain.images,
+        "accuracy_a": gain.accuracies[0],
+        "accuracy_b": gain.accuracies[1],
+        "fixed": gain.fixed,
+        "broken": gain.broken,
+        "gain": gain.points.value,
+        "gain_ci95": gain.points[1:],
+        "p_value": gain.p_value,
+    }

@@ -5,10 +5,12 @@ from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
 
+from cliptune.config_files import read_config
 from cliptune.errors import CliptuneError, unknown_name
 from cliptune.files import configs_dir, data_root
+from cliptune.report.table import table
 
-MOST_EXTRAS_SHOWN = 20
+MAX_EXTRAS_SHOWN = 20
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -27,8 +29,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     from cliptune.data.benchmark import Benchmark
+    from cliptune.engine import DATASET_REGISTRY
 
-    known = _known_datasets()
+    names = sorted((stem or name, name) for name, stem in dataset_configs().items())
+    known: dict[str, Any] = {stem: DATASET_REGISTRY.get(name) for stem, name in names}
     public = {name: cls for name, cls in known.items() if issubclass(cls, Benchmark)}
     chosen = dict(_choose(name, known) for name in args.datasets)
     root = data_root(args.root).absolute()
@@ -55,18 +59,13 @@ def run(args: argparse.Namespace) -> int:
     return 0
 
 
-def _known_datasets() -> dict[str, Any]:
-    """The classes, by the name of their config file, or by their own if they have none."""
-    import yaml
-
+def dataset_configs() -> dict[str, str]:
+    """Each registered dataset's bundled config file, by name; "" if it has none."""
     from cliptune.engine import DATASET_REGISTRY
 
-    stems = {
-        yaml.safe_load(file.read_bytes())["DATASET"]["NAME"]: file.stem
-        for file in (configs_dir() / "datasets").glob("*.yaml")
-    }
-    names = sorted((stems.get(name, name), name) for name in DATASET_REGISTRY.registered_names())
-    return {stem: DATASET_REGISTRY.get(name) for stem, name in names}
+    files = (configs_dir() / "datasets").glob("*.yaml")
+    stems = {read_config(file).get("DATASET.NAME"): file.stem for file in files}
+    return {name: stems.get(name, "") for name in DATASET_REGISTRY.registered_names()}
 
 
 def _choose(typed: str, known: dict[str, Any]) -> tuple[str, Any]:
@@ -77,8 +76,6 @@ def _choose(typed: str, known: dict[str, Any]) -> tuple[str, Any]:
 
 
 def _list(datasets: dict[str, Any], root: Path) -> None:
-    from tabulate import tabulate
-
     rows = []
     for name, cls in datasets.items():
         folder, lacking = cls.locate(root), next(cls.missing(root), None)
@@ -88,9 +85,9 @@ def _list(datasets: dict[str, Any], root: Path) -> None:
             status = f"in {folder.relative_to(root)}" + (
                 f"; lacks {lacking.what}" if lacking else ""
             )
-        rows.append((name, cls.size.classes, cls.size.test, cls.gigabytes, status))
-    headers = ("dataset", "classes", "test images", "GB", f"under {root}")
-    print(tabulate(rows, headers, intfmt=",", floatfmt=".1f"))
+        sizes = f"{cls.size.classes:,}", f"{cls.size.test:,}", f"{cls.gigabytes:.1f}"
+        rows.append((name, *sizes, status))
+    print(table(("dataset", "classes", "test images", "GB", f"under {root}"), rows))
 
 
 def _check(name: str, cls: Any, args: argparse.Namespace) -> int:
@@ -115,7 +112,7 @@ def _check(name: str, cls: Any, args: argparse.Namespace) -> int:
         f"{name}: {found.listed:,} images listed, {len(found.missing):,} missing, {unreadable}, "
         f"{len(found.extra):,} extra"
     )
-    extras = found.extra if args.all_extras else found.extra[:MOST_EXTRAS_SHOWN]
+    extras = found.extra if args.all_extras else found.extra[:MAX_EXTRAS_SHOWN]
     kinds = {"note": dataset.notes, "missing": found.missing, "unreadable": found.unreadable}
     for kind, lines in {**kinds, "extra": extras}.items():
         for line in lines:

@@ -6,6 +6,8 @@ import tempfile
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
+from cliptune.report.table import table
+
 from .arguments import positive
 
 # The four words that TPT starts from, and a short schedule.
@@ -23,8 +25,6 @@ def add_arguments(parser: ArgumentParser) -> None:
 def run(args: Namespace) -> None:
     from cliptune.engine.run.job import Job, run_job
     from cliptune.progress import show_messages
-
-    from .table import table
 
     if args.backbone == "toy":  # Too quick for progress bars to help.
         show_messages(logging.WARNING)

@@ -7,6 +7,8 @@ from argparse import ArgumentParser, Namespace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from cliptune.report.table import table
+
 from .arguments import add_classes, add_options, add_reject, positive, typed_labels
 
 if TYPE_CHECKING:
@@ -54,8 +56,6 @@ def run(args: Namespace) -> None:
 
 
 def _describe(summary: "FitSummary", test: dict[str, Any] | None) -> str:
-    from .table import table
-
     rows = [
         (one.name, "not tried", "", "")
         if one.interval is None

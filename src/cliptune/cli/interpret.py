@@ -2,6 +2,8 @@
 
 from argparse import ArgumentParser, Namespace
 
+from cliptune.report.table import table
+
 from .arguments import add_what_a_prompt_knows, backbone_name, classes_from, open_prompt, positive
 
 
@@ -15,8 +17,6 @@ def run(args: Namespace) -> None:
     from cliptune.backbone import load_clip
     from cliptune.prompts.interpretation import nearest_words
     from cliptune.prompts.stored import class_order, stored_context
-
-    from .table import table
 
     checkpoint = open_prompt(args)
     clip = load_clip(backbone_name(args, checkpoint))

@@ -2,7 +2,10 @@
 
 from argparse import ArgumentParser, Namespace
 
-KINDS = ("trainers", "datasets", "backbones", "protocols")
+from cliptune.config_files import bundled_names
+from cliptune.report.table import table
+
+from .data import dataset_configs
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -10,14 +13,11 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(args: Namespace) -> None:
-    sections = dict(zip(KINDS, (_trainers, _datasets, _backbones, _protocols), strict=True))
-    print("\n\n".join(sections[kind]() for kind in ([args.kind] if args.kind else KINDS)))
+    print("\n\n".join(KINDS[kind]() for kind in ([args.kind] if args.kind else KINDS)))
 
 
 def _trainers() -> str:
     from cliptune.engine import TRAINER_REGISTRY
-
-    from .table import table
 
     names = TRAINER_REGISTRY.registered_names()
     summaries = [(TRAINER_REGISTRY.get(name).__doc__ or "").partition("\n")[0] for name in names]
@@ -25,30 +25,23 @@ def _trainers() -> str:
 
 
 def _datasets() -> str:
-    from cliptune.config_files import read_config
-    from cliptune.engine import DATASET_REGISTRY
-    from cliptune.files import configs_dir
-
-    from .table import table
-
-    files = (configs_dir() / "datasets").glob("*.yaml")
-    configs = {read_config(file).get("DATASET.NAME"): file.stem for file in files}
-    rows = [(name, configs.get(name, "")) for name in DATASET_REGISTRY.registered_names()]
-    return table(["Dataset", "--dataset-config-file"], rows)
+    return table(["Dataset", "--dataset-config-file"], dataset_configs().items())
 
 
 def _backbones() -> str:
     from cliptune.backbone.loading import BACKBONE_NAMES, OTHER_BACKBONES
-
-    from .table import table
 
     others = [f"or {OTHER_BACKBONES}", "for MEMO also torchvision/NAME or timm/NAME"]
     return "\n".join([table(["Backbone"], [[name] for name in BACKBONE_NAMES]), *others])
 
 
 def _protocols() -> str:
-    from cliptune.protocols import protocol_names
+    return table(["Protocol"], [[name] for name in bundled_names("protocols")])
 
-    from .table import table
 
-    return table(["Protocol"], [[name] for name in protocol_names()])
+KINDS = {
+    "trainers": _trainers,
+    "datasets": _datasets,
+    "backbones": _backbones,
+    "protocols": _protocols,
+}

@@ -10,8 +10,7 @@ from cliptune.classifier.prediction import NO_LABEL, UNKNOWN, Prediction
 from cliptune.classifier.readout import Readout
 from cliptune.progress import print_now
 from cliptune.report.spreadsheet import to_csv
-
-from .table import table
+from cliptune.report.table import table
 
 HEADER = ("path", "rank", "class", "probability")
 

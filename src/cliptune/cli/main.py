@@ -6,7 +6,6 @@ import io
 import os
 import sys
 from collections.abc import Sequence
-from typing import Any, NoReturn
 
 from cliptune.errors import CliptuneError, unknown_name
 from cliptune.version import __version__
@@ -30,12 +29,6 @@ COMMANDS = {
     "benchmark": "time the fast path against the plain one",
 }
 INTERRUPTED = 130
-# Those of tpt_classification.py, the original TPT's script, that are not ours too.
-TPT_FLAGS = {
-    *("--test_sets", "--dataset_mode", "-a", "--arch", "--resolution", "-j", "--workers", "-b"),
-    *("--batch-size", "--lr", "--learning-rate", "-p", "--print-freq", "--gpu", "--tpt"),
-    *("--selection_p", "--tta_steps", "--n_ctx", "--ctx_init", "--cocoop", "--load"),
-}
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -56,12 +49,11 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def _dispatch(argv: list[str]) -> int:
-    advice = _advice_on_tpt_flags(argv)
-    name = _main_parser(advice).parse_args(argv[:1] or ["--help"]).command
+    name = _main_parser().parse_args(argv[:1] or ["--help"]).command
     if name not in COMMANDS:
-        raise unknown_name("command", name, COMMANDS, advice)
+        raise unknown_name("command", name, COMMANDS)
     command = importlib.import_module(f"cliptune.cli.{name}")
-    parser = _Parser(advice, prog=f"cliptune {name}", description=command.__doc__)
+    parser = argparse.ArgumentParser(prog=f"cliptune {name}", description=command.__doc__)
     command.add_arguments(parser)
     # Intermixed, so that a script can append flags after its own KEY VALUE overrides.
     args = parser.parse_intermixed_args(argv[1:])
@@ -72,28 +64,9 @@ def _dispatch(argv: list[str]) -> int:
     return command.run(args) or 0
 
 
-def _advice_on_tpt_flags(argv: list[str]) -> str:
-    flags = [flag for word in argv if (flag := word.partition("=")[0]) in TPT_FLAGS]
-    if not flags:
-        return ""
-    return f"For the original TPT's flags ({', '.join(flags)}), docs/migrating.md has ours."
-
-
-class _Parser(argparse.ArgumentParser):
-    """Ends its errors with `advice`."""
-
-    def __init__(self, advice: str, **settings: Any) -> None:
-        super().__init__(**settings)
-        self._advice = advice
-
-    def error(self, message: str) -> NoReturn:
-        super().error(f"{message}\n{self._advice}".strip())
-
-
-def _main_parser(advice: str) -> argparse.ArgumentParser:
+def _main_parser() -> argparse.ArgumentParser:
     listing = "\n".join(f"  {name:<11}{summary}" for name, summary in COMMANDS.items())
-    parser = _Parser(
-        advice,
+    parser = argparse.ArgumentParser(
         prog="cliptune",
         usage="cliptune COMMAND [ARGUMENTS]",
         description=f"Adapts CLIP and SigLIP with few labels or none.\n\ncommands:\n{listing}",

@@ -41,10 +41,10 @@ def run(args: argparse.Namespace) -> None:
         print(write_run_report(args.folder, args.output_dir or args.folder, args.root))
         return
 
-    from cliptune.protocols.published import add_published
-    from cliptune.report.collect import collect_sheets
-    from cliptune.report.formats import render
-    from cliptune.report.gains import add_gains
+    from cliptune.research.collect import collect_sheets
+    from cliptune.research.gains import add_gains
+    from cliptune.research.protocols.published import add_published
+    from cliptune.research.rendering import render, write_report
 
     sheets = collect_sheets(args.folder)
     found = (entry.run.results.get(args.metric) for sheet in sheets for entry in sheet.entries)
@@ -58,6 +58,4 @@ def run(args: argparse.Namespace) -> None:
         add_gains(sheets)
     print(render(sheets, args.format, args.metric, args.intervals), end="")
     if args.output_dir:
-        from cliptune.report.output import write_report
-
         write_report(sheets, args.output_dir, args.metric, args.intervals)

@@ -5,9 +5,7 @@ import re
 from pathlib import Path
 from typing import Any
 
-from cliptune.errors import CliptuneError
-
-from .arguments import add_approximate, override_pairs
+from .arguments import add_approximate, override_pairs, positive
 from .report import PAIRED_HELP
 
 CONFIG_KEY = re.compile(r"USE_CUDA|VERBOSE|[A-Z_]+(\.[A-Z][A-Z0-9_]*)+")
@@ -36,7 +34,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         parser.add_argument(
             *flags, nargs="+", action=_List, default=[], metavar=name.upper(), help=meaning
         )
-    parser.add_argument("--max-samples", type=int, metavar="N", help="test on N images a run")
+    parser.add_argument("--max-samples", type=positive, metavar="N", help="test on N images a run")
     parser.add_argument("--root", default="", help="the data folder (default: $DATA, else ./data)")
     parser.add_argument(
         "--output-dir", type=Path, default=Path("output/reproduce"), help="default: %(default)s"
@@ -50,19 +48,22 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from cliptune.protocols.reading import dataset_config, names, read_protocol, seed_numbers
+    from cliptune.research.protocols.reading import (
+        dataset_config,
+        names,
+        read_protocol,
+        seed_numbers,
+    )
 
     protocol = read_protocol(args.protocol)
     datasets = list(dict.fromkeys(map(dataset_config, names(args.datasets))))
     overrides = override_pairs([*args.overrides, *args.trailing])
     if args.approximate:
         overrides["APPROXIMATE.ENABLED"] = "True"
-    if args.max_samples is not None:
-        if args.max_samples < 1:
-            raise CliptuneError("--max-samples must be at least 1. Leave it out to test on all.")
+    if args.max_samples:
         overrides["TEST.MAX_SAMPLES"] = str(args.max_samples)
 
-    from cliptune.protocols.reproduction import Reproduction
+    from cliptune.research.protocols.reproduction import Reproduction
 
     reproduction = Reproduction(
         protocol,

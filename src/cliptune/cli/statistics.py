@@ -1,7 +1,10 @@
 """Compute PromptAlign's source statistics: image tokens' means and variances under a prompt."""
 
+import io
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
+
+from .arguments import backbone_name, open_prompt
 
 # The authors' names.
 MEANS_FILE, VARIANCES_FILE = "ImgNetpre_vis_means.pt", "ImgNetpre_vis_vars.pt"
@@ -19,8 +22,6 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(args: Namespace) -> None:
-    import io
-
     import torch
 
     from cliptune.adaptation.statistics import token_statistics
@@ -29,13 +30,14 @@ def run(args: Namespace) -> None:
     from cliptune.engine.run.dataset_source import build_dataset
     from cliptune.engine.run.job import Job, build_config
     from cliptune.features.loop import batches, prefetch
-    from cliptune.files import write_atomically
+    from cliptune.files import check_replaceable, write_files
     from cliptune.progress import progress_bar
     from cliptune.prompts import stored_model
     from cliptune.ranks import own_device
 
-    from .arguments import backbone_name, open_prompt
-
+    files = {args.output_dir / name: io.BytesIO() for name in (MEANS_FILE, VARIANCES_FILE)}
+    for path in files:
+        check_replaceable(path, _is_ours)
     checkpoint = open_prompt(args)
     shots = ("DATASET.NUM_SHOTS", args.shots)
     cfg = build_config(
@@ -51,8 +53,12 @@ def run(args: Namespace) -> None:
         *(items, cfg.DATALOADER.NUM_WORKERS, size),
     )
     images = (clip.normalize(torch.stack(batch)) for batch in batches(pixels, size))
-    found = token_statistics(model, images)
-    for name, tensor in zip((MEANS_FILE, VARIANCES_FILE), found, strict=True):
-        torch.save(tensor, content := io.BytesIO())
-        write_atomically(args.output_dir / name, content.getvalue())
-        print(args.output_dir / name)
+    for tensor, content in zip(token_statistics(model, images), files.values(), strict=True):
+        torch.save(tensor, content)
+    write_files({path: content.getvalue() for path, content in files.items()}, replaces=_is_ours)
+    print(*files, sep="\n")
+
+
+def _is_ours(path: Path) -> bool:
+    """The authors' files have these names too, but only one saved to memory has this entry."""
+    return b"archive/.data/serialization_id" in path.read_bytes()

@@ -1,6 +1,7 @@
 """Ask whether a test-time method works, what it keeps, and what its bias and its cost are."""
 
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
+from dataclasses import fields
 from pathlib import Path
 
 from .arguments import add_approximate, override_pairs, positive
@@ -26,6 +27,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     add("--method", default="TPT", help="any method without labels, yours too (default: TPT)")
     add(
         "--model-dir",
+        dest="model_dirs",
         action="append",
         default=[],
         metavar="RUN",
@@ -49,22 +51,14 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def run(args: Namespace) -> None:
     from cliptune.report.wording import printable
-    from cliptune.study.output import PAGE_FILE, conduct
-    from cliptune.study.plan import Study
+    from cliptune.research.study.conduct import PAGE_FILE, conduct
+    from cliptune.research.study.plan import Study
 
     settings = override_pairs(args.overrides)
     settings |= {"TEST.MAX_SAMPLES": args.max_samples} if args.max_samples else {}
     settings |= {"APPROXIMATE.ENABLED": True} if args.approximate else {}
-    same = ("backbone", "method", "root", "seed", "members", "ensemble", "shots", "views", "steps")
-    study = Study(
-        dataset=args.dataset_config_file,
-        output=args.output_dir.expanduser(),
-        settings=settings,
-        model_dirs=args.model_dir,
-        overwrite=args.overwrite,
-        side_samples=args.side_samples,
-        **{name: getattr(args, name) for name in same},
-    )
+    given: dict = dict(vars(args), output_dir=args.output_dir.expanduser(), settings=settings)
+    study = Study(**{field.name: given[field.name] for field in fields(Study) if field.init})
     for section in conduct(study, args.questions):
         print(f"{section.question}\n  {printable(section.finding)}\n")
-    print(study.output / PAGE_FILE)
+    print(study.output_dir / PAGE_FILE)

@@ -1,1 +1,1 @@
-"""Metrics, the files of a finished run, and the tables and plots made from them."""
+"""A finished run's files, metrics and page; and how tables, figures and pages are made."""

@@ -1,25 +1,29 @@
-"""How every plot treats text, and how it is saved."""
+"""What every figure shares. They are drawn without pyplot, so they need no display."""
 
 import io
 import logging
 import re
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 import matplotlib
 from matplotlib import font_manager
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from PIL import Image
 
-from cliptune.errors import CliptuneError
-from cliptune.files import write_atomically
+from cliptune.errors import CliptuneError, some_of
+from cliptune.files import Replaces, write_atomically
 
-from .wording import some_of
+from .metrics import Calibration
 
 logger = logging.getLogger(__name__)
 
+GAIN_COLOUR, LOSS_COLOUR = "#2166ac", "#b2182b"
+MARK = "Drawn by cliptune"
 FILE_TYPES = ("png", "jpg", "jpeg", "pdf", "svg")
 # Matplotlib's own font has no Chinese, Japanese or Korean. These come with Linux, macOS or Windows.
 FALLBACK_FONTS = (
@@ -56,14 +60,57 @@ def users_text(size: int) -> Iterator[None]:
         )
 
 
+def new_chart(width: float = 6.4, height: float = 3.4, **labels: str) -> tuple[Figure, Axes]:
+    figure = Figure(figsize=(width, height), layout="constrained")
+    axes = figure.add_subplot(**labels)
+    axes.spines[["top", "right"]].set_visible(False)
+    axes.grid(alpha=0.25)
+    return figure, axes
+
+
+def draw_reliability(axes: Axes, bins: Calibration, colour: str, label: str = "") -> None:
+    """A dot's area is its bin's share of the images: the jagged parts hold few."""
+    if not axes.lines:
+        axes.plot([0, 100], [0, 100], color="grey", linestyle=":")
+        axes.set(xlabel="confidence (%)", ylabel="accuracy (%)")
+    x, y = 100 * bins.confidence, 100 * bins.accuracy
+    axes.plot(x, y, color=colour, linewidth=1, label=label)
+    axes.scatter(x, y, s=10 + 300 * bins.share, color=colour, alpha=0.7)
+
+
 def file_type(path: Path) -> str:
     if (ending := path.suffix.lower().removeprefix(".") or "png") not in FILE_TYPES:
         raise CliptuneError(f"{path} should end in one of: {', '.join(FILE_TYPES)}.")
     return ending
 
 
-def save(figure: Figure, path: Path, dpi: int = 120, cropped: bool = True) -> Path:
-    content, bounds = io.BytesIO(), "tight" if cropped else None
-    figure.savefig(content, format=file_type(path), dpi=dpi, bbox_inches=bounds)
-    write_atomically(path, content.getvalue())
+def encoded(figure: Figure, ending: str, **settings: Any) -> bytes:
+    if ending in ("jpg", "jpeg"):
+        settings["pil_kwargs"] = {"comment": MARK}
+    else:
+        settings["metadata"] = {"Creator": MARK} | ({"Date": None} if ending == "svg" else {})
+    figure.savefig(content := io.BytesIO(), format=ending, **settings)
+    return content.getvalue()
+
+
+def is_our_figure(path: Path) -> bool:
+    """Earlier releases left no mark. Their PNGs have 90 or 120 dpi, and Matplotlib's have 100."""
+    content = path.read_bytes()
+    if MARK.encode() in content:
+        return True
+    with suppress(OSError), Image.open(path) as image:
+        dpi = round(image.info.get("dpi", [0])[0])
+        return "Matplotlib" in image.info.get("Software", "") and dpi in (90, 120)
+    return False
+
+
+def save(
+    figure: Figure,
+    path: Path,
+    dpi: int = 120,
+    cropped: bool = True,
+    replaces: Replaces = is_our_figure,
+) -> Path:
+    content = encoded(figure, file_type(path), dpi=dpi, bbox_inches="tight" if cropped else None)
+    write_atomically(path, content, replaces=replaces)
     return path

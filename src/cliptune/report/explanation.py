@@ -15,9 +15,9 @@ from .canvas import save, users_text
 from .wording import printable
 
 KEPT, BEFORE = "#d55e00", "#9aa5b1"
-MOST_VIEWS_SHOWN = 64
+MAX_VIEWS_SHOWN = 64
 CLASSES_SHOWN = 5
-LONGEST_NAME, LETTERS_ACROSS = 28, 96
+MAX_NAME_LENGTH, LETTERS_ACROSS = 28, 96
 PHOTO_PIXELS = 1024
 FONT_SIZE = 10
 
@@ -61,7 +61,7 @@ def _draw_photo(axes: Axes, explanation: Explanation) -> None:
 
 
 def _draw_views(axes: Axes, explanation: Explanation) -> None:
-    order = np.argsort(explanation.entropies, kind="stable")[:MOST_VIEWS_SHOWN]
+    order = np.argsort(explanation.entropies, kind="stable")[:MAX_VIEWS_SHOWN]
     columns, side = math.ceil(math.sqrt(len(order))), 0.66
     for place, view in enumerate(order):
         y, x = divmod(place, columns)
@@ -94,7 +94,7 @@ def _draw_classes(axes: Axes, explanation: Explanation) -> None:
     ):
         bars = axes.barh(rows + offset, 100 * values[shown], 0.38, label=name, color=colour)
         axes.bar_label(bars, fmt="%.1f", padding=2, size=8)
-    axes.set_yticks(rows, [printable(explanation.classnames[c][:LONGEST_NAME]) for c in shown])
+    axes.set_yticks(rows, [printable(explanation.classnames[c][:MAX_NAME_LENGTH]) for c in shown])
     axes.set(xlim=(0, 110), xlabel="probability (%)", title="Top classes before and after tuning")
     axes.invert_yaxis()
     axes.spines[["top", "right"]].set_visible(False)

@@ -10,6 +10,7 @@ import numpy as np
 logger = logging.getLogger(__name__)
 
 CALIBRATION_BINS = 20
+Z_95 = NormalDist().inv_cdf(0.975)
 # Shifted labels can score a point or so above chance, as a few classes keep their place.
 NEAR_CHANCE_POINTS = 2.0
 # Among few classes, luck alone moves a score by more points than that.
@@ -75,7 +76,7 @@ def group_metrics(
 def accuracy_interval(correct: float, total: float) -> tuple[float, float]:
     """Wilson's 95% score interval, which stays sound at 0%, at 100% and on few images."""
     # scipy's takes whole counts only, and a mean over seeds is not one.
-    z = NormalDist().inv_cdf(0.975)
+    z = Z_95
     centre = (correct + z**2 / 2) / (total + z**2)
     radius = z * (correct * (total - correct) / total + z**2 / 4) ** 0.5 / (total + z**2)
     return 100 * max(centre - radius, 0.0), 100 * min(centre + radius, 1.0)

@@ -8,15 +8,15 @@ import numpy as np
 from matplotlib.figure import Figure
 from PIL import Image
 
-from .canvas import users_text
-from .drawing import GAIN_COLOUR
+from cliptune.grouping import grouped
+
+from .canvas import GAIN_COLOUR, draw_reliability, new_chart, users_text
 from .metrics import accuracy_interval, calibration
 from .page import figure_url, picture_url, render_page
 from .runs import PredictionRow
-from .sheet import grouped
 
 # The page stays a few megabytes, however many classes and pictures there are.
-MOST_GROUPS, PICTURES_A_GROUP, MOST_SUSPECTS, MOST_NAMES = 20, 7, 28, 20
+MAX_GROUPS, PICTURES_A_GROUP, MAX_SUSPECTS, MAX_NAMES = 20, 7, 28, 20
 SURE_ENOUGH_TO_SUSPECT = 0.8
 FONT_SIZE = 10
 
@@ -31,7 +31,7 @@ def run_page(results: dict[str, Any], rows: Rows, read: Callable[[str], Image.Im
     common = {"results": results, "thumbnail": thumbnail, "shown": PICTURES_A_GROUP}
     if "accuracy" not in results:  # A classifier that was fitted without labels.
         answers = _largest(surest_first, lambda row: row.prediction)
-        return render_page("unlabelled.html", **common, answers=answers, most=MOST_GROUPS)
+        return render_page("unlabelled.html", **common, answers=answers, most=MAX_GROUPS)
 
     errors = [row for row in surest_first if row.prediction != row.label]
     suspects = [row for row in errors if row.confidence >= SURE_ENOUGH_TO_SUSPECT]
@@ -41,8 +41,8 @@ def run_page(results: dict[str, Any], rows: Rows, read: Callable[[str], Image.Im
         "run.html",
         **common,
         errors=len(errors),
-        confusions=_largest(errors, lambda row: (row.label, row.prediction))[:MOST_GROUPS],
-        suspects=suspects[:MOST_SUSPECTS],
+        confusions=_largest(errors, lambda row: (row.label, row.prediction))[:MAX_GROUPS],
+        suspects=suspects[:MAX_SUSPECTS],
         all_suspects=len(suspects),
         sure_enough=SURE_ENOUGH_TO_SUSPECT,
         worst=_worst_classes(results, errors),
@@ -61,13 +61,10 @@ def _worst_classes(results: dict[str, Any], errors: Rows) -> list[dict[str, Any]
     by_label, names = grouped(errors, lambda row: row.label), results.get("names")
     classes = []
     for score in results["per_class"]:
-        right, rival = (
-            score.get("zero_shot_correct", score["correct"]),
-            score.get("zero_shot_rival"),
-        )
+        right = score.get("zero_shot_correct", score["correct"])
         if right == score["total"]:
             continue
-        if rival is None:
+        if (rival := score.get("zero_shot_rival")) is None:
             (first, *_), *_ = _largest(by_label[score["label"]], lambda row: row.prediction)
             taken_for = first.prediction, first.prediction_name
         else:
@@ -76,7 +73,7 @@ def _worst_classes(results: dict[str, Any], errors: Rows) -> list[dict[str, Any]
         classes.append(score | {"right": right, "words": words, "taken_for": taken_for})
     # By the interval's upper end, so that one picture of one does not outrank twenty of twenty.
     return sorted(classes, key=lambda one: accuracy_interval(one["right"], one["total"])[1])[
-        :MOST_NAMES
+        :MAX_NAMES
     ]
 
 
@@ -87,21 +84,15 @@ def _thresholds(hits: np.ndarray, confidences: np.ndarray) -> list[tuple[float, 
 
 
 def _reliability(hits: np.ndarray, confidences: np.ndarray) -> Figure:
-    bins, figure = calibration(hits, confidences), Figure(figsize=(4.4, 3.6), layout="constrained")
-    axes = figure.add_subplot(xlabel="confidence (%)", ylabel="accuracy (%)")
-    axes.plot([0, 100], [0, 100], color="grey", linestyle=":")
-    axes.scatter(
-        100 * bins.confidence, 100 * bins.accuracy, 10 + 400 * bins.share, GAIN_COLOUR, alpha=0.8
-    )
+    figure, axes = new_chart(4.4, 3.6)
+    draw_reliability(axes, calibration(hits, confidences), GAIN_COLOUR)
     return figure
 
 
 def _coverage(hits: np.ndarray) -> Figure:
     """`hits` are in order of confidence."""
     answered = np.unique(np.linspace(1, len(hits), 500).round().astype(int))
-    figure = Figure(figsize=(4.4, 3.6), layout="constrained")
-    axes = figure.add_subplot(xlabel="pictures answered, surest first (%)", ylabel="accuracy (%)")
+    figure, axes = new_chart(4.4, 3.6, ylabel="accuracy (%)")
     axes.plot(100 * answered / len(hits), 100 * hits.cumsum()[answered - 1] / answered, GAIN_COLOUR)
-    axes.set(xlim=(0, 100), ylim=(None, 101))
-    axes.grid(alpha=0.3)
+    axes.set(xlabel="pictures answered, surest first (%)", xlim=(0, 100), ylim=(None, 101))
     return figure

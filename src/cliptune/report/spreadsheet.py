@@ -2,6 +2,7 @@
 
 import csv
 import io
+import math
 import re
 from collections.abc import Iterable
 
@@ -9,10 +10,10 @@ from collections.abc import Iterable
 _FORMULA = re.compile(r"'*[=+\-@\t\r]")
 
 
-def to_csv(rows: Iterable[Iterable[object]]) -> str:
-    """Numbers are written as they are; text that would run as a formula gets an apostrophe."""
+def to_csv(rows: Iterable[Iterable[object]], decimals: int | None = None) -> str:
+    """Text that would run as a formula gets an apostrophe. With `decimals`, NaN is left empty."""
     buffer = io.StringIO()
-    csv.writer(buffer).writerows(map(_guarded, row) for row in rows)
+    csv.writer(buffer).writerows([_written(cell, decimals) for cell in row] for row in rows)
     # A file name that is not UTF-8 must not make the whole table unreadable.
     return buffer.getvalue().encode(errors="backslashreplace").decode()
 
@@ -22,5 +23,7 @@ def unguarded(cell: str) -> str:
     return cell.removeprefix("'") if _FORMULA.match(cell) else cell
 
 
-def _guarded(cell: object) -> object:
+def _written(cell: object, decimals: int | None) -> object:
+    if isinstance(cell, float) and decimals is not None:
+        return None if math.isnan(cell) else round(cell, decimals)
     return f"'{cell}" if isinstance(cell, str) and _FORMULA.match(cell) else cell

@@ -2,7 +2,6 @@
 
 import re
 
-MOST_NAMED = 4
 _PART = r"[^\s/\\,:()\[\]]+"
 _PATH = re.compile(
     rf"(?<![^\s(\[:])(?:(?:[A-Z]:|~|\.\.?)?(?:[/\\]{_PART})+|{_PART}(?:[/\\]{_PART}){{2,}})[/\\]?"
@@ -12,11 +11,6 @@ _PATH = re.compile(
 def printable(text: str) -> str:
     """Line breaks, terminal escapes and other control characters, spelled out."""
     return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
-
-
-def some_of(texts: list[str], separator: str = ", ") -> str:
-    more = [f"and {len(texts) - MOST_NAMED:,} more"] if len(texts) > MOST_NAMED else []
-    return separator.join([*texts[:MOST_NAMED], *more])
 
 
 def without_paths(text: str) -> str:

@@ -1,0 +1,1 @@
+"""For researchers: tables of runs, the papers' protocols, the study and the benchmark."""

@@ -1,0 +1,1 @@
+"""The papers' tables as YAML files, and the runs that fill them."""

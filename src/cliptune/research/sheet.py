@@ -1,0 +1,114 @@
+"""A sheet: finished runs, each with the row it belongs to. Tables and plots are made from one."""
+
+import json
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from cliptune.errors import CliptuneError
+from cliptune.files import read_text, write_atomically
+from cliptune.grouping import grouped
+from cliptune.report.finished import FinishedRun, readable_run
+
+from .estimates import Gain
+
+INDEX_FILE = "protocol.json"
+INDEX_FORMAT = 1
+
+
+class Row(NamedTuple):
+    """A row of a table. Rows that share a `series` are points of a curve or lines of a heat map."""
+
+    label: str
+    series: str = ""
+    # The swept setting and its value here.
+    axis: str = ""
+    x: float | None = None
+    # The dataset it was trained on, where it is tested on others.
+    source: str = ""
+
+
+class Published(NamedTuple):
+    """A paper's accuracies for one run: by group, or under "" for the whole test set."""
+
+    source: str
+    accuracies: Mapping[str, float]
+    # Where the paper gives only that: the number of its datasets, and the mean over them.
+    average: tuple[int, float] | None = None
+
+
+@dataclass
+class Entry:
+    row: Row
+    dataset: str
+    run: FinishedRun
+    published: Published | None = None
+    # Against the baseline's run with that seed.
+    gain: Gain | None = None
+    baseline_seed: int | None = None
+
+    @property
+    def backbone(self) -> str:
+        return self.run.results["backbone"]
+
+    @property
+    def seed(self) -> int:
+        return self.run.results["seed"]
+
+    @property
+    def half(self) -> str:
+        """Which half of the classes it was tested on; empty for all of them."""
+        return {"base": "Base", "new": "New"}.get(self.run.results["classes"], "")
+
+    @property
+    def tested_on(self) -> str:
+        return f"{self.dataset}, {self.half.lower()} classes" if self.half else self.dataset
+
+    @property
+    def column(self) -> tuple[str, str]:
+        """Equal for the entries that a table sets against one another."""
+        return self.backbone, self.tested_on
+
+
+@dataclass
+class Sheet:
+    name: str
+    title: str
+    entries: list[Entry]
+    # The label of the row that gains are measured from.
+    baseline: str = ""
+
+    def by_backbone(self) -> "dict[str, Sheet]":
+        backbones = grouped(self.entries, lambda entry: entry.backbone)
+        return {name: replace(self, entries=entries) for name, entries in backbones.items()}
+
+
+def write_index(folder: Path, cells: Iterable[tuple[Row, str]], **fields: Any) -> None:
+    """Record a protocol's rows, each with a run folder relative to `folder`, finished or not."""
+    listed = [{"row": row._asdict(), "run": run} for row, run in cells]
+    index = {"format": INDEX_FORMAT, **fields, "cells": listed}
+    write_atomically(folder / INDEX_FILE, json.dumps(index, indent=1) + "\n")
+
+
+def read_index(folder: Path) -> dict[str, Any]:
+    path = folder / INDEX_FILE
+    remedy = "Move it away and run `cliptune reproduce` again; finished runs are kept."
+    try:
+        index = json.loads(read_text(path))
+    except json.JSONDecodeError as error:
+        raise CliptuneError(f"{path} is damaged: {error}. {remedy}") from error
+    if not isinstance(index, dict) or index.get("format") != INDEX_FORMAT or "cells" not in index:
+        raise CliptuneError(f"{path} was not written by this version of cliptune. {remedy}")
+    return index
+
+
+def protocol_sheet(folder: Path) -> Sheet:
+    """The finished runs among those that the index in `folder` lists."""
+    index = read_index(folder)
+    entries = [
+        Entry(Row(**cell["row"]), run.results["dataset"], run)
+        for cell in index["cells"]
+        if (run := readable_run(folder / cell["run"]))
+    ]
+    return Sheet(index["name"], index["title"], entries, index["baseline"])
