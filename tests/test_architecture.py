@@ -13,11 +13,11 @@ LAYERS = [
     "classifier",
     "plugins",
     "engine",
-    "heads",
     "adaptation",
     "prompts",
     "features",
     "backbone",
+    "heads",
 ]
 ENGINE_ROOMS = ["bases", "training", "evaluation", "run", "config"]
 BESIDE = ["data", "report"]
@@ -62,7 +62,7 @@ def part_of(module, depth=1):
 
 
 def allowed_for(part):
-    beside = BESIDE if part in LAYERS[: LAYERS.index("heads")] else []
+    beside = BESIDE if part in LAYERS[: LAYERS.index("backbone")] else []
     below = LAYERS[LAYERS.index(part) :] if part in LAYERS else [part]
     return {*below, *beside, *SHARED_MODULES, *[""] * (part == "plugins")}
 

@@ -1,19 +1,18 @@
 """The linear probe baseline of the CoOp paper (https://arxiv.org/abs/2109.01134)."""
 
 import logging
-import warnings
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
 from typing import Any, Self
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 
 from cliptune import CliptuneError
 from cliptune.backbone import Clip
 from cliptune.engine import TRAINER_REGISTRY, Examples, FittedTrainer, Options, option
+from cliptune.heads import Head, logistic_regression
 from cliptune.prompts import Checkpoint, LearnedModel
 
 logger = logging.getLogger(__name__)
@@ -23,7 +22,7 @@ REFINEMENTS = 8
 TOLERANCE = 1e-7  # Of the gradient of the summed loss.
 NEVER = -1e4  # The bias of a class that has no training image.
 
-Arrays = tuple[np.ndarray, np.ndarray]  # Features [N, D] and labels [N].
+Labelled = tuple[Tensor, Tensor]  # Features [N, D] and labels [N].
 
 
 class LinearHead(LearnedModel):
@@ -73,19 +72,19 @@ class LinearProbe(FittedTrainer):
         self.register_model("probe", LinearHead(self.clip, self.dataset.classnames))
 
     def fit_features(self, train: Examples) -> dict[str, float]:
-        strength = self.options.C or self._choose_strength(_arrays(train))
-        fitted = _fit(_arrays(train), strength, self.dataset.num_classes, polish=True)
-        self.model.load_state_dict(fitted)
+        strength = self.options.C or self._choose_strength(_labelled(train))
+        fitted = _fit(_labelled(train), strength, self.dataset.num_classes, polish=True)
+        self.model.load_state_dict({"weight": fitted.weight, "bias": fitted.bias})
         return {"C": strength}
 
-    def _choose_strength(self, train: Arrays) -> float:
+    def _choose_strength(self, train: Labelled) -> float:
         if validation := self.validation_examples():
-            val = _arrays(validation)
+            val = _labelled(validation)
         else:
             logger.info("With no validation images, C is chosen on a quarter of the shots.")
-            held_out = np.zeros(len(train[1]), bool)
-            for label in np.unique(train[1]):
-                members = np.flatnonzero(train[1] == label)
+            held_out = torch.zeros_like(train[1], dtype=torch.bool)
+            for label in train[1].unique():
+                members = (train[1] == label).nonzero()[:, 0]
                 held_out[members[: (len(members) + 2) // 4]] = True
             if not held_out.any():
                 return 1.0
@@ -93,9 +92,8 @@ class LinearProbe(FittedTrainer):
 
         @cache
         def accuracy(exponent: float) -> float:
-            fitted = _fit(train, 10.0**exponent, self.dataset.num_classes)
-            logits = val[0] @ fitted["weight"].numpy().T + fitted["bias"].numpy()
-            return float(np.mean(logits.argmax(1) == val[1]))
+            logits = _fit(train, 10.0**exponent, self.dataset.num_classes)(val[0])
+            return float((logits.argmax(1) == val[1]).double().mean())
 
         return 10.0 ** best_exponent(accuracy)
 
@@ -114,8 +112,8 @@ class LinearProbe(FittedTrainer):
         super().load_weights(checkpoint)
 
 
-def _arrays(examples: Examples) -> Arrays:
-    return examples.views.raw_features[:, 0].cpu().double().numpy(), examples.labels.cpu().numpy()
+def _labelled(examples: Examples) -> Labelled:
+    return examples.views.raw_features[:, 0].cpu().double(), examples.labels.cpu()
 
 
 def best_exponent(accuracy: Callable[[float], float]) -> float:
@@ -130,31 +128,15 @@ def best_exponent(accuracy: Callable[[float], float]) -> float:
     return chosen
 
 
-def _fit(
-    examples: Arrays, strength: float, classes: int, polish: bool = False
-) -> dict[str, Tensor]:
-    """The weights of a linear layer."""
-    # Imported here, as every command imports every trainer and scikit-learn takes a second.
-    from sklearn.exceptions import ConvergenceWarning
-    from sklearn.linear_model import LogisticRegression
-
+def _fit(examples: Labelled, strength: float, classes: int, polish: bool = False) -> Head:
     features, labels = examples
-    mean = features.mean(0)  # Taking it out changes only the bias, and saves most iterations.
-    if len(set(labels)) < 2:
+    if len(labels.unique()) < 2:
         raise CliptuneError("A linear probe needs training images of at least two classes.")
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", ConvergenceWarning)
-        warnings.filterwarnings("ignore", "The number of unique classes")
-        # Its loss is a mean, so the penalty's gradient shrinks with C and the number of images.
-        tolerance = TOLERANCE / (max(strength, 1) * len(labels))
-        model = LogisticRegression(C=strength, tol=tolerance, max_iter=1000, warm_start=True)
-        model.fit(features - mean, labels)
-        if polish:  # L-BFGS stops once the loss is flat, which rounding decides.
-            model.set_params(solver="newton-cg", tol=tolerance / 1000, max_iter=3)
-            model.fit(features - mean, labels)
-    weight, bias = np.zeros((classes, len(mean))), np.full(classes, NEVER)
-    # With two classes scikit-learn keeps one row, the second class's against zero.
-    bias[model.classes_] = 0
-    rows = model.classes_[-len(model.coef_) :]
-    weight[rows], bias[rows] = model.coef_, model.intercept_ - model.coef_ @ mean
-    return {"weight": torch.from_numpy(weight), "bias": torch.from_numpy(bias)}
+    # Its loss is a mean, so the penalty's gradient shrinks with C and the number of images.
+    tolerance = TOLERANCE / (max(strength, 1) * len(labels))
+    stages: list[dict[str, Any]] = [{"C": strength, "tol": tolerance, "max_iter": 1000}]
+    if polish:  # L-BFGS stops once the loss is flat, which rounding decides.
+        stages.append({"solver": "newton-cg", "tol": tolerance / 1000, "max_iter": 3})
+    head = logistic_regression(features, labels, classes, *stages)
+    head.bias[labels.bincount(minlength=classes) == 0] = NEVER
+    return head

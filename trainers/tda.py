@@ -8,6 +8,7 @@ from torch import Tensor
 
 from cliptune.adaptation import Bank, Views, entropy
 from cliptune.engine import TRAINER_REGISTRY, OnlineTrainer, UnlabelledOptions, option
+from cliptune.heads import affinity
 
 # The authors' alpha and beta for each benchmark. Other data gets ImageNet's.
 PUBLISHED = {
@@ -62,8 +63,8 @@ class TDA(OnlineTrainer):
             plausible = (log_probabilities > math.log(PLAUSIBLE)) & (log_probabilities < 0)
             negative.offer(label, doubt, features=features, plausible=plausible)
 
-        attraction = (options.BETA * (positive["features"] @ features - 1)).exp() * positive.filled
-        repulsion = (negative["features"] @ features - 1).exp().flatten()
+        attraction = affinity(positive["features"] @ features, options.BETA) * positive.filled
+        repulsion = affinity(negative["features"] @ features, 1).flatten()
         against = repulsion @ negative["plausible"].flatten(0, 1)
         return (logits + options.ALPHA * attraction.sum(1) - options.NEGATIVE_ALPHA * against)[None]
 

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from cliptune.backbone import Clip
 from cliptune.engine import TRAINER_REGISTRY, Examples, FittedTrainer, Options, option
+from cliptune.heads import affinity, cache_votes
 from cliptune.prompts import Checkpoint, LearnedModel, expand_templates, template_features, unit
 
 # The authors' first alpha, and their bounds on beta and alpha. Other data gets Caltech101's.
@@ -45,8 +46,7 @@ class CacheModel(LearnedModel):
 
     def votes(self, cosines: Tensor, beta: Tensor) -> Tensor:
         """[..., K] -> [..., C]."""
-        none = cosines.new_zeros(*cosines.shape[:-1], len(self.text))
-        return none.index_add(-1, self.labels, (beta * (cosines - 1)).exp())
+        return cache_votes(affinity(cosines, beta), self.labels, len(self.text))
 
     @classmethod
     def holds(cls, weights: Mapping[str, Tensor]) -> bool:

@@ -6,8 +6,9 @@ from typing import Any
 from torch import Tensor
 
 from cliptune import CliptuneError
-from cliptune.adaptation import Mixture, Views, nearest
+from cliptune.adaptation import Views
 from cliptune.engine import TRAINER_REGISTRY, TransductiveTrainer, UnlabelledOptions, option
+from cliptune.heads import Mixture, nearest
 from cliptune.prompts import unit
 
 

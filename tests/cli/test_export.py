@@ -3,6 +3,7 @@
 import json
 
 import numpy as np
+import onnx
 import onnxruntime
 import pytest
 import torch
@@ -11,10 +12,13 @@ from safetensors import safe_open
 
 from cliptune import Classifier, CliptuneError
 from cliptune.backbone import Preprocess, load_clip
+from cliptune.backbone.loading import TOY_FOLDER
 from cliptune.backbone.resizing import describe_resizing
 from cliptune.backbone.transformers_processor import ResizeAndCrop
 from cliptune.classifier import onnx_export
-from cliptune.heads import learners
+from cliptune.engine import DATASET_REGISTRY
+from cliptune.heads import TrainingSet, learners
+from cliptune.prompts import template_features
 from manual import examples
 from runs import run_toy
 from support import REPO
@@ -84,17 +88,15 @@ def test_a_run_as_onnx(trainer, cli, tiny_vit, sketches, tmp_path):
     assert "it.onnx" in cli("export", tmp_path / "run", "--output", tmp_path / "it").err
 
 
-def test_votes_on_one_class_add_up_in_the_graph(fitted, sketches, tmp_path):
-    classifier = Classifier(fitted.classnames, "toy", "Auto").fit(
-        sketches[:60:5], np.arange(12) // 4
-    )
+def test_votes_on_one_class_add_up_in_the_graph(tiny_vit, sketches, tmp_path):
+    classifier = Classifier([*"abc"], tiny_vit, "Auto").fit(sketches[:60:5], np.arange(12) // 4)
     features = torch.tensor(classifier.embed(sketches[:60:5]))
-    classifier._built.trainer.model.take(learners.votes(features, torch.arange(12) // 4, 3) * 9)
+    classifier._model.head = learners.votes(TrainingSet.of(features, torch.arange(12) // 4, 3)) * 9
     classifier.export(tmp_path / "it.onnx")
     assert_alike(tmp_path / "it.onnx", classifier, sketches[1:60:9])
 
 
-def test_a_graph_that_differs_is_not_written(fitted, tmp_path, monkeypatch):
+def test_a_graph_that_differs_is_not_written(tiny_vit, tmp_path, monkeypatch):
     forward = onnx_export._Graph.forward
     monkeypatch.setattr(
         onnx_export._Graph,
@@ -102,7 +104,7 @@ def test_a_graph_that_differs_is_not_written(fitted, tmp_path, monkeypatch):
         lambda self, x: forward(self, x // (1 + torch.compiler.is_compiling())),
     )
     with pytest.raises(CliptuneError, match="differs"):
-        fitted.export(tmp_path / "it.onnx")
+        Classifier([*"abc"], tiny_vit, "ZeroshotCLIP").export(tmp_path / "it.onnx")
     assert not list(tmp_path.iterdir())
 
 
@@ -152,3 +154,42 @@ def test_a_test_time_methods_saved_prompt_is_exported_as_the_prompt(cli, sketche
     Classifier(["a", "b"], "toy").fit(sketches[:2], [0, 1], epochs=1).save(tmp_path / "it")
     done = cli("export", tmp_path / "it", "--output", tmp_path / "matrix")
     assert done.code == 0 and "without TPT's tuning" in done.err
+
+
+def test_a_run_with_its_own_template_is_exported_as_it_is_loaded(
+    cli, tiny_vit, sketches, tmp_path, monkeypatch
+):
+    monkeypatch.setattr(DATASET_REGISTRY.get("Toy"), "template", "{} texture.")
+    run_toy("CoOp", tmp_path / "run", "TEST.NO_TEST", True, backbone=str(tiny_vit))
+    assert cli("export", tmp_path / "run", "--output", tmp_path / "it.onnx").code == 0
+    loaded, pictures = Classifier.load(tmp_path / "run"), sketches[::40]
+    assert_alike(tmp_path / "it.onnx", loaded, pictures)
+    names = template_features(load_clip(tiny_vit), ["{} texture."], loaded.classnames).numpy()
+    by_its_template = (loaded.embed(pictures) @ names.T).max(1)
+    familiarity = run_onnx(tmp_path / "it.onnx", pictures)["familiarity"]
+    assert familiarity == pytest.approx(by_its_template, abs=1e-3)
+
+
+@pytest.mark.parametrize("name", ["weights.safetensors", "weights.onnx", "notes", "notes.onnx"])
+def test_only_an_export_is_replaced(name, fitted, tmp_path):
+    others = onnx.helper.make_model(onnx.helper.make_graph([], "theirs", [], []))
+    content = {
+        "weights.safetensors": (TOY_FOLDER / "open_clip_model.safetensors").read_bytes(),
+        "weights.onnx": others.SerializeToString(),
+    }.get(name, b"my own notes")
+    (tmp_path / name).write_bytes(content)
+    for write in (fitted.export, fitted.save):
+        with pytest.raises(CliptuneError, match=f"{name} exists"):
+            write(tmp_path / name)
+    assert (tmp_path / name).read_bytes() == content
+
+
+def test_a_heads_keys_count_towards_the_size_of_a_graph(fitted, tmp_path, monkeypatch):
+    tower = fitted._model.image_model.model.visual
+    room = sum(tensor.nbytes for tensor in tower.state_dict().values()) + 100_000
+    monkeypatch.setattr(onnx_export, "MAX_BYTES", room)
+    keys = torch.randn(2000, len(fitted._model.head.weight[0]))
+    votes = learners.votes(TrainingSet.of(keys, torch.arange(2000) % 3, 3))
+    monkeypatch.setattr(fitted._model, "head", votes)
+    with pytest.raises(CliptuneError, match="one ONNX file holds"):
+        fitted.export(tmp_path / "it.onnx")

@@ -1,9 +1,13 @@
 """From a folder to a classifier, its predictions and its report, as a user goes about it."""
 
 import csv
+import errno
 import json
+import os
 import pickle
 import shutil
+import subprocess
+import sys
 from html.parser import HTMLParser
 
 import numpy as np
@@ -129,10 +133,7 @@ def test_without_labels_it_learns_and_claims_nothing(cli, tmp_path, sketches):
 def test_a_trained_method_is_tried_and_kept_if_it_wins(monkeypatch, tmp_path):
     pictures = pictures_of("circle")[:2] + pictures_of("star")[:2]
     classifier = Classifier(["circle", "star"], "toy", "Auto")
-    monkeypatch.setattr("cliptune.heads.choice.TIE", 0)
-    monkeypatch.setattr(
-        "cliptune.heads.choice.min", lambda names, key: list(names)[-1], raising=False
-    )
+    monkeypatch.setattr("cliptune.heads.choice.winner", lambda names: list(names)[-1])
     classifier.fit(pictures, [0, 0, 1, 1], epochs=2, methods=["CoOp"]).save(tmp_path / "it")
     assert classifier.summary.chosen == "CoOp"
     raw = Classifier(["circle", "star"], "toy", "CoOp").fit(pictures, [0, 0, 1, 1], epochs=2)
@@ -181,7 +182,7 @@ def test_strangers_are_unknown(cli, home):
 
 def test_the_scores_are_those_of_the_features(toy, monkeypatch, sketches):
     monkeypatch.setattr(toy, "logit_bias", -9.0)
-    monkeypatch.setattr("cliptune.classifier.backbone.load_clip", lambda *_: toy)
+    monkeypatch.setattr("cliptune.classifier.config.load_clip", lambda *_: toy)
     names = {"a": ["circle", "This is a drawing of a ring."], "b": "star"}
     classifier = Classifier(["a", "b"], "toy", "ViewAverage", names=names, options={"N_VIEWS": 2})
     texts = ["a photo of a circle.", names["a"][1], "a photo of a star."]
@@ -324,3 +325,56 @@ def test_a_prompt_keeps_its_names_beside_a_new_class(home):
         ("star",),
         ("heart",),
     ]
+
+
+def test_fit_predict_and_export_never_import_the_engine(home, tmp_path):
+    commands = [
+        ["fit", home / "photos", "--names", home / "names.json", *TOY, "--set", "PREC", "fp32"],
+        ["predict", home / "photos/01", "--classifier", "classifier", "--output", "labels.csv"],
+        ["export", RELEASES[1] / "fitted/linear", "--reject", 0],
+    ]
+    program = f"""
+import sys
+from cliptune.cli.main import main
+assert not any(map(main, {[list(map(str, command)) for command in commands]}))
+import cliptune.classifier.onnx_export
+print(*sys.modules)
+"""
+    printed = subprocess.check_output([sys.executable, "-c", program], cwd=tmp_path, text=True)
+    modules = printed.splitlines()[-1].split()
+    assert "cliptune.heads" in modules and len(rows_of(tmp_path / "labels.csv")) == 6
+    research = ("cliptune.engine", "cliptune.trainers", "cliptune.adaptation", "yacs")
+    assert [name for name in modules if name.startswith(research)] == []
+
+
+def test_the_trainer_auto_makes_the_same_classifier(home, tmp_path):
+    shutil.copytree(home / "photos", tmp_path / "data/train")
+    shutil.copytree(home / "photos", tmp_path / "data/test")
+    own = {"dataset_config_file": "folder", "root": str(tmp_path / "data")}
+    names = ("DATASET.NAMES", home / "names.json", "DATASET.NUM_SHOTS", -1)
+    run_toy("Auto", tmp_path / "run", *names, "TEST.NO_TEST", True, **own)
+    ours, theirs = (open_checkpoint(one).weights for one in (home / "mine", tmp_path / "run"))
+    torch.testing.assert_close(ours, theirs, atol=1e-3, rtol=1e-3)
+
+
+def test_a_full_disk_leaves_the_old_classifier_whole(fit, home, tmp_path, monkeypatch):
+    def contents():
+        return {file.name: file.read_bytes() for file in (tmp_path / "classifier").iterdir()}
+
+    def fill_up(descriptor):
+        if os.fstat(descriptor).st_size > 30_000:  # The report, and neither of the others.
+            raise OSError(errno.ENOSPC, "No space left on device")
+
+    shutil.copytree(home / "mine", "classifier")
+    before = contents()
+    monkeypatch.setattr(os, "fsync", fill_up)
+    done = fit("--shots", 3, "--overwrite")
+    assert done.code == 1 and "No space left" in done.err and contents() == before
+
+
+@pytest.mark.parametrize(
+    ("key", "value", "message"),
+    [("PREC", "fp8", "fp16"), ("OPTIM.LRR", 1, "OPTIM.LR"), ("CACHE.LIMIT_GB", 0, "above 0")],
+)
+def test_a_mistyped_setting_is_refused(fit, key, value, message):
+    assert message in fit("--set", key, value).err

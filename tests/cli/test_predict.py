@@ -5,7 +5,7 @@ import signal
 
 import pytest
 
-from cliptune.classifier import method
+from cliptune.classifier.model import Model
 
 CLASSES = ("--classes", "star", "a much longer name", "--backbone", "toy")
 
@@ -22,16 +22,16 @@ def paths_in(out, style):
 def test_each_result_is_printed_at_once_and_sigterm_leaves_them_readable(
     cli, capsys, monkeypatch, sketches, style
 ):
-    classify, printed = method.classify, []
+    predict, printed = Model.predict, []
 
-    def stopped_after_two(trainer, paths, readout):
-        for outcome in classify(trainer, paths[:2], readout):
+    def stopped_after_two(model, paths):
+        for outcome in predict(model, paths[:2]):
             yield outcome
             printed.append(capsys.readouterr().out)
-            assert outcome[0].name in printed[-1]
+            assert paths[outcome[0]].name in printed[-1]
         signal.raise_signal(signal.SIGTERM)
 
-    monkeypatch.setattr(method, "classify", stopped_after_two)
+    monkeypatch.setattr(Model, "predict", stopped_after_two)
     previous = signal.signal(signal.SIGTERM, signal.SIG_IGN)
     try:
         with pytest.raises(SystemExit, match="143"):

@@ -11,9 +11,9 @@ from torch.nn import functional as F
 from torch.testing import assert_close
 
 from cliptune import CliptuneError
-from cliptune.heads import Familiarity, Head, choose, learners
-from cliptune.heads.folds import NEVER, deal_folds
-from cliptune.heads.stacking import Evidence, stack
+from cliptune.heads import Confidence, Familiarity, Head, TrainingSet, learners
+from cliptune.heads.choice import NEVER, choose, stratified_folds
+from cliptune.heads.stacking import OutOfFoldLogits, stack
 from cliptune.report.metrics import calibration
 
 WIDTH = 32
@@ -50,7 +50,7 @@ def test_the_gaussians_are_scipys():
     sphere = (scatter.trace() + 2 * x.var(0, ddof=1).sum()) / (57 + 4)
     covariance = (scatter + sphere * np.eye(WIDTH)) / (57 + WIDTH)
     expected = np.stack([multivariate_normal(mean, covariance).logpdf(x) for mean in means], 1)
-    ours = learners.gaussian(features, labels, 3)(features)
+    ours = learners.gaussian(TrainingSet.of(features, labels, 3))(features)
     assert_close(
         ours.log_softmax(1), torch.tensor(expected).log_softmax(1).float(), atol=1e-3, rtol=0
     )
@@ -60,7 +60,10 @@ def test_the_gaussians_are_scipys():
 @pytest.mark.parametrize("pictured", [2, 4])
 def test_each_learner_learns_and_says_nothing_of_a_class_without_pictures(learn, pictured):
     world = World(noise=0.8)
-    head, (features, labels) = learn(*world.draw(6, pictured), 5), world.draw(30, pictured)
+    head, (features, labels) = (
+        learn(TrainingSet.of(*world.draw(6, pictured), 5)),
+        world.draw(30, pictured),
+    )
     assert accuracy(head(features)[:, :pictured], labels) > 0.95
     assert not head(features)[:, pictured:].any()
 
@@ -68,7 +71,9 @@ def test_each_learner_learns_and_says_nothing_of_a_class_without_pictures(learn,
 @given(st.floats(0, 3), st.floats(0, 3))
 def test_a_mixture_of_heads_gives_the_mixture_of_their_logits(first, second):
     features, labels = World().draw(2)
-    one, other = (learn(features, labels, 10) for learn in (learners.votes, learners.gaussian))
+    one, other = (
+        learn(TrainingSet.of(features, labels, 10)) for learn in (learners.votes, learners.gaussian)
+    )
     expected = first * one(features) + second * other(features)
     assert_close((one * first + other * second)(features), expected, atol=1e-4, rtol=1e-4)
 
@@ -77,14 +82,14 @@ def test_stacking_finds_the_temperature_and_drops_noise():
     generator = torch.Generator().manual_seed(0)
     truth, noise = 2 * torch.randn(2, 4000, 5, generator=generator)
     labels = torch.multinomial(truth.softmax(1), 1, generator=generator)[:, 0]
-    weights = stack(Evidence(torch.stack([7 * truth, noise]), labels, torch.ones(4000)))
+    weights = stack(OutOfFoldLogits(torch.stack([7 * truth, noise]), labels, torch.ones(4000)))
     assert weights.tolist() == pytest.approx([1 / 7, 0], abs=0.02)
 
 
 @given(st.lists(st.integers(0, 5), min_size=1, max_size=40), st.integers(0, 9))
 def test_no_fold_holds_out_a_whole_class(labels, seed):
     labels = torch.tensor(labels)
-    folds = deal_folds(labels, seed)
+    folds = stratified_folds(labels, seed)
     for label in labels.unique():
         own = folds[labels == label]
         assert (
@@ -95,7 +100,10 @@ def test_no_fold_holds_out_a_whole_class(labels, seed):
 @pytest.mark.parametrize("name_noise", [0.0, 1.0, 100.0])
 def test_the_choice_is_near_the_best_and_calibrated(name_noise):
     world = World(name_noise=name_noise)
-    choice, (features, labels) = choose(*world.draw(16), world.zero_shot, 1), world.draw(300)
+    choice, (features, labels) = (
+        choose(TrainingSet.of(*world.draw(16), 10), world.zero_shot, 1),
+        world.draw(300),
+    )
     best = max(accuracy(candidate.head(features), labels) for candidate in choice.candidates)
     logits = choice.chosen.head(features)
     assert accuracy(logits, labels) > best - 0.02
@@ -105,11 +113,13 @@ def test_the_choice_is_near_the_best_and_calibrated(name_noise):
 
 def test_choosing_among_many_guessers_does_not_inflate_the_estimate():
     best, estimates = [], []
-    for seed in range(4):
+    for seed in range(12):
         features, labels = World(classes=2, noise=1000, seed=seed).draw(15)
         guesses = torch.randn(25, 30, 2, generator=torch.Generator().manual_seed(seed))
         rivals = {f"{at}": lambda _, rows, own=own: own[rows] for at, own in enumerate(guesses)}
-        choice = choose(features, labels, World(classes=2, seed=99).zero_shot, 1, rivals)
+        choice = choose(
+            TrainingSet.of(features, labels, 2), World(classes=2, seed=99).zero_shot, 1, rivals
+        )
         best.append(choice.chosen.correct / 30)
         estimates.append(accuracy(choice.logits, labels[choice.held_out]))
     assert np.mean(best) > 0.62 and np.mean(estimates) < 0.56
@@ -123,14 +133,19 @@ def test_a_rival_never_learns_from_what_it_is_tried_on_and_can_win():
         assert sorted([*train.tolist(), *others.tolist()]) == list(range(40))
         return F.one_hot(labels[others], 10).float()
 
-    chosen = choose(features, labels, world.zero_shot, 1, {"oracle": oracle}).chosen
+    chosen = choose(
+        TrainingSet.of(features, labels, 10), world.zero_shot, 1, {"oracle": oracle}
+    ).chosen
     assert (chosen.name, chosen.head, chosen.correct) == ("oracle", None, 40)
 
 
 def test_one_picture_a_class_helps_poor_names():
     world = World(noise=0.7, name_noise=4)
     world.zero_shot["names"] *= 0.1  # A real model's logits are about this far apart.
-    choice, (features, labels) = choose(*world.draw(1), world.zero_shot, 1), world.draw(100)
+    choice, (features, labels) = (
+        choose(TrainingSet.of(*world.draw(1), 10), world.zero_shot, 1),
+        world.draw(100),
+    )
     by_names = accuracy(world.zero_shot["names"](features), labels)
     assert not choice.cross_validated
     assert accuracy(choice.chosen.head(features), labels) > by_names + 0.02
@@ -140,7 +155,7 @@ def test_one_picture_a_class_helps_poor_names():
 def test_classes_without_pictures_are_still_answered(pictured):
     world = World(noise=1)
     choice, (features, labels) = (
-        choose(*world.draw(8, pictured), world.zero_shot, 1),
+        choose(TrainingSet.of(*world.draw(8, pictured), 10), world.zero_shot, 1),
         world.draw(100),
     )
     others = labels >= pictured
@@ -161,4 +176,4 @@ def test_familiarity_finds_strangers_and_turns_away_the_share_asked(shots, name_
 
 def test_names_alone_give_no_threshold():
     with pytest.raises(CliptuneError, match="cliptune fit"):
-        Familiarity.of_names(World().text).threshold(0.05)
+        Confidence.of_names(World().text).familiarity.threshold(0.05)

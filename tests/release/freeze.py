@@ -110,8 +110,8 @@ def run_until_stopped(command, trainer, hook, done):
         run(command, INTERRUPTED)
 
 
-def pick(winner, names, **key):
-    return winner if winner in names else min(names, **key)
+def pick(winner, losses):
+    return winner if winner in losses else min(losses, key=losses.get)
 
 
 def store_files():
@@ -122,7 +122,7 @@ def store_files():
         command = f"{RUNS[name]} --output-dir stopped/{name}"
         run_until_stopped(command, stop["trainer"], stop["hook"], stop["done"])
     for name, (winner, command) in FITS.items():
-        with mock.patch("cliptune.heads.choice.min", partial(pick, winner), create=True):
+        with mock.patch("cliptune.heads.choice.winner", partial(pick, winner)):
             run(f"{command} --output fitted/{name}")
     for name, command in EXPORTS.items():
         run(f"{command} --output {name}")

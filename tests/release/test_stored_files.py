@@ -177,10 +177,13 @@ def test_an_export_is_as_it_was_and_may_be_replaced(name, release, commands, run
 
 
 @each("fits")
-def test_a_fit_is_reported_and_its_command_may_be_given_again(name, commands, run):
+def test_a_fit_is_reported_and_replaced_only_when_asked(name, commands, run, cli):
     run(f"report fitted/{name} --html")
     assert results_of(f"fitted/{name}")["chosen"] in Path("fitted", name, "report.html").read_text()
-    assert "Chosen: " in run(f"{commands['fits'][name]} --output fitted/{name}")
+    again = f"{commands['fits'][name]} --output fitted/{name}"
+    assert "another release" in cli(*shlex.split(again)).err
+    if name == "linear":
+        assert "Chosen: " in run(f"{again} --overwrite")
 
 
 @each("label_files")

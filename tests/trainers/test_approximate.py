@@ -151,5 +151,5 @@ def test_a_plugin_that_encodes_for_itself_gets_all_the_views(cached, sketches):
     image = trainer.dataset.read(trainer.dataset.test[cached])
     if cached:
         trainer.view_encoder.first_views(prepared := trainer.prepare(image), 2)
-        trainer.view_encoder.store([prepared])
+        trainer.view_encoder.keep([prepared])
     assert trainer.view_encoder.encode([trainer.prepare(image)]).features.shape[1] == 12

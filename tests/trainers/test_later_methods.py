@@ -9,10 +9,10 @@ import torch
 from torch.testing import assert_close
 
 from cliptune import Classifier, CliptuneError
-from cliptune.adaptation import mixture
 from cliptune.engine import TRAINER_REGISTRY
 from cliptune.engine.evaluation.loop import stream_order
 from cliptune.engine.run.job import Job, build_config
+from cliptune.heads import mixture
 from cliptune.report.runs import read_results
 from runs import NEED_A_VIT, answers, confidences, logits_of, run_toy, toy_trainer
 

@@ -4,7 +4,6 @@ from .approximation import Approximation
 from .banks import Bank, Pooled
 from .episodes import Episode, ShiftEpisode, descend, prompt_episode, reach_of_tuning
 from .label_tokens import LabelTokenTuner
-from .mixture import Mixture, nearest
 from .objectives import entropy, log_mean_probability, marginal_entropy, most_confident, take
 from .view_features import Views
 from .views import ViewMaker
@@ -17,7 +16,6 @@ __all__ = [
     "Bank",
     "Episode",
     "LabelTokenTuner",
-    "Mixture",
     "Pooled",
     "ScratchModel",
     "ShiftEpisode",
@@ -31,7 +29,6 @@ __all__ = [
     "log_mean_probability",
     "marginal_entropy",
     "most_confident",
-    "nearest",
     "prompt_episode",
     "reach_of_tuning",
     "take",

@@ -17,12 +17,13 @@ from torch import Tensor
 
 from cliptune.backbone import Clip, Precision
 from cliptune.errors import CliptuneError
+from cliptune.features.encoders import ImageEncoder
 from cliptune.prompts.encoder import unit
 from cliptune.prompts.model import PromptModule
 
 from .objectives import take
 from .start import Start
-from .view_features import ImageEncoder, Views
+from .view_features import Views
 
 
 def descend(optimizer: torch.optim.Optimizer, losses: Tensor, precision: Precision) -> None:

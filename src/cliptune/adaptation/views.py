@@ -1,6 +1,5 @@
 """The views of a test image. View i depends only on the seed, the image's pixels and i."""
 
-import hashlib
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -11,15 +10,10 @@ from torch import Tensor
 
 from cliptune.backbone import Preprocess
 from cliptune.backbone.image_model import as_pixels, centre_pixels
+from cliptune.features.encoders import image_digest
 
 from .augmix import BLACK, Colour, Mix
 from .crops import Box, random_box, resized_crop
-
-
-def image_digest(image: Image.Image) -> str:
-    digest = hashlib.sha256(repr(image.size).encode())
-    digest.update(image.tobytes())
-    return digest.hexdigest()
 
 
 @dataclass(frozen=True)

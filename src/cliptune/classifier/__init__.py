@@ -1,1 +1,1 @@
-"""Methods used on pictures at hand, with no dataset, config or run folder."""
+"""A classifier for one's own pictures: fitted, stored, loaded, used and exported."""

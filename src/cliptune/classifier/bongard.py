@@ -10,8 +10,8 @@ from cliptune.backbone import Precision, load_clip
 from cliptune.backbone.image_model import centre_pixels
 from cliptune.backbone.loading import BackboneSource
 from cliptune.data.pictures import Picture, listed, open_picture
-from cliptune.engine.evaluation import checked
 from cliptune.errors import CliptuneError
+from cliptune.heads.head import checked
 from cliptune.prompts.encoder import unit
 from cliptune.ranks import own_device
 

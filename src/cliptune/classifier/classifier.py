@@ -2,9 +2,10 @@
 
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import IO, Any, Self, overload
+from typing import IO, Any, Self, cast, overload
 
 import numpy as np
 import torch
@@ -22,20 +23,19 @@ from cliptune.data.classes import (
     label_indices,
     plain_text,
 )
+from cliptune.data.collection import Item
 from cliptune.data.pictures import Encoded, Picture, is_one_picture, listed, open_picture
-from cliptune.engine import OnlineTrainer, Skipped
 from cliptune.errors import CliptuneError
+from cliptune.files import write_atomically
 from cliptune.progress import show_messages
-from cliptune.prompts.checkpoints import open_checkpoint
+from cliptune.prompts.checkpoints import checkpoint_bytes, open_checkpoint, read_checkpoint
 
-from .backbone import OwnBackbone
-from .blueprint import Blueprint
-from .built import Built
-from .choosing import AUTO, Example, FitSummary, any_labels
+from .best_model import FitSummary, fit_best
+from .config import AUTO, ModelConfig, OwnBackbone
 from .export import export
-from .measuring import embed, metrics_of
-from .prediction import Prediction
-from .stored import read_blueprint
+from .loading import build_model, read_config
+from .model import Model
+from .prediction import Prediction, metrics_of
 
 
 class Classifier:
@@ -70,9 +70,9 @@ class Classifier:
         classes = Classes.for_prompt(labels, names, learned.metadata if learned else {})
         backbone = plain_text(backbone) if isinstance(backbone, str) else backbone
         options = {**(options or {}), **({"APPROXIMATE.ENABLED": True} if approximate else {})}
-        blueprint = Blueprint(classes, backbone_name(backbone), method, options, seed, learned)
+        config = ModelConfig(classes, backbone_name(backbone), method, options, seed, learned)
         self.classnames, self.method = labels, method
-        self._take(Built(blueprint, OwnBackbone(backbone), use_cuda))
+        self._set_model(build_model(config, OwnBackbone(backbone), use_cuda))
 
     @classmethod
     def load(
@@ -84,29 +84,29 @@ class Classifier:
         use_cuda: bool = True,
     ) -> Self:
         """From `save`'s file, `fit`'s folder or a finished run. Give `backbone` if it has moved."""
-        blueprint = read_blueprint(Path(path).expanduser())
-        blueprint = blueprint if reject is None else replace(blueprint, reject=reject)
-        backbone = blueprint.backbone if backbone is None else backbone
+        config = read_config(Path(path).expanduser())
+        config = config if reject is None else replace(config, reject=reject)
+        backbone = config.backbone if backbone is None else backbone
         classifier = cls.__new__(cls)
-        classifier.classnames, classifier.method = blueprint.classes.labels, blueprint.method
-        blueprint = replace(blueprint, backbone=backbone_name(backbone))
-        classifier._take(Built(blueprint, OwnBackbone(backbone), use_cuda))
+        classifier.classnames, classifier.method = config.classes.labels, config.method
+        config = replace(config, backbone=backbone_name(backbone))
+        classifier._set_model(build_model(config, OwnBackbone(backbone), use_cuda))
         return classifier
 
     # Tuning needs gradients, which a caller's inference mode would forbid for good.
     @torch.inference_mode(False)
-    def _take(self, built: Built) -> None:
-        _ = built.readout if built.blueprint.reject else built.trainer  # Bad input fails now.
-        self._built = built
+    def _set_model(self, model: Model) -> None:
+        _ = model.image_model, model.threshold  # Bad input fails now.
+        self._model = model
 
     @property
     def reject(self) -> float:
         """The share of known pictures that are answered "unknown", with all as unfamiliar."""
-        return self._built.blueprint.reject
+        return self._model.config.reject
 
     @reject.setter
     def reject(self, share: float) -> None:
-        self._built = self._built.rejecting(share)
+        self._model = self._model.rejecting(share)
 
     @overload
     def predict(  # type: ignore[overload-overlap]
@@ -125,13 +125,14 @@ class Classifier:
     @torch.inference_mode(False)
     def evaluate(self, images: Iterable[Picture], labels: Iterable[str | int]) -> dict[str, Any]:
         """The metrics of a run's results.json. They take no account of rejection."""
-        pictures, indices = zip(*self._examples(images, labels), strict=True)
-        return metrics_of(self._each_prediction(pictures), indices, self.classnames)
+        examples = self._examples(images, labels)
+        predictions = self._each_prediction([item.picture for item in examples])
+        return metrics_of(predictions, [item.labels[0] for item in examples], self.classnames)
 
     @torch.inference_mode(False)
     def embed(self, images: Any) -> np.ndarray:
         """The unit features that the method classifies: [D] of one picture, [N, D] of several."""
-        features = embed(self._built.trainer, listed(images))
+        features = self._model.embed(listed(images)).numpy()
         return features[0] if is_one_picture(images) else features
 
     @torch.inference_mode(False)
@@ -151,58 +152,65 @@ class Classifier:
         if self.method != AUTO and (labels is None or methods):
             raise CliptuneError(f'Only method="{AUTO}" takes `methods`, or goes without labels.')
         examples = self._examples(images, labels)
-        for picture, _ in examples:
-            open_picture(picture)
+        for item in examples:
+            open_picture(item.picture)
         if self.method == AUTO:
-            built, self.summary = self._built.chosen(examples, labels is not None, methods, epochs)
+            model, self.summary = fit_best(self._model, examples, methods, epochs)
         else:
-            built = self._built.trained(examples, epochs)
-        self._take(built)
+            model = cast(Any, self._model).trained(examples, epochs)
+        self._set_model(model)
         return self
 
     def reset(self) -> None:
         """Empty an online method's memory of the pictures that it has seen."""
-        if isinstance(self._built.trainer, OnlineTrainer):
-            self._built.trainer.reset()
+        self._model.reset()
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the classifier, for `load`. The file also serves as `prompt` and as --model-dir."""
-        self._built.save(Path(path).expanduser())
+        file = self._model.checkpoint(Path(path).expanduser())
+        write_atomically(file.path, checkpoint_bytes(file), replaces=_is_saved_classifier)
 
     @torch.inference_mode(False)
     def export(self, path: str | os.PathLike[str]) -> None:
         """As one ONNX graph if `path` ends in .onnx, else as a linear head in safetensors."""
-        export(self._built.trainer, self._built.readout, Path(path).expanduser())
+        export(self._model, Path(path).expanduser())
 
     def _each_prediction(self, pictures: Sequence[Picture]) -> Iterator[Prediction]:
-        for outcome in self._built.outcomes(pictures):
-            if isinstance(outcome, Skipped):
-                raise UnreadableImage(outcome.reason)
+        for outcome in self._model.predict(pictures):
+            if isinstance(outcome, UnreadableImage):
+                raise outcome
             yield outcome[1]
 
-    def _examples(self, images: Any, labels: Iterable[str | int] | None) -> list[Example]:
+    def _examples(self, images: Any, labels: Iterable[str | int] | None) -> list[Item]:
         pictures = listed(images)
-        indices = (
-            any_labels(len(pictures), len(self.classnames))
-            if labels is None
-            else label_indices(labels, self.classnames)
-        )
+        if labels is None and pictures:
+            return [Item(picture) for picture in pictures]
+        indices = [] if labels is None else label_indices(labels, self.classnames)
         if not pictures or len(pictures) != len(indices):
             raise CliptuneError(f"There are {len(pictures)} pictures and {len(indices)} labels.")
-        return list(zip(pictures, indices, strict=True))
+        return [Item(picture, (index,)) for picture, index in zip(pictures, indices, strict=True)]
 
     def __getstate__(self) -> dict[str, Any]:
         """A trainer holds locks and gradients, so a copy builds its own, with an empty memory."""
-        built = self._built
-        parts = replace(built.blueprint, is_on_disk=False), built.backbone, built.use_cuda
-        return vars(self) | {"_built": parts, "_fingerprint": built.trainer.image_model.fingerprint}
+        model, config = self._model, self._model.config
+        config = config.having_learned(config.learned) if config.learned else config
+        parts = config, model.backbone, model.use_cuda
+        return vars(self) | {"_model": parts, "_fingerprint": model.image_model.fingerprint}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         fingerprint = state.pop("_fingerprint")
         vars(self).update(state)
-        self._take(Built(*state["_built"]))
-        if self._built.trainer.image_model.fingerprint != fingerprint:
+        self._set_model(build_model(*state["_model"]))
+        if self._model.image_model.fingerprint != fingerprint:
             raise CliptuneError(
-                f"The backbone {self._built.blueprint.backbone} has changed since this classifier "
+                f"The backbone {self._model.config.backbone} has changed since this classifier "
                 "was made. Put it back, or make the classifier again."
             )
+
+
+def _is_saved_classifier(path: Path) -> bool:
+    """The first release's have no `classifier` entry, but say that no dataset was trained on."""
+    with suppress(CliptuneError):
+        metadata = read_checkpoint(path).metadata
+        return "classifier" in metadata or metadata.get("dataset") == "PictureDataset"
+    return False

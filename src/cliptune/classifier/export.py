@@ -1,22 +1,25 @@
-"""Which classifiers can leave cliptune, and in which form."""
+"""In which form a classifier leaves cliptune."""
 
+from contextlib import suppress
 from pathlib import Path
-from typing import Any
 
-from cliptune.engine import AdaptiveTrainer, Trainer
+from safetensors import SafetensorError, safe_open
+
 from cliptune.errors import CliptuneError
+from cliptune.files import check_replaceable, write_atomically
 
-from .linear_export import export_linear
-from .readout import Readout
+from .matrix_export import as_matrix
+from .model import Model
 
 # Endings that promise a format which is not written here.
 OTHER_FORMATS = (
     *(".pt", ".pth", ".ckpt", ".pkl", ".npy", ".npz", ".h5", ".pb", ".tflite", ".gguf"),
     *(".mlmodel", ".mlpackage", ".engine", ".mat", ".json", ".csv", ".txt", ".zip", ".tar"),
 )
+FORMAT_KEY = "cliptune_format"
 
 
-def check_ending(path: Path) -> None:
+def check_output(path: Path) -> None:
     if path.is_dir():
         raise CliptuneError(f"{path} is a folder. Give --output a file, such as mine.onnx.")
     if path.suffix.lower() in OTHER_FORMATS:
@@ -24,29 +27,35 @@ def check_ending(path: Path) -> None:
             f"`export` writes ONNX and safetensors, and cannot write {path.suffix}. Give --output "
             f"{path.with_suffix('.onnx')} or {path.with_suffix('.safetensors')}."
         )
+    check_replaceable(path, _is_export)
 
 
-def export(trainer: Trainer, readout: Readout, path: Path) -> None:
-    check_ending(path)
-    if reason := _why_it_is_not_fixed(trainer):
-        raise CliptuneError(
-            f"{type(trainer).__name__} {reason}, so it is no fixed classifier, and cannot be "
-            "exported. Use it through `cliptune predict --classifier`, or export one of `fit`'s."
-        )
-    if path.suffix.lower() == ".onnx":
-        from .onnx_export import export_onnx  # Its libraries take seconds to import.
+def export(model: Model, path: Path) -> None:
+    check_output(path)
+    if _names_onnx(path):
+        from .onnx_export import as_onnx  # Its libraries take seconds to import.
 
-        export_onnx(trainer, readout, path)
+        content = as_onnx(model)
     else:
-        export_linear(trainer, readout, path)
+        content = as_matrix(
+            model, instead=f"Export all of it: --output {path.with_suffix('.onnx')}."
+        )
+    write_atomically(path, content, replaces=_is_export)
 
 
-def _why_it_is_not_fixed(trainer: Any) -> str:
-    if trainer.evaluation != "independent":
-        return "learns from the other pictures that it classifies"
-    if isinstance(trainer, AdaptiveTrainer) or trainer._overrides("infer"):
-        return "adapts to each picture, from many views of it"
-    models = [getattr(trainer, "learned", None), *getattr(trainer, "members", ())]
-    if any(getattr(model, "meta_net", None) for model in models):
-        return "has a prompt that depends on the image"
-    return ""
+def _names_onnx(path: Path) -> bool:
+    return path.suffix.lower() == ".onnx"
+
+
+def _is_export(path: Path) -> bool:
+    if not _names_onnx(path):
+        with suppress(SafetensorError), safe_open(path, "pt") as file:
+            return FORMAT_KEY in (file.metadata() or {})
+        return False
+    import onnx
+    from google.protobuf.message import DecodeError
+
+    with suppress(DecodeError):
+        described = onnx.load(path, "protobuf", load_external_data=False).metadata_props
+        return any(entry.key == FORMAT_KEY for entry in described)
+    return False

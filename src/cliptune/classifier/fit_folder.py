@@ -4,35 +4,36 @@ import logging
 import os
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
-from types import SimpleNamespace
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 import torch
 
-from cliptune.data import Datum
-from cliptune.engine import Classification, Skipped
+from cliptune.data import UnreadableImage
+from cliptune.data.collection import FitInputs, Item
 from cliptune.errors import CliptuneError
-from cliptune.files import content_digest, digest
-from cliptune.prompts.checkpoints import CLASSIFIER_FILE
+from cliptune.files import content_digest, digest, write_files
+from cliptune.prompts.checkpoints import CLASSIFIER_FILE, checkpoint_bytes
+from cliptune.report.evaluator import Classification
 from cliptune.report.runs import (
     PREDICTIONS_FILE,
     RESULTS_FILE,
+    RUN_FILE,
     PredictionRow,
+    predictions_text,
     read_results,
-    write_predictions,
-    write_results,
+    results_text,
 )
 from cliptune.version import __version__
 
-from .blueprint import Blueprint
-from .built import Built
-from .choosing import FitSummary
-from .measuring import metrics_of
-from .prediction import NO_LABEL
-from .readout import check_rejectable
-from .report_page import REPORT_FILE, write_run_report
+from .best_model import FitSummary, fit_best
+from .config import ModelConfig
+from .loading import build_model
+from .model import Model
+from .prediction import NO_LABEL, metrics_of
+from .report_page import REPORT_FILE, report_page
 
 logger = logging.getLogger(__name__)
 
@@ -41,38 +42,34 @@ OWN_FILES = (CLASSIFIER_FILE, RESULTS_FILE, PREDICTIONS_FILE, REPORT_FILE)
 
 def fit_into(
     folder: Path,
-    blueprint: Blueprint,
-    inputs: Any,
-    rivals: Sequence[str],
+    config: ModelConfig,
+    inputs: FitInputs,
+    methods: Sequence[str],
     epochs: int,
     overwrite: bool,
 ) -> tuple[FitSummary, dict[str, Any] | None]:
     """Returns what was tried, and the metrics on the test split if there is one."""
-
-    def data(items: Any) -> list[Datum]:
-        count = len(inputs.classes.labels)
-        return [
-            Datum(str(one.picture), (*one.labels, at % count)[0], group=one.group)
-            for at, one in enumerate(items)
-        ]
-
-    labelled = inputs.labelled
-    inputs = cast(Any, SimpleNamespace(**vars(inputs), labelled=labelled))
-    vars(inputs).update(train=data(inputs.train), test=data(inputs.test))
-    check_rejectable(blueprint.classes.labels, blueprint.reject)
-    pictures = [f"{content_digest(Path(one.impath))} {one.label}" for one in inputs.train]
-    request = digest([ascii((blueprint, rivals, epochs)), *pictures])
+    config.check_rejectable()
+    pictures = [f"{_digest_of(item)} {item.labels} {item.group}" for item in inputs.train]
+    request = digest([ascii((config, methods, epochs)), *pictures])
     _claim(folder, request, overwrite)
-    examples = [(one.impath, one.label) for one in inputs.train]
-    built, summary = Built(blueprint).chosen(examples, inputs.labelled, rivals, epochs)
-    test = _test(built.with_cache(), inputs) if inputs.test else None
+    model, summary = fit_best(build_model(config), inputs.train, methods, epochs)
+    test = _test(model, inputs) if inputs.test else None
 
     metrics, rows = _held_out(summary, inputs)
-    write_results(folder, _about(built, inputs, summary) | metrics | {"test": test, "fit": request})
-    built.save(folder / CLASSIFIER_FILE)
-    write_predictions(folder, rows)
-    write_run_report(folder, folder)
+    results = _description(model, inputs, summary) | metrics | {"test": test, "fit": request}
+    files: dict[str, str | bytes] = {
+        CLASSIFIER_FILE: checkpoint_bytes(model.checkpoint(folder / CLASSIFIER_FILE)),
+        PREDICTIONS_FILE: predictions_text(rows),
+        REPORT_FILE: report_page(results, rows, inputs.root),
+        RESULTS_FILE: results_text(results),
+    }
+    write_files({folder / name: content for name, content in files.items()})
     return summary, test
+
+
+def _digest_of(item: Item) -> str | None:
+    return content_digest(Path(str(item.picture)))
 
 
 def _claim(folder: Path, request: str, overwrite: bool) -> None:
@@ -80,15 +77,16 @@ def _claim(folder: Path, request: str, overwrite: bool) -> None:
     earlier = None
     with suppress(CliptuneError):
         earlier = read_results(folder).get("fit")
-    taken = [name for name in (*OWN_FILES, "run.json") if (folder / name).exists()]
+    taken = [name for name in (*OWN_FILES, RUN_FILE) if (folder / name).exists()]
     if taken and not earlier:
         raise CliptuneError(
             f"{folder} has a {taken[0]} that `fit` did not write. Give another --output."
         )
     if earlier not in (None, request) and not overwrite:
         raise CliptuneError(
-            f"{folder} holds a classifier from other pictures or settings. Give another --output, "
-            "which `cliptune compare` can then set against it, or add --overwrite."
+            f"{folder} holds a classifier from other pictures, settings or another release. "
+            "Give another --output, which `cliptune compare` can then set against it, or add "
+            "--overwrite."
         )
     try:
         folder.mkdir(parents=True, exist_ok=True)
@@ -96,40 +94,37 @@ def _claim(folder: Path, request: str, overwrite: bool) -> None:
         raise CliptuneError(f"Cannot use {folder} as --output: {error.strerror}.") from error
 
 
-def _test(built: Built, inputs: Any) -> dict[str, Any] | None:
+def _test(model: Model, inputs: FitInputs) -> dict[str, Any] | None:
     """After the choice, and of the chosen alone."""
-    learned_from = {content_digest(Path(one.impath)) for one in inputs.train} - {None}
-    labels = {
-        one.impath: one.label
-        for one in inputs.test
-        if content_digest(Path(one.impath)) not in learned_from
-    }
-    if copies := len(inputs.test) - len(labels):
+    learned_from = set(map(_digest_of, inputs.train)) - {None}
+    items = [item for item in inputs.test if _digest_of(item) not in learned_from]
+    if copies := len(inputs.test) - len(items):
         logger.warning("Not tested, as they are copies of training pictures: %d.", copies)
+    cached = replace(model.config, options={"CACHE.ENABLED": True, **model.config.options})
     read = {}
-    for outcome in built.outcomes(list(labels)):
-        if isinstance(outcome, Skipped):
-            logger.warning("%s", outcome.reason)
+    for outcome in build_model(cached, model.backbone).predict([item.picture for item in items]):
+        if isinstance(outcome, UnreadableImage):
+            logger.warning("%s", outcome)
         else:
             read[outcome[0]] = outcome[1]
     if not read:
         return None
-    metrics = metrics_of(read.values(), map(labels.__getitem__, read), inputs.classes.labels)
+    metrics = metrics_of(read.values(), [items[at].labels[0] for at in read], inputs.classes.labels)
     return {key: value for key, value in metrics.items() if key != "per_class"}
 
 
-def _held_out(summary: FitSummary, inputs: Any) -> tuple[dict[str, Any], list[PredictionRow]]:
+def _held_out(summary: FitSummary, inputs: FitInputs) -> tuple[dict[str, Any], list[PredictionRow]]:
     items, names = [inputs.train[at] for at in summary.pictures], inputs.classes.labels
-    labels = np.array([one.label for one in items])
+    labels = np.array([item.labels[0] if item.labels else NO_LABEL for item in items])
     evaluator = Classification(None, dict(enumerate(names)))
     evaluator.process(summary.logits, torch.from_numpy(labels))
 
-    def row(one: Datum, answer: int, confidence: float) -> PredictionRow:
-        label, name = (one.label, names[one.label]) if inputs.labelled else (NO_LABEL, "")
-        path = Path(os.path.relpath(one.impath, inputs.root)).as_posix()
-        return PredictionRow(path, label, answer, confidence, name, names[answer], one.group)
+    def row(item: Item, label: int, answer: int, confidence: float) -> PredictionRow:
+        path = Path(os.path.relpath(str(item.picture), inputs.root)).as_posix()
+        name = "" if label == NO_LABEL else names[label]
+        return PredictionRow(path, label, answer, confidence, name, names[answer], item.group)
 
-    rows = list(map(row, items, evaluator.predictions, evaluator.confidences))
+    rows = list(map(row, items, evaluator.labels, evaluator.predictions, evaluator.confidences))
     if not inputs.labelled:
         return {}, rows
     metrics = evaluator.evaluate()
@@ -141,8 +136,8 @@ def _held_out(summary: FitSummary, inputs: Any) -> tuple[dict[str, Any], list[Pr
     return metrics, rows
 
 
-def _about(built: Built, inputs: Any, summary: FitSummary) -> dict[str, Any]:
-    own = built.blueprint
+def _description(model: Model, inputs: FitInputs, summary: FitSummary) -> dict[str, Any]:
+    own = model.config
     return {
         "trainer": own.method,
         "dataset": "Folder",
@@ -156,7 +151,7 @@ def _about(built: Built, inputs: Any, summary: FitSummary) -> dict[str, Any]:
         "root": str(inputs.root),
         "shots": inputs.shots if inputs.labelled else 0,
         "official_data": False,
-        "approximate": built.trainer.precision.approximate,
+        "approximate": model.image_model.precision.approximate,
         "notes": summary.notes,
         "versions": {"cliptune": __version__},
         **summary.record(),

@@ -14,58 +14,48 @@ import onnxruntime
 import torch
 from torch import Tensor, nn
 
+from cliptune.backbone import Clip
 from cliptune.backbone.quiet import only_errors_from
 from cliptune.backbone.resizing import describe_resizing
-from cliptune.engine import Trainer
 from cliptune.errors import CliptuneError
-from cliptune.files import write_atomically
 
-from .readout import Readout
+from .model import Model
 
 logger = logging.getLogger(__name__)
 
 ONNX_FORMAT = 1
 OPSET = 18
 TOLERANCE = 1e-3  # Of a probability or a score.
-MOST_BYTES = 2**31 - 1  # Protocol Buffers'.
+MAX_BYTES = 2**31 - 1  # Protocol Buffers'.
 
 
 class _Graph(nn.Module):
-    def __init__(self, trainer: Trainer, readout: Readout) -> None:
+    def __init__(self, model: Model) -> None:
         super().__init__()
-        self._trainer, self._readout = trainer, readout
+        self.fixed, self._outputs = model.fixed(), model.outputs
         # Registered, so that their weights are the graph's and not traced as loose constants.
-        self.parts = nn.ModuleList(
-            [trainer.clip.model.visual, getattr(trainer, "learned", nn.Module())]
-        )
+        self.parts = nn.ModuleList([self.fixed.clip.model.visual, self.fixed.learned])
 
     def forward(self, pixels: Tensor) -> dict[str, Tensor]:
         """uint8 [N, H, W, 3] -> probabilities and logits [N, C], and scores [N]."""
-        trainer, features = self._trainer, None
-        images = trainer.clip.normalize(pixels.permute(0, 3, 1, 2).float())
-        if trainer.reads_features_alone:
-            features = (trainer.learned_encoder() or trainer.clip.encode_images)(images)
-            logits = trainer.classify_features(features)
-        else:
-            logits = trainer.model_inference(images)
-        outputs = self._readout.outputs(logits.cpu(), features)
+        images = self.fixed.clip.normalize(pixels.permute(0, 3, 1, 2).float())
+        logits, features = self.fixed.forward(images)
+        outputs = self._outputs(logits.cpu(), features)
         return {"probabilities": outputs["logits"].softmax(1), **outputs}
 
 
 @torch.no_grad()
-def export_onnx(trainer: Trainer, readout: Readout, path: Path) -> None:
-    clip, graph = trainer.clip, _Graph(trainer, readout).eval()
-    if trainer.precision.approximate:
-        raise CliptuneError(
-            f"It ran in {trainer.precision.name}. To export it, add --set PREC fp32."
-        )
-    if 4 * sum(weight.numel() for weight in graph.parameters()) > MOST_BYTES:
-        raise CliptuneError(f"{clip.name} is too large for one ONNX file, which holds 2 GB.")
+def as_onnx(model: Model) -> bytes:
+    graph, method = _Graph(model).eval(), model.config.method
+    clip, metadata = graph.fixed.clip, _metadata(model)
+    if clip.precision.approximate:
+        raise CliptuneError(f"It runs in {clip.precision.name}. To export it, set PREC to fp32.")
+    _check_size(graph, model)
     # The check has other pictures than the trace, and another number of them.
     traced, checked = _trial_pictures(5, clip.preprocess.size).split([2, 3])
     expected = graph(checked)
     logger.info("Tracing the classifier...")
-    with _plain_and_quiet(trainer):
+    with _plain_and_quiet(clip):
         try:
             program: Any = torch.onnx.export(
                 graph,
@@ -79,27 +69,36 @@ def export_onnx(trainer: Trainer, readout: Readout, path: Path) -> None:
             )
         except torch.onnx.OnnxExporterError as error:
             cause = str(error.__cause__ or error).strip().partition("\n")[0]
-            raise CliptuneError(
-                f"PyTorch cannot export {type(trainer).__name__}: {cause}"
-            ) from error
-    model = program.model_proto
-    for node in model.graph.node:  # Each has a stack trace, with this computer's paths.
+            raise CliptuneError(f"PyTorch cannot export {method}: {cause}") from error
+    proto = program.model_proto
+    for node in proto.graph.node:  # Each has a stack trace, with this computer's paths.
         del node.metadata_props[:]
-    onnx.helper.set_model_props(model, _metadata(trainer, readout))
-    content = model.SerializeToString()
+    onnx.helper.set_model_props(proto, metadata)
+    content = proto.SerializeToString()
     difference = _check(content, checked, expected)
-    write_atomically(path, content)
     logger.info("On trial pictures it is within %.0e of the original.", difference)
+    return content
 
 
-def _metadata(trainer: Trainer, readout: Readout) -> dict[str, str]:
-    name = trainer.clip.name
+def _check_size(graph: _Graph, model: Model) -> None:
+    tensors = [*graph.parameters(), *graph.buffers()]
+    if sure := model.confidence:  # These become constants.
+        tensors += [sure.name_features, sure.familiarity.anchors]
+    if (size := sum(tensor.nbytes for tensor in tensors)) > MAX_BYTES:
+        raise CliptuneError(
+            f"This classifier takes {size / 2**30:.1f} GB, and one ONNX file holds 2 GB. Use it "
+            "through `cliptune predict --classifier`, or fit it on a smaller backbone."
+        )
+
+
+def _metadata(model: Model) -> dict[str, str]:
+    name = model.image_model.name
     described: dict[str, Any] = {
         "cliptune_format": ONNX_FORMAT,
-        "labels": list(readout.labels),
-        "resize": describe_resizing(trainer.clip.preprocess),
-        "unknown_below": readout.threshold if np.isfinite(readout.threshold) else None,
-        "method": type(trainer).__name__,
+        "labels": model.config.classes.labels,
+        "resize": describe_resizing(model.image_model.preprocess),
+        "unknown_below": model.threshold if np.isfinite(model.threshold) else None,
+        "method": model.config.method,
         "backbone": Path(name).name if Path(name).is_absolute() else name,
     }
     return {key: json.dumps(value) for key, value in described.items()}
@@ -129,9 +128,9 @@ def _check(content: bytes, pixels: Tensor, expected: dict[str, Tensor]) -> float
 
 
 @contextmanager
-def _plain_and_quiet(trainer: Trainer) -> Iterator[None]:
+def _plain_and_quiet(clip: Clip) -> Iterator[None]:
     """The fast path works in place and in chunks, which a graph with a free batch size cannot."""
-    fast, trainer.clip.fast = trainer.clip.fast, False
+    fast, clip.fast = clip.fast, False
     try:
         with (
             only_errors_from("torch.onnx"),
@@ -140,4 +139,4 @@ def _plain_and_quiet(trainer: Trainer) -> Iterator[None]:
         ):
             yield
     finally:
-        trainer.clip.fast = fast
+        clip.fast = fast

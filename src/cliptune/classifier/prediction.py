@@ -1,10 +1,14 @@
 """What a classifier says of one picture."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
+import torch
 from torch import Tensor
+
+from cliptune.report.evaluator import Classification
 
 UNKNOWN, NO_LABEL = "unknown", -1
 
@@ -40,3 +44,12 @@ class Prediction:
         """The likeliest names with their probabilities, the best first."""
         order = np.argsort(-self.probabilities, kind="stable")[:count]
         return [(self.classnames[label], float(self.probabilities[label])) for label in order]
+
+
+def metrics_of(
+    predictions: Iterable[Prediction], labels: Iterable[int], classnames: Sequence[str]
+) -> dict[str, Any]:
+    evaluator = Classification(None, dict(enumerate(classnames)))
+    for prediction, label in zip(predictions, labels, strict=True):
+        evaluator.process(torch.as_tensor(prediction.logits)[None], torch.tensor([label]))
+    return evaluator.evaluate()

@@ -1,7 +1,9 @@
 """Joins a finished run with its pictures, for the report that is one HTML file."""
 
 import logging
+from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 from PIL import Image
 
@@ -10,7 +12,7 @@ from cliptune.errors import CliptuneError
 from cliptune.files import data_root, write_atomically
 from cliptune.report.finished import FinishedRun
 from cliptune.report.run_page import run_page
-from cliptune.report.runs import RESULTS_FILE, read_predictions, read_results
+from cliptune.report.runs import RESULTS_FILE, PredictionRow, read_predictions, read_results
 
 logger = logging.getLogger(__name__)
 
@@ -22,24 +24,32 @@ def write_run_report(run: Path, folder: Path, root: str = "") -> Path:
         raise CliptuneError(
             f"{run} has no {RESULTS_FILE}. --html takes the folder of one finished run."
         )
-    results, missing = read_results(run), []
+    results = read_results(run)
     found_in = data_root(
         root or results.get("root") or FinishedRun(run).config.get("DATASET.ROOT", "")
     )
-    found_in = found_in.parent if found_in.is_file() else found_in
+    page = report_page(
+        results, read_predictions(run), found_in.parent if found_in.is_file() else found_in
+    )
+    write_atomically(folder / REPORT_FILE, page)
+    return folder / REPORT_FILE
+
+
+def report_page(results: dict[str, Any], rows: Sequence[PredictionRow], root: Path) -> str:
+    missing = []
 
     def read(path: str) -> Image.Image | None:
         try:
-            return read_image(found_in / path)
+            return read_image(root / path)
         except UnreadableImage:
             missing.append(path)
             return None
 
-    write_atomically(folder / REPORT_FILE, run_page(results, read_predictions(run), read))
+    page = run_page(results, rows, read)
     if missing:
         logger.warning(
             "The report lacks %d pictures, such as %s. If they have moved, give --root.",
             len(missing),
-            found_in / missing[0],
+            root / missing[0],
         )
-    return folder / REPORT_FILE
+    return page

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from cliptune.errors import CliptuneError
 
 if TYPE_CHECKING:
-    from cliptune.classifier.blueprint import Blueprint
+    from cliptune.classifier.config import ModelConfig
     from cliptune.data.classes import Classes
     from cliptune.prompts.checkpoints import Checkpoint
 
@@ -119,9 +119,9 @@ def classes_from(args: Namespace, checkpoint: "Checkpoint | None") -> "Classes":
     return Classes.for_prompt(labels, args.names, checkpoint.metadata if checkpoint else {})
 
 
-def blueprint_from(args: Namespace, method: str) -> "Blueprint":
+def config_from(args: Namespace, method: str) -> "ModelConfig":
     """The classifier that `add_method_arguments` describes."""
-    from cliptune.classifier.blueprint import Blueprint
+    from cliptune.classifier.config import ModelConfig
     from cliptune.classifier.method import trainer_class
 
     checkpoint = open_prompt(args) if args.prompt else None
@@ -129,10 +129,10 @@ def blueprint_from(args: Namespace, method: str) -> "Blueprint":
     if trainer_class(method).trains and not checkpoint:
         raise CliptuneError(f"{method} needs what it learned. Give --prompt a finished run.")
     seed = 1 if args.seed is None else args.seed
-    return Blueprint(classes, backbone, method, dict(args.set), seed, checkpoint)
+    return ModelConfig(classes, backbone, method, dict(args.set), seed, checkpoint)
 
 
-def as_typed(args: Namespace, stored: "Blueprint") -> "Blueprint":
+def as_typed(args: Namespace, stored: "ModelConfig") -> "ModelConfig":
     """A finished classifier, with what the command line changes of it."""
     return replace(
         stored,

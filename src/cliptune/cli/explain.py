@@ -7,7 +7,7 @@ from typing import Any
 
 from cliptune.errors import CliptuneError
 
-from .arguments import add_method_arguments, blueprint_from, refuse_to_replace
+from .arguments import add_method_arguments, config_from, refuse_to_replace
 
 logger = logging.getLogger(__name__)
 
@@ -21,7 +21,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(args: Namespace) -> None:
-    from cliptune.classifier.built import Built
+    from cliptune.classifier.trainer_model import TrainerModel
     from cliptune.data import UnreadableImage
     from cliptune.data.pictures import open_picture
     from cliptune.report.explanation import write_explanation
@@ -29,7 +29,7 @@ def run(args: Namespace) -> None:
     outputs, unread = _outputs(args.image.expanduser(), args.output), 0
     if not args.image.expanduser().is_dir():
         open_picture(args.image)  # A bad one is refused before the model is loaded.
-    tpt = Built(blueprint_from(args, "TPT")).trainer
+    tpt = TrainerModel(config_from(args, "TPT")).trainer
     for picture, output in outputs.items():
         try:
             write_explanation(_explain(tpt, open_picture(picture), picture), output)
@@ -66,12 +66,12 @@ def _explain(tpt: Any, image: Any, path: Path) -> Any:
     import torch
 
     from cliptune.adaptation import entropy, most_confident
-    from cliptune.engine.evaluation import checked
+    from cliptune.heads.head import checked
     from cliptune.report.explanation import Explanation
     from cliptune.report.wording import without_paths
 
     with torch.no_grad():
-        views = tpt.view_encoder.encode([tpt.view_encoder.prepare(image)], tpt.learned_encoder())
+        views = tpt.view_encoder.encode([tpt.view_encoder.prepare(image)])
         untuned = tpt.untuned_logits(views)[0].cpu()
         tuned = checked(tpt.adapt(views), [str(path)])[0]
     return Explanation(

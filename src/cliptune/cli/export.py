@@ -11,14 +11,13 @@ from .arguments import (
     add_reject,
     add_what_a_prompt_knows,
     as_typed,
-    blueprint_from,
     classes_from,
+    config_from,
     open_prompt,
-    refuse_to_replace,
 )
 
 if TYPE_CHECKING:
-    from cliptune.classifier.blueprint import Blueprint
+    from cliptune.classifier.config import ModelConfig
     from cliptune.prompts import Checkpoint
 
 logger = logging.getLogger(__name__)
@@ -48,45 +47,44 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(args: Namespace) -> None:
-    from cliptune.classifier.built import Built
-    from cliptune.classifier.export import check_ending, export
+    from cliptune.classifier.export import check_output, export
+    from cliptune.classifier.loading import build_model
 
-    check_ending(args.output)
-    blueprint = _blueprint(args)
-    if blueprint.learned:
-        refuse_to_replace(args.output, blueprint.learned.path)
+    check_output(output := args.output.expanduser())
+    config = _config(args)
+    # A graph is in fp32, whatever its run was measured in.
+    config = replace(config, options=config.options | {"PREC": "fp32"})
     if args.reject is not None:
-        blueprint = replace(blueprint, reject=args.reject)
-    built = Built(blueprint, use_cuda=False)
-    export(built.trainer, built.readout, args.output)
+        config = replace(config, reject=args.reject)
+    export(build_model(config, use_cuda=False), output)
     print(args.output)
 
 
-def _blueprint(args: Namespace) -> "Blueprint":
-    from cliptune.classifier.blueprint import Blueprint
-    from cliptune.classifier.stored import is_run, read_blueprint
+def _config(args: Namespace) -> "ModelConfig":
+    from cliptune.classifier.loading import is_run, read_config
 
     if not args.prompt:
-        return blueprint_from(args, "ZeroshotCLIP")
+        return config_from(args, "ZeroshotCLIP")
     place = Path(args.prompt).expanduser()
-    if is_run(place) and not any(place.glob("*/model*.pth.tar*")):
-        blueprint = read_blueprint(place)
-    elif "trainer" not in (checkpoint := open_prompt(args)).metadata:
+    if not is_run(place) and "trainer" not in (checkpoint := open_prompt(args)).metadata:
         return _of_the_original_code(args, checkpoint)
-    else:
-        blueprint = Blueprint.of_checkpoint(checkpoint)
-        if (trainer := checkpoint.metadata["trainer"]) != blueprint.method:
-            logger.warning("This is %s's prompt, without %s's tuning.", trainer, blueprint.method)
-            blueprint = replace(blueprint, method=trainer, options={})
-    blueprint = as_typed(args, blueprint)
-    if args.classes or args.names:
-        blueprint = replace(blueprint, classes=classes_from(args, blueprint.learned))
-    return blueprint
+    config = read_config(place, args.load_epoch)
+    trainer = config.learned.metadata.get("trainer") if config.learned else None
+    if trainer and trainer != config.method and not is_run(place):
+        logger.warning("This is %s's prompt, without %s's tuning.", trainer, config.method)
+        config = replace(config, method=trainer, options={})
+    config = as_typed(args, config)
+    if not (args.classes or args.names):
+        return config
+    classes = classes_from(args, config.learned)
+    if classes.labels == config.classes.labels:  # They keep their dataset's template.
+        classes = replace(config.classes, names=classes.names)
+    return replace(config, classes=classes)
 
 
-def _of_the_original_code(args: Namespace, checkpoint: "Checkpoint") -> "Blueprint":
+def _of_the_original_code(args: Namespace, checkpoint: "Checkpoint") -> "ModelConfig":
     if any(key.startswith("meta_net.") for key in checkpoint.weights):
-        return blueprint_from(args, "CoCoOp")
-    blueprint = blueprint_from(args, "CoOp")
+        return config_from(args, "CoCoOp")
+    config = config_from(args, "CoOp")
     position = checkpoint.metadata.get("position", args.position)
-    return replace(blueprint, options={"CLASS_TOKEN_POSITION": position, **blueprint.options})
+    return replace(config, options={"CLASS_TOKEN_POSITION": position, **config.options})

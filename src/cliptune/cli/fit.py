@@ -12,7 +12,7 @@ from cliptune.report.table import table
 from .arguments import add_classes, add_options, add_reject, positive, typed_labels
 
 if TYPE_CHECKING:
-    from cliptune.classifier.choosing import FitSummary
+    from cliptune.classifier.best_model import FitSummary
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -34,7 +34,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def run(args: Namespace) -> None:
     from cliptune.backbone import DEFAULT_BACKBONE
-    from cliptune.classifier.blueprint import Blueprint
+    from cliptune.classifier.config import ModelConfig
     from cliptune.classifier.fit_folder import fit_into
     from cliptune.data.collection import read_inputs
 
@@ -45,12 +45,12 @@ def run(args: Namespace) -> None:
         inputs = inputs.with_shots(args.shots, args.seed)
     options = dict(args.set) | ({"TEMPLATES": args.templates} if args.templates else {})
     backbone = args.backbone or DEFAULT_BACKBONE
-    blueprint = Blueprint(
+    config = ModelConfig(
         inputs.classes, backbone, "Auto", options, args.seed, reject=args.reject or 0
     )
-    rivals = [name for word in args.methods for name in word.split(",") if name]
+    methods = [name for word in args.methods for name in word.split(",") if name]
     folder = args.output.expanduser()
-    summary, test = fit_into(folder, blueprint, inputs, rivals, args.epochs, args.overwrite)
+    summary, test = fit_into(folder, config, inputs, methods, args.epochs, args.overwrite)
     print(_describe(summary, test))
     print(f"\nThe classifier is {folder}. Look at {folder / 'report.html'}.")
 

@@ -7,10 +7,10 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
-from cliptune.classifier.built import Built
+from cliptune.classifier.model import Model
 from cliptune.classifier.prediction import NO_LABEL, Prediction
 from cliptune.errors import CliptuneError
-from cliptune.files import digest, write_failure
+from cliptune.files import write_failure
 from cliptune.report.spreadsheet import to_csv, unguarded
 
 logger = logging.getLogger(__name__)
@@ -30,12 +30,12 @@ def check_output(path: Path, style: str) -> None:
 class LabelFile:
     """Each row ends in the classifier's mark, so no file mixes the answers of two."""
 
-    def __init__(self, path: Path, built: Built, top_k: int, pictures: Sequence[Path]) -> None:
+    def __init__(self, path: Path, model: Model, top_k: int, pictures: Sequence[Path]) -> None:
         self._pictures = pictures
-        self._path, self._mark = path.expanduser(), _mark_of(built)
-        self._sees_the_others = built.trainer.evaluation != "independent"
-        self._top_k = min(top_k, len(built.readout.labels))
-        self._scores = ["familiarity", *["sigmoid"] * bool(built.readout.sigmoid_scale_and_bias)]
+        self._path, self._mark = path.expanduser(), f"v{LABELS_FORMAT}-{model.digest[:10]}"
+        self._sees_the_others = model.sees_other_pictures
+        self._top_k = min(top_k, len(model.config.classes.labels))
+        self._scores = model.score_names
         ranked = [f"top{k}{end}" for k in range(1, self._top_k + 1) for end in ("", "_probability")]
         self._header = ["path", "class", "probability", *self._scores, *ranked, "classifier"]
         self._done: set[str] = set()
@@ -114,14 +114,3 @@ class LabelFile:
 
     def _refusal(self, reason: str) -> CliptuneError:
         return CliptuneError(f"{self._path} {reason}. Give another --output, or remove it.")
-
-
-def _mark_of(built: Built) -> str:
-    own, trainer = built.blueprint, built.trainer
-    parts = (
-        *(own.method, own.seed, own.reject, own.classes.labels, own.classes.names),
-        *(trainer.options, [checkpoint.digest for checkpoint in trainer.started_from]),
-        sorted((key, str(value)) for key, value in own.options.items() if "APPROXIMATE." in key),
-        f"{trainer.image_model.image_weights_sum:.8g}",
-    )
-    return f"v{LABELS_FORMAT}-{digest(map(ascii, parts))[:10]}"

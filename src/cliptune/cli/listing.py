@@ -7,7 +7,6 @@ from itertools import zip_longest
 from pathlib import Path
 
 from cliptune.classifier.prediction import NO_LABEL, UNKNOWN, Prediction
-from cliptune.classifier.readout import Readout
 from cliptune.progress import print_now
 from cliptune.report.spreadsheet import to_csv
 from cliptune.report.table import table
@@ -40,11 +39,11 @@ class Listing:
 
 
 def listing(
-    style: str, paths: Sequence[Path], readout: Readout, top_k: int, detailed: bool
+    style: str, paths: Sequence[Path], labels: Sequence[str], top_k: int, detailed: bool
 ) -> Listing:
     """Without `detailed`, a JSON record has its two released keys and no more."""
     if style == "table":
-        return _Table(top_k, paths, [*readout.labels, UNKNOWN])
+        return _Table(top_k, paths, [*labels, UNKNOWN])
     return _Json(top_k, detailed) if style == "json" else _Csv(top_k)
 
 

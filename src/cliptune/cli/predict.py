@@ -18,12 +18,12 @@ from .arguments import (
     add_method_arguments,
     add_reject,
     as_typed,
-    blueprint_from,
+    config_from,
     positive,
 )
 
 if TYPE_CHECKING:
-    from cliptune.classifier.blueprint import Blueprint
+    from cliptune.classifier.config import ModelConfig
 
 logger = logging.getLogger(__name__)
 
@@ -43,8 +43,8 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(args: Namespace) -> None:
-    from cliptune.classifier.built import Built
-    from cliptune.engine.evaluation import Skipped
+    from cliptune.classifier.loading import build_model
+    from cliptune.data import UnreadableImage
     from cliptune.progress import progress_bar
 
     from .label_file import LabelFile, check_output
@@ -55,40 +55,38 @@ def run(args: Namespace) -> None:
     paths = [path for name in args.images for path in _pictures_at(Path(name).expanduser())]
     if not paths:
         raise CliptuneError("There is nothing to classify. Name a picture, or a folder with some.")
-    built, unread = Built(_blueprint(args)), 0
-    given = len(paths)
+    model, given, unread = build_model(_config(args)), len(paths), 0
+    _ = model.image_model, model.threshold  # Bad input fails before anything is printed.
     if args.output:
-        results: Any = LabelFile(args.output, built, args.top_k, paths)
+        results: Any = LabelFile(args.output, model, args.top_k, paths)
         paths = results.remaining
     else:
         detailed = bool(args.classifier or args.reject or args.approximate)
-        results = listing(args.format, paths, built.readout, args.top_k, detailed)
+        results = listing(args.format, paths, model.config.classes.labels, args.top_k, detailed)
     with _exiting_on_sigterm(), closing(results):
-        for outcome in progress_bar(built.outcomes(paths), total=len(paths), unit="image"):
-            if isinstance(outcome, Skipped):
-                logger.warning("%s", outcome.reason)
+        for outcome in progress_bar(model.predict(paths), total=len(paths), unit="image"):
+            if isinstance(outcome, UnreadableImage):
+                logger.warning("%s", outcome)
                 unread += 1
             else:
-                results.add(*outcome)
+                results.add(paths[outcome[0]], outcome[1])
     if unread:
         raise CliptuneError(f"{unread} of {given} files could not be read.")
 
 
-def _blueprint(args: Namespace) -> "Blueprint":
-    from cliptune.classifier.stored import read_blueprint
+def _config(args: Namespace) -> "ModelConfig":
+    from cliptune.classifier.loading import read_config
 
     if not args.classifier:
-        blueprint = blueprint_from(args, args.method or "TPT")
+        config = config_from(args, args.method or "TPT")
     elif flags := [name for name in ("method", "prompt", "classes", "names") if vars(args)[name]]:
         raise CliptuneError(f"A --classifier has its own {flags[0]}. Leave --{flags[0]} out.")
     else:
-        blueprint = as_typed(
-            args, read_blueprint(Path(args.classifier).expanduser(), args.load_epoch)
-        )
+        config = as_typed(args, read_config(Path(args.classifier).expanduser(), args.load_epoch))
     if args.approximate:
         logger.info("These answers are approximate.")
-        blueprint = replace(blueprint, options=blueprint.options | {"APPROXIMATE.ENABLED": True})
-    return blueprint if args.reject is None else replace(blueprint, reject=args.reject)
+        config = replace(config, options=config.options | {"APPROXIMATE.ENABLED": True})
+    return config if args.reject is None else replace(config, reject=args.reject)
 
 
 @contextmanager

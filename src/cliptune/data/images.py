@@ -22,6 +22,8 @@ MAX_PIXELS_READ_WHOLE = 80_000_000
 # A range whose top lies this many times above the brightest pixel would leave the picture black.
 MAX_HEADROOM = 8
 
+DECODING_VERSION = 1  # Raise it when a file comes to give other pixels: stored features go by it.
+
 JPEG_START, JPEG_END = b"\xff\xd8\xff", b"\xff\xd9"
 
 _warning_filters = threading.Lock()  # They belong to the whole process, and threads read images.

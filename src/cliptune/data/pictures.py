@@ -48,6 +48,10 @@ def listed(given: Any) -> list[Picture]:
     return [_secured(picture, lasting) for picture in pictures]
 
 
+def name_of(picture: Picture) -> str:
+    return str(picture) if isinstance(picture, str | os.PathLike) else "a picture in memory"
+
+
 def open_picture(picture: Picture) -> Image.Image:
     if isinstance(picture, str | os.PathLike):
         return read_image(Path(picture).expanduser())

@@ -1,6 +1,7 @@
 """Registries, options and the trainers' bases. Plugins import from here."""
 
 from cliptune.features.loop import batches, prefetch
+from cliptune.report.evaluator import Classification
 
 from .bases.adaptive import AdaptiveOptions, AdaptiveTrainer
 from .bases.few_shot import FewShotTrainer
@@ -12,9 +13,7 @@ from .bases.trainer import Trainer
 from .bases.unlabelled import OnlineTrainer, TransductiveTrainer, UnlabelledOptions
 from .config.options import ContextOptions, Options, option
 from .config.registry import DATASET_REGISTRY, EVALUATOR_REGISTRY, TRAINER_REGISTRY
-from .evaluation.evaluator import Classification
-from .evaluation.features import Examples
-from .evaluation.scoring import Scored, Skipped
+from .evaluation.scoring import Examples, Scored, Skipped
 from .training.dassl_style import compute_accuracy, load_checkpoint
 from .training.optimization import build_lr_scheduler, build_optimizer
 

@@ -1,14 +1,41 @@
-"""Reads images ahead of the encoder. Threads are enough: Pillow decodes and resizes in parallel."""
+"""The loop over pictures. Threads read ahead: Pillow decodes and resizes in parallel."""
 
 import os
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from itertools import islice
-from typing import TypeVar
+from typing import Any, NamedTuple, TypeVar
+
+from cliptune.data import UnreadableImage
 
 T = TypeVar("T")
 R = TypeVar("R")
+
+BATCH_SIZE, WORKERS = 32, 4
+
+
+class Batch(NamedTuple):
+    """Both are by position in the list."""
+
+    ready: dict[int, Any]
+    unreadable: dict[int, UnreadableImage]
+
+
+def read_batches(
+    pictures: Iterable[T], load: Callable[[T], Any], size: int = BATCH_SIZE, workers: int = WORKERS
+) -> Iterator[Batch]:
+    """What `load` makes of each picture. One that cannot be read stops none of the others."""
+
+    def attempt(picture: T) -> Any:
+        try:
+            return load(picture)
+        except UnreadableImage as error:
+            return UnreadableImage(str(error))  # Its traceback would keep the pixels alive.
+
+    for loaded in batches(enumerate(prefetch(attempt, pictures, workers, size)), size):
+        unreadable = {at: one for at, one in loaded if isinstance(one, UnreadableImage)}
+        yield Batch({at: one for at, one in loaded if at not in unreadable}, unreadable)
 
 
 def prefetch(work: Callable[[T], R], items: Iterable[T], workers: int, batch: int) -> Iterator[R]:

@@ -3,6 +3,7 @@
 Entries appear by rename and are never changed, so processes share the folder without locks.
 """
 
+import hashlib
 import logging
 import os
 import shutil
@@ -19,6 +20,7 @@ from cliptune.files import cache_dir, write_atomically
 logger = logging.getLogger(__name__)
 
 CACHE_FORMAT = 1
+LIMIT_GB = 20.0
 FREE_SPACE_KEPT = 2**30  # A full disk should never be the cache's doing.
 SLACK = 0.02  # The share of the limit that a process writes between two looks at the folder.
 _HEADER = struct.Struct("<II")  # The CRC-32 of the key and the rest; the number of rows.
@@ -26,6 +28,10 @@ _HEADER = struct.Struct("<II")  # The CRC-32 of the key and the rest; the number
 
 def default_folder() -> Path:
     return cache_dir() / "features"
+
+
+def key_of(*parts: object) -> str:
+    return hashlib.sha256(ascii(parts).encode()).hexdigest()
 
 
 class FeatureStore:

@@ -1,8 +1,21 @@
-"""A classifier on fixed features: the candidates, the choice among them, and its confidence."""
+"""Tensors in, tensors out: learners on fixed features, the choice among them, and confidence."""
 
-from .choice import Choice, Rival, choose
-from .confidence import Confidence
-from .familiarity import Familiarity
-from .head import Head
+from .confidence import Confidence, Familiarity
+from .fitting import Fit, fit_head
+from .head import Head, affinity, cache_votes
+from .learners import TrainingSet, logistic_regression
+from .mixture import Mixture, nearest
 
-__all__ = ["Choice", "Confidence", "Familiarity", "Head", "Rival", "choose"]
+__all__ = [
+    "Confidence",
+    "Familiarity",
+    "Fit",
+    "Head",
+    "Mixture",
+    "TrainingSet",
+    "affinity",
+    "cache_votes",
+    "fit_head",
+    "logistic_regression",
+    "nearest",
+]

@@ -1,6 +1,6 @@
 """Weighs several sets of held-out logits into one. With a single set, that is its temperature."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 import torch
@@ -8,20 +8,20 @@ from torch import Tensor
 from torch.nn import functional as F
 
 # Three or four weights need no more, and the time stops growing with the pictures.
-MOST_LOGITS = 2_000_000
-LEAST_ALONE = 0.01  # At zero, logits that are no better than luck would give no answer at all.
+MAX_LOGITS = 2_000_000
+MIN_ALONE = 0.01  # At zero, logits that are no better than luck would give no answer at all.
 
 
 @dataclass(frozen=True)
-class Evidence:
+class OutOfFoldLogits:
     """What P parts said of N pictures that they had not learned from."""
 
     logits: Tensor  # [P, N, C]
     labels: Tensor  # [N]
     row_weights: Tensor  # [N]
 
-    def rows(self, which: Tensor) -> "Evidence":
-        return Evidence(self.logits[:, which], self.labels[which], self.row_weights[which])
+    def rows(self, which: Tensor) -> "OutOfFoldLogits":
+        return OutOfFoldLogits(self.logits[:, which], self.labels[which], self.row_weights[which])
 
     def mixed(self, weights: Tensor) -> Tensor:
         """[P] -> [N, C]."""
@@ -32,28 +32,30 @@ class Evidence:
         return (losses * self.row_weights).sum() / self.row_weights.sum()
 
 
-def stack(evidence: Evidence, last_is_signed: bool = False) -> Tensor:
+def stack(held_out: OutOfFoldLogits, last_is_signed: bool = False) -> Tensor:
     """The weights [P], none below zero, of the least log loss."""
     from scipy.optimize import minimize
 
-    parts, rows, classes = evidence.logits.shape
-    if rows * classes > MOST_LOGITS:
+    parts, rows, classes = held_out.logits.shape
+    if rows * classes > MAX_LOGITS:
         order = torch.randperm(rows, generator=torch.Generator().manual_seed(0))
-        evidence = evidence.rows(order[: MOST_LOGITS // classes + 1])
-    evidence = replace(evidence, logits=evidence.logits.double())
-    spreads = evidence.logits.std(2).mean(1).clamp(min=1e-9)
+        held_out = held_out.rows(order[: MAX_LOGITS // classes + 1])
+    logits, labels = held_out.logits.double(), held_out.labels
+    spreads = logits.std(2).mean(1).clamp(min=1e-9)
+    logits = logits / spreads[:, None, None]
     # As in Platt's scaling: that all pictures so far were right does not prove that the next will
     # be. So one more is taken to belong to its likeliest wrong class.
-    wrong = evidence.mixed(1 / spreads).scatter(1, evidence.labels[:, None], -torch.inf).argmax(1)
-    doubt, share = replace(evidence, labels=wrong), 1 / (len(wrong) + 2)
+    wrong = logits.sum(0).scatter(1, labels[:, None], -torch.inf).argmax(1)
+    right, doubt = (F.one_hot(one, classes).double() for one in (labels, wrong))
+    shares = held_out.row_weights.double()[:, None] / held_out.row_weights.sum()
+    targets = shares * right.lerp(doubt, 1 / (len(labels) + 2))
 
-    @torch.enable_grad()
     def loss_and_gradient(scaled: np.ndarray) -> tuple[float, np.ndarray]:
-        point = torch.tensor(scaled, requires_grad=True)
-        loss = evidence.log_loss(point / spreads).lerp(doubt.log_loss(point / spreads), share)
-        return loss.item(), torch.autograd.grad(loss, point)[0].numpy()
+        log_p = torch.tensordot(torch.from_numpy(scaled), logits, 1).log_softmax(1)
+        gradient = torch.tensordot(logits, shares * log_p.exp() - targets, 2)
+        return -float((targets * log_p).sum()), gradient.numpy()
 
-    least = LEAST_ALONE if parts == 1 else 0
+    least = MIN_ALONE if parts == 1 else 0
     bounds = [(least, None)] * (parts - last_is_signed) + [(None, None)] * last_is_signed
     found = minimize(loss_and_gradient, np.full(parts, 1 / parts), jac=True, bounds=bounds)
     return (torch.from_numpy(found.x) / spreads).float()

@@ -18,7 +18,7 @@ from cliptune.backbone import Clip
 from cliptune.backbone.archive import read_archive
 from cliptune.dotted import flatten
 from cliptune.errors import CliptuneError, advising
-from cliptune.files import write_atomically
+from cliptune.files import content_digest, write_atomically
 
 logger = logging.getLogger(__name__)
 
@@ -87,6 +87,15 @@ def same_vectors(stored: Tensor, ours: Tensor) -> bool:
     if stored.shape != ours.shape:
         return False
     return bool(((stored - ours.cpu()).norm(dim=-1) <= _ROUNDING * stored.norm(dim=-1)).all())
+
+
+def training_signatures(files: Iterable[Path]) -> list[str]:
+    """What a checkpoint keeps of a user's training files, to know them again wherever they lie."""
+    return [f"{name_digest(file)} {content_digest(file)}" for file in files if file.is_file()]
+
+
+def name_digest(file: Path) -> str:
+    return hashlib.sha256(ascii(file.name).encode()).hexdigest()[:8]
 
 
 def epoch_file(epoch: int) -> str:
@@ -180,6 +189,10 @@ def read_checkpoint(path: Path) -> Checkpoint:
 
 
 def write_checkpoint(checkpoint: Checkpoint) -> None:
+    write_atomically(checkpoint.path, checkpoint_bytes(checkpoint))
+
+
+def checkpoint_bytes(checkpoint: Checkpoint) -> bytes:
     content = io.BytesIO()
     stored = {
         "format": CHECKPOINT_FORMAT,
@@ -191,4 +204,4 @@ def write_checkpoint(checkpoint: Checkpoint) -> None:
         "about": checkpoint.metadata,
     }
     torch.save(stored, content)
-    write_atomically(checkpoint.path, content.getvalue())
+    return content.getvalue()

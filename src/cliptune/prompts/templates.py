@@ -1,6 +1,5 @@
 """Hand-written prompts."""
 
-import hashlib
 import re
 from collections.abc import Sequence
 from pathlib import Path
@@ -13,7 +12,7 @@ from torch import Tensor
 from cliptune.backbone import Clip
 from cliptune.backbone.vocabulary import TEMPLATE_SETS
 from cliptune.errors import CliptuneError
-from cliptune.features.store import FeatureStore
+from cliptune.features.store import FeatureStore, key_of
 from cliptune.list_files import SEVERAL_ENTRIES, read_list
 from cliptune.progress import progress_bar
 
@@ -77,7 +76,7 @@ def _encode(clip: Clip, prompts: list[Prompt], cache: FeatureStore | None) -> Te
     if cache is None or not clip.reads_as_loaded():
         return compute(prompts)
     settings = "text", clip.fingerprint, clip.device.type, clip.precision.name, clip.fast
-    keys = {p: hashlib.sha256(repr((settings, p)).encode()).hexdigest() for p in prompts}
+    keys = {p: key_of(settings, p) for p in prompts}
     stored: dict[Prompt, Any] = {prompt: cache.get(key) for prompt, key in keys.items()}
     if missing := [prompt for prompt, features in stored.items() if features is None]:
         for prompt, features in zip(missing, compute(missing).cpu().numpy(), strict=True):

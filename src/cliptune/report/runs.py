@@ -19,6 +19,7 @@ from .spreadsheet import to_csv, unguarded
 RESULTS_FORMAT = 1
 RESULTS_FILE = "results.json"
 PREDICTIONS_FILE = "predictions.csv"
+RUN_FILE = "run.json"
 CONFIG_FILE = "config.yaml"
 LOGITS_FILE = "logits.npy"
 
@@ -36,8 +37,12 @@ class PredictionRow(NamedTuple):
 
 
 def write_predictions(folder: Path, predictions: Iterable[PredictionRow]) -> None:
+    write_atomically(Path(folder, PREDICTIONS_FILE), predictions_text(predictions))
+
+
+def predictions_text(predictions: Iterable[PredictionRow]) -> str:
     rows = (row._replace(confidence=round(float(row.confidence), 6)) for row in predictions)
-    write_atomically(Path(folder, PREDICTIONS_FILE), to_csv(chain([PredictionRow._fields], rows)))
+    return to_csv(chain([PredictionRow._fields], rows))
 
 
 def read_predictions(folder: Path) -> list[PredictionRow]:
@@ -61,8 +66,11 @@ def write_logits(folder: Path, rows: Iterable[np.ndarray], images: int, classes:
 
 
 def write_results(folder: Path, results: dict[str, Any]) -> None:
-    text = json.dumps({"format": RESULTS_FORMAT, **results}, indent=2)
-    write_atomically(Path(folder, RESULTS_FILE), text + "\n")
+    write_atomically(Path(folder, RESULTS_FILE), results_text(results))
+
+
+def results_text(results: dict[str, Any]) -> str:
+    return json.dumps({"format": RESULTS_FORMAT, **results}, indent=2) + "\n"
 
 
 def read_results(folder: Path) -> dict[str, Any]:

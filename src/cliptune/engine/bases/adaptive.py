@@ -80,15 +80,13 @@ class AdaptiveTrainer(StartedTrainer):
         if self.approximation:
             logits = torch.cat([self._approximately(self.approximation, one) for one in prepared])
         else:
-            logits = self.adapt(self.view_encoder.encode(prepared, self.learned_encoder()))
-        self.view_encoder.store(prepared)
+            logits = self.adapt(self.view_encoder.encode(prepared))
+        self.view_encoder.keep(prepared)
         return logits
 
     def _approximately(self, approximation: Approximation, prepared: Any) -> Tensor:
         """Each image alone, so that no answer depends on the batch."""
-        first_views = partial(
-            self.view_encoder.first_views, prepared, learned=self.learned_encoder()
-        )
+        first_views = partial(self.view_encoder.first_views, prepared)
         count = self.view_maker.count
         return approximation.classify(
             first_views, count, self.untuned_logits, self.adapt, self.answer_reach

@@ -9,7 +9,6 @@ from typing import Any, cast
 import torch
 from torch import Tensor, nn
 
-from cliptune.adaptation.view_features import ImageEncoder
 from cliptune.data import Datum
 from cliptune.engine.config.settings import Settings
 from cliptune.engine.evaluation import results
@@ -27,6 +26,7 @@ from cliptune.engine.training.optimization import build_optimizer
 from cliptune.engine.training.scalars import Metrics
 from cliptune.engine.training.step import Gradients, Stepper
 from cliptune.errors import CliptuneError
+from cliptune.features.encoders import ImageEncoder
 from cliptune.prompts import Checkpoint, LearnedModel, open_checkpoint
 from cliptune.prompts.checkpoints import first_token
 

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from cliptune import ranks
-from cliptune.engine.evaluation.features import Examples
+from cliptune.engine.evaluation.scoring import Examples
 from cliptune.engine.training.scalars import Metrics
 from cliptune.features.loop import batches, prefetch
 from cliptune.prompts import Checkpoint, LearnedModel

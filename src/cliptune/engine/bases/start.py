@@ -9,8 +9,8 @@ from torch import Tensor
 
 from cliptune.adaptation import ViewMaker, Views
 from cliptune.adaptation.start import Start
-from cliptune.adaptation.view_features import ImageEncoder
 from cliptune.engine.config.options import Options, option
+from cliptune.features.encoders import ImageEncoder
 from cliptune.prompts import Checkpoint, open_checkpoint, stored_model
 
 from .trainer import Trainer

@@ -13,18 +13,19 @@ from torch import Tensor
 from yacs.config import CfgNode
 
 from cliptune.adaptation import ViewMaker
-from cliptune.adaptation.view_features import ImageEncoder, ViewEncoder
+from cliptune.adaptation.view_features import ViewEncoder, Views
 from cliptune.backbone.image_model import centre_pixels
 from cliptune.data import DatasetBase, Datum, UnreadableImage
 from cliptune.engine.config.settings import Settings
 from cliptune.engine.evaluation import results, scoring
-from cliptune.engine.evaluation.features import Examples, feature_batches, gather_examples
-from cliptune.engine.evaluation.scoring import Scored, Skipped
+from cliptune.engine.evaluation.scoring import Examples, Scored, Skipped
 from cliptune.engine.run.backbones import BackboneLoader, own_clip, warn_of_ignored_input
 from cliptune.engine.run.dataset_source import build_dataset, dataset_class
 from cliptune.engine.run.folder import open_run
 from cliptune.engine.run.setup import Setup
 from cliptune.errors import CliptuneError
+from cliptune.features.encoders import EMBEDDING, ImageEncoder
+from cliptune.features.encoding import gather
 from cliptune.features.store import FeatureStore
 from cliptune.prompts import Checkpoint, template_features, unit
 
@@ -141,7 +142,10 @@ class Trainer(Setup):
 
     def features_of(self, items: Sequence[Datum]) -> Examples:
         """Batched, cached, and shared out among the processes, which must all call it."""
-        return gather_examples(items, self._feature_batches(items))
+        encoded = gather(scoring.encode_items(self, items, self.view_encoder), len(items))
+        labels = torch.tensor([items[at].label for at in encoded.positions], device=self.device)
+        skipped = scoring.skip_all(self, items, encoded.unreadable)
+        return Examples(Views(encoded.features[EMBEDDING]), labels, encoded.positions, skipped)
 
     @property
     def test_batch_size(self) -> int:
@@ -152,18 +156,18 @@ class Trainer(Setup):
         return ViewMaker(self.clip.preprocess, count=1, augmix=False, seed=self.cfg.SEED)
 
     @cached_property
-    def _disk_cache(self) -> FeatureStore | None:
+    def _store(self) -> FeatureStore | None:
         return FeatureStore(self.cfg.CACHE.LIMIT_GB * 1e9) if self.cfg.CACHE.ENABLED else None
 
     @cached_property
     def view_encoder(self) -> ViewEncoder:
-        return ViewEncoder(self.clip, self.view_maker, self._disk_cache)
+        return ViewEncoder(self.clip, self.view_maker, self._store, self.learned_encoder)
 
     def encode_wordings(self, templates: Sequence[str] = (), cached: bool = False) -> Tensor:
         """Unit [C, D] of the names in written prompts. By default, those that familiarity is by."""
         templates, cache = (
             templates or [self.dataset.template],
-            self._disk_cache if cached else None,
+            self._store if cached else None,
         )
         return template_features(self.clip, templates, self.dataset.wordings, cache=cache)
 
@@ -189,20 +193,13 @@ class Trainer(Setup):
 
     def score(self, items: Sequence[Datum]) -> Iterator[Scored | Skipped]:
         """Classify `items`, a batch at a time."""
-        prepare, infer = self.prepare, self.infer
-        if self.reads_features_alone:
-            prepare, infer = self.view_encoder.prepare, self._infer_from_features
-        read = scoring.read_batches(self, items, prepare, self.test_batch_size)
-        return scoring.score_batches(read, infer)
-
-    def _infer_from_features(self, prepared: Sequence[Any]) -> Tensor:
-        views = self.view_encoder.encode(prepared, self.learned_encoder())
-        self.view_encoder.store(prepared)
-        return self.classify_features(views.raw_features[:, 0])
-
-    def _feature_batches(self, items: Sequence[Datum]) -> Iterator[scoring.Batch]:
-        size = max(1, self.cfg.DATALOADER.TEST.BATCH_SIZE // self.view_maker.count)
-        return feature_batches(self, items, self.view_encoder, self.learned_encoder(), size)
+        if not self.reads_features_alone:
+            read = scoring.read_batches(self, items, self.prepare, self.test_batch_size)
+            return scoring.score_batches(read, self.infer)
+        encoded = scoring.encode_items(self, items, self.view_encoder, among_ranks=False)
+        return scoring.score_features(
+            self, items, encoded, lambda views: self.classify_features(views[:, 0])
+        )
 
     @property
     def reads_features_alone(self) -> bool:

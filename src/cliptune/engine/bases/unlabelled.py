@@ -14,7 +14,7 @@ from cliptune.adaptation.start import Start
 from cliptune.data import Datum
 from cliptune.engine.config.options import option
 from cliptune.engine.evaluation.loop import stream_order
-from cliptune.engine.evaluation.scoring import Scored, Skipped, score_batches
+from cliptune.engine.evaluation.scoring import Scored, Skipped, encode_items, score_features
 from cliptune.engine.run.identity import TRAINING_IMAGES, images_digest, relative_path
 from cliptune.errors import CliptuneError
 from cliptune.prompts import NAME_POSITIONS, expand_templates
@@ -104,10 +104,10 @@ class OnlineTrainer(_FromTemplates):
     def score(self, items: Sequence[Datum]) -> Iterator[Scored | Skipped]:
         (state,) = self._memory = self._memory or (self.initial_state(),)
 
-        def steps(features: Sequence[Tensor]) -> Tensor:
+        def steps(features: Tensor) -> Tensor:
             return torch.cat([self.step(state, Views(views[None])) for views in features])
 
-        return score_batches(self._feature_batches(items), steps)
+        return score_features(self, items, encode_items(self, items, self.view_encoder), steps)
 
 
 class TransductiveTrainer(_FromTemplates):

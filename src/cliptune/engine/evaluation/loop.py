@@ -10,10 +10,11 @@ from cliptune import ranks
 from cliptune.data import Datum
 from cliptune.engine.run.setup import Setup
 from cliptune.errors import CliptuneError
+from cliptune.heads.head import checked
 from cliptune.progress import progress_bar
 
 from .journal import Journal
-from .scoring import Scorer, Skipped, checked
+from .scoring import Scorer, Skipped
 
 logger = logging.getLogger(__name__)
 

@@ -20,6 +20,7 @@ from cliptune.engine.run.setup import Setup
 from cliptune.errors import CliptuneError
 from cliptune.features.loop import batches
 from cliptune.peak_memory import peak_gigabytes, restart_peak
+from cliptune.report.evaluator import Classification
 from cliptune.report.metrics import group_metrics
 from cliptune.report.runs import (
     LOGITS_FILE,
@@ -31,7 +32,6 @@ from cliptune.report.runs import (
     write_results,
 )
 
-from .evaluator import Classification
 from .journal import Journal
 from .loop import score_remaining
 from .scoring import Scorer
@@ -39,6 +39,8 @@ from .scoring import Scorer
 logger = logging.getLogger(__name__)
 
 RECORDS_AT_ONCE = 256
+
+EVALUATOR_REGISTRY.register()(Classification)
 
 
 def measure(setup: Setup, score: Scorer, folder: Path, split: str) -> float:

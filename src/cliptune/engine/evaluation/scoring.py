@@ -1,19 +1,23 @@
-"""Reads images ahead of the encoder, and puts them through it a batch at a time."""
+"""A dataset's images in the one loop over pictures, and what scoring them gives."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
 from typing import Any
 
 import torch
 from PIL import Image
 from torch import Tensor
 
-from cliptune.adaptation.view_features import PreparedImage
-from cliptune.data import Datum, UnreadableImage
+from cliptune.adaptation.view_features import ViewEncoder, Views
+from cliptune.data import DatasetBase, Datum, UnreadableImage
 from cliptune.engine.run.identity import relative_path
 from cliptune.engine.run.setup import Setup
 from cliptune.errors import CliptuneError
-from cliptune.features.loop import batches, prefetch
+from cliptune.features import loop
+from cliptune.features.encoders import EMBEDDING, Source
+from cliptune.features.encoding import Encoded, Pending, encode
 
 
 @dataclass(frozen=True)
@@ -29,43 +33,90 @@ class Skipped:
     reason: str
 
 
+@dataclass(frozen=True)
+class Examples:
+    """The N images of a list that could be read."""
+
+    views: Views  # [N, views, D]
+    labels: Tensor  # [N]
+    positions: list[int]  # In the list.
+    skipped: list[Skipped]
+
+
 Scorer = Callable[[Sequence[Datum]], Iterator[Scored | Skipped]]
-Prepare = Callable[[Image.Image], Any]
 Batch = tuple[list[Skipped], dict[int, Any]]  # And what was prepared, by its position.
 
 
 def read_batches(
-    setup: Setup, items: Sequence[Datum], prepare: Prepare, size: int
+    setup: Setup, items: Sequence[Datum], prepare: Callable[[Image.Image], Any], size: int
 ) -> Iterator[Batch]:
-    def load(datum: Datum) -> Any:
-        try:
-            return prepare(setup.dataset.read(datum))
-        except UnreadableImage as error:
-            return skip(setup, datum, error)
+    read, workers = setup.dataset.read, setup.cfg.DATALOADER.NUM_WORKERS
+    for batch in loop.read_batches(items, lambda datum: prepare(read(datum)), size, workers):
+        yield skip_all(setup, items, batch.unreadable), batch.ready
 
-    loaded = prefetch(load, items, setup.cfg.DATALOADER.NUM_WORKERS, size)
-    for batch in batches(enumerate(loaded), size):
-        skipped = [outcome for _, outcome in batch if isinstance(outcome, Skipped)]
-        yield skipped, {at: outcome for at, outcome in batch if not isinstance(outcome, Skipped)}
+
+def encode_items(
+    setup: Setup, items: Sequence[Datum], encoder: ViewEncoder, among_ranks: bool = True
+) -> Iterator[Encoded]:
+    """Without SKIP_UNREADABLE, it stops at the first batch with an image that cannot be read."""
+    loader = setup.cfg.DATALOADER
+    for batch in encode(
+        items,
+        [encoder],
+        encoder.store,
+        source_of=partial(_source, setup.dataset, encoder),
+        size=max(1, loader.TEST.BATCH_SIZE // (encoder.views or 1)),
+        workers=loader.NUM_WORKERS,
+        among_ranks=among_ranks,
+    ):
+        skip_all(setup, items, batch.unreadable)
+        yield batch
+
+
+def _source(dataset: DatasetBase, encoder: ViewEncoder, datum: Datum) -> Source:
+    """Random views are drawn from the pixels, so they are stored by those and not by the file."""
+    if encoder.views == 1 and getattr(dataset.read, "__func__", None) is DatasetBase.read:
+        return Source.of_file(Path(datum.impath), as_displayed=not dataset.is_benchmark)
+    return Source(partial(dataset.read, datum))
 
 
 def score_batches(
-    read: Iterator[Batch], infer: Callable[[Sequence[Any]], Tensor]
+    read: Iterable[Batch], infer: Callable[[Sequence[Any]], Tensor]
 ) -> Iterator[Scored | Skipped]:
     for skipped, ready in read:
         yield from skipped
-        if ready:
+        if prepared := list(ready.values()):
             with torch.no_grad():
-                logits = infer(list(ready.values()))
-            yield Scored(list(ready), logits, _centre_features(list(ready.values())))
+                logits = infer(prepared)
+            yield Scored(list(ready), logits, _centre_features(prepared, logits.device))
 
 
-def _centre_features(prepared: list[Any]) -> Tensor | None:
-    """A stream's items are features already, and `ViewEncoder.encode` leaves them in its own."""
-    views: list[Any] = [one.features if isinstance(one, PreparedImage) else one for one in prepared]
-    if all(isinstance(one, Tensor) and one.dim() == 2 for one in views):
-        return torch.stack([one[0].to(views[0].device) for one in views])
+def _centre_features(prepared: list[Any], device: torch.device) -> Tensor | None:
+    """`ViewEncoder.encode` leaves each image's features with it."""
+    if all(isinstance(one, Pending) and one.features for one in prepared):
+        return torch.stack([one.features[EMBEDDING][0].to(device) for one in prepared])
     return None
+
+
+def score_features(
+    setup: Setup,
+    items: Sequence[Datum],
+    batches: Iterable[Encoded],
+    classify: Callable[[Tensor], Tensor],
+) -> Iterator[Scored | Skipped]:
+    """`classify` takes the features [B, views, D]."""
+    for batch in batches:
+        yield from skip_all(setup, items, batch.unreadable)
+        if batch.positions:
+            with torch.no_grad():
+                logits = classify(features := batch.features[EMBEDDING])
+            yield Scored(batch.positions, logits, features[:, 0])
+
+
+def skip_all(
+    setup: Setup, items: Sequence[Datum], unreadable: Mapping[int, UnreadableImage]
+) -> list[Skipped]:
+    return [skip(setup, items[at], error) for at, error in unreadable.items()]
 
 
 def skip(setup: Setup, datum: Datum, error: UnreadableImage) -> Skipped:
@@ -76,15 +127,3 @@ def skip(setup: Setup, datum: Datum, error: UnreadableImage) -> Skipped:
 
 def with_skipping_advice(error: UnreadableImage) -> CliptuneError:
     return CliptuneError(f"{error} To leave such files out, add: DATASET.SKIP_UNREADABLE True")
-
-
-def checked(logits: Tensor, names: Sequence[str], advice: str = "") -> Tensor:
-    """Brings logits [B, C] to the CPU. For a GPU, this is where each batch is waited for."""
-    logits = logits.detach().float().cpu()
-    for name, row in zip(names, logits, strict=True):
-        if not row.softmax(0).isfinite().all():
-            raise CliptuneError(
-                f"The loss or the logits for {name} are not finite. Lower the trainer's LR, "
-                f"or set its PREC to fp32{advice}."
-            )
-    return logits

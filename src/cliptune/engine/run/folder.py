@@ -17,7 +17,7 @@ from cliptune.engine.config.settings import default_settings, own_settings, set_
 from cliptune.errors import CliptuneError
 from cliptune.files import read_text, write_atomically
 from cliptune.prompts.checkpoints import PROMPT_FOLDER, checkpoint_files
-from cliptune.report.runs import CONFIG_FILE, LOGITS_FILE, PREDICTIONS_FILE, RESULTS_FILE
+from cliptune.report.runs import CONFIG_FILE, LOGITS_FILE, PREDICTIONS_FILE, RESULTS_FILE, RUN_FILE
 
 from .identity import REVISIONS, SOURCE, TEST_IMAGES, TRAINING_IMAGES, images_digest
 from .log import LOG_FILE
@@ -26,7 +26,6 @@ from .setup import Setup
 logger = logging.getLogger(__name__)
 
 RUN_FORMAT = 2
-RUN_FILE = "run.json"
 SHOTS_FILE = "shots.json"
 PROGRESS_FOLDER = "progress"
 TENSORBOARD_FOLDER = "tensorboard"

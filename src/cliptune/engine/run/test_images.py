@@ -1,20 +1,17 @@
 """Which images a run tests on."""
 
-import hashlib
 import random
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from cliptune.data import DatasetBase, Datum
 from cliptune.errors import CliptuneError
-from cliptune.files import content_digest
-from cliptune.prompts.checkpoints import Checkpoint
+from cliptune.prompts.checkpoints import Checkpoint, name_digest, training_signatures
 
 
 def signatures(dataset: DatasetBase, items: Iterable[Datum]) -> list[str]:
-    """What a checkpoint keeps of a user's training files, to know them again wherever they lie."""
-    paths = () if dataset.is_benchmark else (Path(datum.impath) for datum in items)
-    return [f"{_name_digest(path)} {content_digest(path)}" for path in paths if path.is_file()]
+    files = () if dataset.is_benchmark else (Path(datum.impath) for datum in items)
+    return training_signatures(files)
 
 
 def unseen_images(dataset: DatasetBase, split: str, loaded: Sequence[Checkpoint]) -> list[Datum]:
@@ -32,7 +29,7 @@ def unseen_images(dataset: DatasetBase, split: str, loaded: Sequence[Checkpoint]
     unseen = [
         datum
         for datum in items
-        if _name_digest(Path(datum.impath)) not in names
+        if name_digest(Path(datum.impath)) not in names
         or seen.isdisjoint(signatures(dataset, [datum]))
     ]
     if not unseen:
@@ -48,7 +45,3 @@ def seeded_subset(items: list[Datum], most: int, seed: int) -> list[Datum]:
     if not 0 < most < len(items):
         return items
     return [items[index] for index in sorted(random.Random(seed).sample(range(len(items)), most))]
-
-
-def _name_digest(path: Path) -> str:
-    return hashlib.sha256(ascii(path.name).encode()).hexdigest()[:8]

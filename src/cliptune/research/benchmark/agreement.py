@@ -64,7 +64,7 @@ def _small_vit(_cfg: Any, precision: Any) -> Any:
 
 def _logits(trainer: Any, pictures: list[Path]) -> Tensor:
     outcomes: Any = classify(trainer, pictures)
-    return torch.stack([torch.from_numpy(prediction.logits) for _, prediction in outcomes])
+    return torch.cat([batch.logits for batch in outcomes])
 
 
 def _gradient(trainer: Any) -> Tensor:

@@ -6,8 +6,6 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from cliptune.prompts.encoder import unit
-
 ROUNDS, UPDATES, FIRST_MEMBERS = 10, 5, 8
 LIKELIHOOD_TEMPERATURE, SHOT_WEIGHT = 100, 50
 SIMILARITIES_AT_ONCE = 2**24  # The N by N matrix is never held.
@@ -41,7 +39,7 @@ class Mixture:
         graph = edges(features, features, neighbours)
         self._graph = (graph + graph.T).coalesce()
         sure = self.soft_labels.topk(min(FIRST_MEMBERS, len(features)), dim=0)
-        self.means = unit((sure.values[..., None] * features[sure.indices]).sum(0))
+        self.means = F.normalize((sure.values[..., None] * features[sure.indices]).sum(0))
         self.variance = features.new_full(features.shape[1:], 1 / features.shape[1])
         self._shots, self._shot_labels = features[:0], self.soft_labels[:0].clone()
 
@@ -49,7 +47,7 @@ class Mixture:
         self._shots, self._shot_labels = features, F.one_hot(labels, len(self.means)).float()
         self._pull += edges(features, self.features, self._neighbours).T @ self._shot_labels
         has_shots = self._shot_labels.any(0)[:, None]
-        self.means = torch.where(has_shots, unit(self._shot_labels.T @ features), self.means)
+        self.means = torch.where(has_shots, F.normalize(self._shot_labels.T @ features), self.means)
 
     def solve(self, gamma: float = 0) -> Tensor:
         """Goes on from where it is, and returns the logarithms of the soft labels."""
@@ -77,6 +75,6 @@ class Mixture:
         sums: Any = sum(weight * (labels.T @ features) for features, labels, weight in groups)
         masses: Any = sum(weight * labels.sum(0) for _, labels, weight in groups)
         squares = sum(weight * features.square().sum(0) for features, _, weight in groups)
-        self.means = unit(sums)
+        self.means = F.normalize(sums)
         spread = squares - 2 * (self.means * sums).sum(0) + masses @ self.means.square()
         self.variance = (spread / masses.sum()).clamp(min=1e-8)

@@ -1,4 +1,4 @@
-"""Finds the classifier in a file, in `fit`'s folder, or in any finished run."""
+"""The classifier that a finished run measured."""
 
 import json
 from contextlib import suppress
@@ -11,36 +11,24 @@ from cliptune.data.classes import Classes
 from cliptune.engine import DATASET_REGISTRY, FewShotTrainer
 from cliptune.engine.config.options import default_options, section_name
 from cliptune.engine.run.dataset_source import build_dataset
-from cliptune.engine.run.folder import RUN_FILE
 from cliptune.engine.run.job import Job, build_config
 from cliptune.errors import CliptuneError
 from cliptune.files import read_text
 from cliptune.prompts.checkpoints import Checkpoint, open_checkpoint
 from cliptune.report.finished import FinishedRun
-from cliptune.report.runs import CONFIG_FILE, RESULTS_FILE
+from cliptune.report.runs import CONFIG_FILE, RESULTS_FILE, RUN_FILE
 
-from .blueprint import Blueprint
+from .config import ModelConfig
 from .method import trainer_class
 
 # Beside the trainer's own options, these bear on its answers.
 _DECISIVE_KEYS = ("MODEL.FAST_PATH", "APPROXIMATE.")
 
 
-def is_run(place: Path) -> bool:
-    return (place / RUN_FILE).is_file() and (place / CONFIG_FILE).is_file()
-
-
-def read_blueprint(place: Path, epoch: int | None = None) -> Blueprint:
-    if is_run(place):
-        return _of_run(FinishedRun(place), epoch)
-    if not place.exists():
-        raise CliptuneError(f"{place} does not exist. Give the --output of `fit`, or a run folder.")
-    return Blueprint.of_checkpoint(open_checkpoint(place, epoch))
-
-
-def _of_run(run: FinishedRun, epoch: int | None) -> Blueprint:
-    config = run.config
-    if not run.finished and epoch is None:
+def config_of_run(folder: Path, epoch: int | None) -> ModelConfig:
+    run = FinishedRun(folder)
+    config, has_trained = run.config, any(folder.glob("*/model*.pth.tar*"))
+    if not (run.finished or has_trained):  # Opening a checkpoint tells whether training is over.
         raise CliptuneError(f"The run in {run.folder} has not finished. Give its command again.")
     results = run.results if (run.folder / RESULTS_FILE).exists() else {}
     method = config["TRAINER.NAME"]
@@ -54,7 +42,7 @@ def _of_run(run: FinishedRun, epoch: int | None) -> Blueprint:
         options |= {} if value is None else {name: value}
 
     learned = None
-    if issubclass(kind, FewShotTrainer) and any(run.folder.glob("*/model*.pth.tar*")):
+    if issubclass(kind, FewShotTrainer) and has_trained:
         learned = open_checkpoint(run.folder, epoch)
     elif "MODELS" in options:
         options["MODELS"] = [str(checkpoint.path) for checkpoint in _started_from(run)]
@@ -70,7 +58,7 @@ def _of_run(run: FinishedRun, epoch: int | None) -> Blueprint:
     traits = {key: getattr(dataset, key, vars(DatasetBase)[key]) for key in ("template", "family")}
     classes = Classes.recorded(_classes_of(run, results, learned), source=source, **traits)
     seed = config["SEED"]
-    return Blueprint(classes, config["MODEL.BACKBONE.NAME"], method, options, seed, learned)
+    return ModelConfig(classes, config["MODEL.BACKBONE.NAME"], method, options, seed, learned)
 
 
 def _started_from(run: FinishedRun) -> list[Checkpoint]:

@@ -6,11 +6,9 @@ from typing import Any
 import numpy as np
 from torch import Tensor
 
-from cliptune.engine.config.registry import EVALUATOR_REGISTRY
-from cliptune.report.metrics import classification_metrics
+from .metrics import classification_metrics
 
 
-@EVALUATOR_REGISTRY.register()
 class Classification:
     def __init__(self, cfg: Any, lab2cname: Mapping[int, str], **_unused: Any) -> None:
         self.cfg = cfg

@@ -1,0 +1,163 @@
+"""All that a classifier is made from. It is what a classifier's file holds."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any, Self
+
+from cliptune.backbone import Clip, ImageModel, Precision, load_clip
+from cliptune.backbone.loading import BackboneSource, from_anywhere
+from cliptune.data.classes import Classes
+from cliptune.errors import CliptuneError
+from cliptune.heads import Confidence
+from cliptune.prompts.checkpoints import Checkpoint
+
+from .prediction import UNKNOWN
+
+CLASSIFIER_FORMAT = 1
+AUTO = "Auto"  # The method that chooses a head.
+
+
+@dataclass(frozen=True)
+class ModelConfig:
+    classes: Classes
+    backbone: str
+    method: str
+    options: dict[str, Any] = field(default_factory=dict)
+    seed: int = 1
+    learned: Checkpoint | None = None
+    is_on_disk: bool = True  # Whether `learned` can be read from its path.
+    reject: float = 0.0
+    image_weights_sum: float | None = None  # Of the backbone that it was made with, if known.
+
+    @property
+    def confidence(self) -> Confidence | None:
+        """It holds for the method that was calibrated, on its own classes, and for no other."""
+        metadata = self.learned.metadata if self.learned else {}
+        if "confidence" not in metadata or metadata["trainer"] != self.method:
+            return None
+        theirs, ours = Classes.recorded(metadata), self.classes
+        is_own = (theirs.labels, theirs.names) == (ours.labels, ours.names)
+        return Confidence.from_state(metadata["confidence"]) if is_own else None
+
+    def having_learned(self, learned: Checkpoint) -> Self:
+        """Without the optimizer, and on the CPU, so that a pickle opens on any machine."""
+        weights = {name: weight.cpu() for name, weight in learned.weights.items()}
+        learned = replace(learned, weights=weights, optimizer=None)
+        return replace(self, learned=learned, is_on_disk=False)
+
+    def with_confidence(self, confidence: Confidence) -> Self:
+        learned: Any = self.learned
+        metadata = learned.metadata | {"confidence": confidence.state()}
+        return self.having_learned(replace(learned, metadata=metadata))
+
+    def check_backbone(self, model: ImageModel) -> None:
+        expected = self.image_weights_sum
+        if expected and not math.isclose(expected, model.image_weights_sum):
+            raise CliptuneError(
+                f"The backbone {self.backbone} has other weights than the one that this classifier "
+                "was made with. Give --backbone that one."
+            )
+
+    def check_rejectable(self) -> None:
+        if self.reject and UNKNOWN in map(str.lower, self.classes.labels):
+            raise CliptuneError(
+                f"A class is called {UNKNOWN!r}, as a rejected picture is. Rename it."
+            )
+
+    def as_checkpoint(self, path: Path) -> Checkpoint:
+        if self.learned is None:
+            raise CliptuneError(
+                f"There is nothing to save: {self.method} has learned nothing. Call `fit` first, "
+                "with the method Auto if this one takes no labels."
+            )
+        own = {
+            "format": CLASSIFIER_FORMAT,
+            "method": self.method,
+            "options": _plain(self.options),
+            "labels": self.classes.labels,
+            "names": self.classes.names,
+            "template": self.classes.template,
+            "family": self.classes.family,
+            "backbone": from_anywhere(self.backbone),
+            "image_weights_sum": self.image_weights_sum,
+            "seed": int(self.seed),
+            "reject": float(self.reject),
+        }
+        metadata = self.learned.metadata | {"classifier": own}
+        return replace(self.learned, path=path, optimizer=None, metadata=metadata)
+
+    @classmethod
+    def of_checkpoint(cls, checkpoint: Checkpoint) -> Self:
+        """A plain checkpoint is the classifier of the method that trained it."""
+        metadata = checkpoint.metadata
+        if "classifier" not in metadata:
+            if not {"trainer", "backbone", "classnames"} <= metadata.keys():
+                raise CliptuneError(
+                    f"{checkpoint.path} does not say what its method and its classes are. Give "
+                    "it as --prompt, with --method and --classes."
+                )
+            return cls(
+                Classes.recorded(metadata),
+                metadata["backbone"],
+                metadata["trainer"],
+                learned=checkpoint,
+            )
+        own = metadata["classifier"]
+        if own["format"] > CLASSIFIER_FORMAT:
+            raise CliptuneError(
+                f"{checkpoint.path} was saved by a newer cliptune. Upgrade to read it."
+            )
+        classes = Classes.recorded(own, template=own["template"], family=own["family"])
+        kept = ("backbone", "method", "options", "seed", "reject", "image_weights_sum")
+        return cls(classes, learned=checkpoint, **{key: own[key] for key in kept})
+
+
+class OwnBackbone:
+    """Loads a classifier's backbone once. A pickle holds only its source."""
+
+    def __init__(self, source: BackboneSource) -> None:
+        self._source = source
+        self._loaded: dict[tuple[Precision, bool], Clip] = {}
+        self._is_lent: set[tuple[Precision, bool]] = set()
+
+    def shared(self, precision: Precision, fast: bool) -> Clip:
+        """For those who never change it."""
+        key = precision, fast
+        if key in self._is_lent or key not in self._loaded:
+            self.own(*key)
+            self._is_lent.remove(key)
+        return self._loaded[key]
+
+    def own(self, precision: Precision, fast: bool) -> Clip:
+        """For a trainer, which may change it: a copy of the last, if that is as it was loaded."""
+        key = precision, fast
+        last = self._loaded.get(key)
+        self._loaded[key] = clip = (last and last.as_loaded()) or load_clip(self._source, *key)
+        self._is_lent.add(key)
+        return clip
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+        return self
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self._source,)
+
+
+def for_any_method(options: Mapping[str, Any]) -> dict[str, Any]:
+    """Whole config keys, and the precision."""
+    return {
+        key: value
+        for key, value in options.items()
+        if ("." in key or key == "PREC") and not key.startswith("APPROXIMATE.")
+    }
+
+
+def _plain(value: Any) -> Any:
+    """Paths and numpy's numbers would be pickled as objects, which no reader here rebuilds."""
+    if isinstance(value, Mapping):
+        return {str(key): _plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_plain(item) for item in value]
+    return value if type(value) in (bool, int, float, type(None)) else str(value)

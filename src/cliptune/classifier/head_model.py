@@ -1,0 +1,156 @@
+"""Encoders and a head: the classifier that `fit` makes. It needs nothing of the engine."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from cliptune.backbone import PRECISIONS, Clip, Precision
+from cliptune.data import UnreadableImage
+from cliptune.data.pictures import Picture, name_of
+from cliptune.errors import CliptuneError
+from cliptune.features.encoders import EMBEDDING, Encoder, TowerEncoder
+from cliptune.features.encoding import Encoded, encode
+from cliptune.features.loop import BATCH_SIZE, WORKERS
+from cliptune.features.store import LIMIT_GB, FeatureStore
+from cliptune.heads import Fit, Head
+from cliptune.heads.head import checked
+from cliptune.prompts import Checkpoint, expand_templates, template_features, unit
+from cliptune.prompts.checkpoints import first_token, training_signatures
+from cliptune.ranks import own_device
+from cliptune.values import Rule, convert
+
+from .config import AUTO
+from .model import FixedClassifier, Model, Scores
+
+# The options and config keys that it heeds, with their defaults and rules.
+SETTINGS: dict[str, tuple[Any, Rule]] = {
+    "PREC": ("fp32", Rule(choices=PRECISIONS)),
+    "TEMPLATES": ((), Rule()),
+    "MODEL.FAST_PATH": (True, Rule()),
+    "DATALOADER.NUM_WORKERS": (WORKERS, Rule(least=0)),
+    "DATALOADER.TEST.BATCH_SIZE": (BATCH_SIZE, Rule(least=1)),
+    "CACHE.ENABLED": (False, Rule()),
+    "CACHE.LIMIT_GB": (LIMIT_GB, Rule(above=0)),
+    "USE_LABELS": (True, Rule()),
+    "APPROXIMATE.ENABLED": (False, Rule()),
+}
+
+
+class HeadModel(Model):
+    @cached_property
+    def settings(self) -> dict[str, Any]:
+        return _read_settings(self.config.options)
+
+    @cached_property
+    def image_model(self) -> Clip:
+        precision = Precision.choose(self.settings["PREC"], own_device(self.use_cuda))
+        clip = self.backbone.shared(precision, self.settings["MODEL.FAST_PATH"])
+        if learned := self.config.learned:
+            learned.check_backbone(clip)
+            is_own = learned.metadata.get("classnames") == self.config.classes.first_names
+            if not (is_own and Head.matches(learned.weights)):
+                raise learned.mismatch("it is not a classifier of Auto's for just these classes.")
+        self.config.check_backbone(clip)
+        return clip
+
+    @cached_property
+    def encoders(self) -> Sequence[Encoder]:
+        return [TowerEncoder(self.image_model)]
+
+    @cached_property
+    def store(self) -> FeatureStore | None:
+        limit = self.settings["CACHE.LIMIT_GB"] * 1e9
+        return FeatureStore(limit) if self.settings["CACHE.ENABLED"] else None
+
+    @cached_property
+    def templates(self) -> tuple[str, ...]:
+        return tuple(expand_templates(self.settings["TEMPLATES"] or [self.config.classes.template]))
+
+    @cached_property
+    def head(self) -> Head:
+        self._check_learned()
+        learned: Any = self.config.learned
+        return Head.from_state(learned.weights)
+
+    def encode(self, pictures: Sequence[Picture]) -> Iterator[Encoded]:
+        size, workers = (
+            self.settings[f"DATALOADER.{key}"] for key in ("TEST.BATCH_SIZE", "NUM_WORKERS")
+        )
+        return encode(pictures, self.encoders, self.store, size=size, workers=workers)
+
+    def score(self, pictures: Sequence[Picture]) -> Iterator[Scores | UnreadableImage]:
+        head = self.head
+        for batch in self.encode(pictures):
+            yield from batch.unreadable.values()
+            if batch.positions:
+                features = batch.features[EMBEDDING].cpu()
+                names = [name_of(pictures[at]) for at in batch.positions]
+                yield Scores(batch.positions, checked(head(unit(features)), names), features)
+
+    def name_features(self, more_templates: Sequence[str] = ()) -> Tensor:
+        templates, names = [*self.templates, *more_templates], self.config.classes.names
+        return template_features(self.image_model, templates, names, cache=self.store).cpu()
+
+    def fixed(self) -> FixedClassifier:
+        clip, learned = self.image_model, torch.nn.Module()
+        for name, part in self.head.state().items():
+            learned.register_buffer(name, part)
+
+        def head(features: Tensor) -> Tensor:
+            return Head(**dict(learned.named_buffers()))(unit(features.cpu()))
+
+        def forward(images: Tensor) -> tuple[Tensor, Tensor]:
+            features = clip.encode_images(images)
+            return head(features), features
+
+        return FixedClassifier(clip, forward, head, learned)
+
+    def options_and_weights(self) -> tuple[str, list[str]]:
+        """As the trainer Auto prints them, which is what format 1 of the label file digests."""
+        settings, learned = self.settings, self.config.learned
+        options = f"PREC={settings['PREC']!a}, TEMPLATES={self.templates!a}"
+        digests = [learned.digest] if learned else []
+        return f"AutoOptions({options}, USE_LABELS={settings['USE_LABELS']})", digests
+
+    def checkpoint_of(self, fit: Fit, pictures: Sequence[Picture]) -> Checkpoint:
+        """In the form that the trainer Auto reads too."""
+        classes, clip = self.config.classes, self.image_model
+        files = [Path(one).expanduser() for one in pictures if isinstance(one, str | Path)]
+        metadata = {
+            "trainer": AUTO,
+            "backbone": clip.name,
+            "first_token": first_token(clip),
+            "official_data": False,
+            "classnames": classes.first_names,
+            "labels": classes.labels,
+            "names": classes.names,
+            "shots": -1,
+            "trained_on": training_signatures(files),
+            "confidence": fit.confidence.state(),
+        }
+        return Checkpoint(Path(), fit.head.state(), 1, None, None, metadata)
+
+
+def _read_settings(options: Mapping[str, Any]) -> dict[str, Any]:
+    settings, others = {key: default for key, (default, _) in SETTINGS.items()}, {}
+    for typed, value in options.items():
+        if (key := typed.upper().removeprefix("TRAINER.AUTO.")) in SETTINGS:
+            default, rule = SETTINGS[key]
+            settings[key] = convert(key, value, type(default))
+            rule.check(key, settings[key])
+        else:
+            others[typed] = value
+    if settings["APPROXIMATE.ENABLED"]:
+        raise CliptuneError(
+            "This classifier looks at each picture once, so there is nothing to approximate. "
+            "Leave --approximate out."
+        )
+    if others:  # They are for the trained methods, or mistyped. Only the engine can tell.
+        from .method import method_config
+
+        method_config(AUTO, others, {})
+    return settings

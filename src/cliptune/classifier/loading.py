@@ -1,0 +1,35 @@
+"""The one way from a classifier's file, `fit`'s folder, a run or a checkpoint to a model."""
+
+from pathlib import Path
+
+from cliptune.errors import CliptuneError
+from cliptune.prompts import open_checkpoint
+from cliptune.report.runs import CONFIG_FILE, RUN_FILE
+
+from .config import AUTO, ModelConfig, OwnBackbone
+from .head_model import HeadModel
+from .model import Model
+
+
+def is_run(place: Path) -> bool:
+    return (place / RUN_FILE).is_file() and (place / CONFIG_FILE).is_file()
+
+
+def read_config(place: Path, epoch: int | None = None) -> ModelConfig:
+    if is_run(place):
+        from .run_config import config_of_run  # It needs the engine.
+
+        return config_of_run(place, epoch)
+    if not place.exists():
+        raise CliptuneError(f"{place} does not exist. Give the --output of `fit`, or a run folder.")
+    return ModelConfig.of_checkpoint(open_checkpoint(place, epoch))
+
+
+def build_model(
+    config: ModelConfig, backbone: OwnBackbone | None = None, use_cuda: bool = True
+) -> Model:
+    if config.method == AUTO:
+        return HeadModel(config, backbone, use_cuda)
+    from .trainer_model import TrainerModel  # It needs the engine.
+
+    return TrainerModel(config, backbone, use_cuda)

@@ -1,0 +1,174 @@
+"""What every kind of classifier does: predict, embed, and save."""
+
+import copy
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any, NamedTuple, Self
+
+import torch
+from torch import Tensor
+
+from cliptune.backbone import Clip, ImageModel
+from cliptune.data import UnreadableImage
+from cliptune.data.pictures import Picture
+from cliptune.errors import CliptuneError
+from cliptune.features.encoders import EMBEDDING, Encoder
+from cliptune.features.encoding import encode, gather
+from cliptune.files import digest
+from cliptune.heads import Confidence
+from cliptune.prompts import Checkpoint, unit
+
+from .config import ModelConfig, OwnBackbone
+from .prediction import NO_LABEL, UNKNOWN, Prediction
+
+
+class Scores(NamedTuple):
+    """What a method makes of B pictures, before it is calibrated."""
+
+    positions: Sequence[int]  # In the list that was given.
+    logits: Tensor  # [B, C], on the CPU
+    features: Tensor | None = None  # [B, D], not of unit length, if the method shows them
+    views_used: Sequence[int] = ()
+
+
+@dataclass(frozen=True)
+class FixedClassifier:
+    """A classifier as an export needs it: the same function for every picture."""
+
+    clip: Clip
+    forward: Callable[[Tensor], tuple[Tensor, Tensor | None]]  # Images -> logits and features.
+    head: Callable[[Tensor], Tensor] | None  # On the backbone's own features, if it reads those.
+    learned: torch.nn.Module
+
+
+class Model(ABC):
+    """Nothing is loaded until it is needed. Learning gives a new one, and leaves this as it is."""
+
+    sees_other_pictures = False
+
+    def __init__(
+        self, config: ModelConfig, backbone: OwnBackbone | None = None, use_cuda: bool = True
+    ) -> None:
+        self.config, self.use_cuda = config, use_cuda
+        self.backbone = backbone or OwnBackbone(config.backbone)
+
+    # What a kind of model writes
+
+    @property
+    @abstractmethod
+    def image_model(self) -> ImageModel: ...
+
+    @property
+    @abstractmethod
+    def encoders(self) -> Sequence[Encoder]: ...
+
+    @abstractmethod
+    def score(self, pictures: Sequence[Picture]) -> Iterator[Scores | UnreadableImage]: ...
+
+    @abstractmethod
+    def name_features(self) -> Tensor | None:
+        """Unit [C, D] on the CPU; None if the model cannot read the names."""
+
+    @abstractmethod
+    def fixed(self) -> FixedClassifier:
+        """Refuses if its answers depend on more than one pass over one picture."""
+
+    @abstractmethod
+    def options_and_weights(self) -> tuple[str, list[str]]:
+        """Its options as text, and the digests of what it has learned."""
+
+    def reset(self) -> None:  # noqa: B027
+        """Forget the pictures that it has seen."""
+
+    # What they share
+
+    @cached_property
+    def confidence(self) -> Confidence | None:
+        if stored := self.config.confidence:
+            return stored
+        return None if (text := self.name_features()) is None else Confidence.of_names(text)
+
+    @cached_property
+    def threshold(self) -> float:
+        """The familiarity below which a picture is answered "unknown"."""
+        self.config.check_rejectable()
+        confidence = self.config.confidence or Confidence.of_names(torch.empty(0))
+        return confidence.familiarity.threshold(self.config.reject)
+
+    @property
+    def score_names(self) -> list[str]:
+        has_sigmoid = getattr(self.image_model, "logit_bias", 0)
+        return ["familiarity", "sigmoid"] if has_sigmoid else ["familiarity"]
+
+    def rejecting(self, share: float) -> Self:
+        twin = copy.copy(self)
+        twin.config = replace(self.config, reject=share)
+        vars(twin).pop("threshold", None)
+        _ = twin.threshold  # A share that cannot be honoured is refused now.
+        return twin
+
+    def outputs(self, logits: Tensor, features: Tensor | None) -> dict[str, Tensor]:
+        """[B, C], and [B, D] not of unit length -> the calibrated logits, and scores [B]."""
+        sure = self.confidence
+        logits = logits * (sure.logit_factor if sure else 1)
+        if not sure or features is None or features.shape[1] != sure.name_features.shape[1]:
+            return {"logits": logits, "familiarity": logits.amax(1)}
+        features = unit(features.detach().cpu())
+        outputs = {"logits": logits, "familiarity": sure.familiarity(features)}
+        if "sigmoid" in self.score_names:
+            clip: Any = self.image_model
+            cosines = (features * sure.name_features[logits.argmax(1)]).sum(1)
+            outputs["sigmoid"] = (clip.logit_scale * cosines + clip.logit_bias).sigmoid()
+        return outputs
+
+    def predict(
+        self, pictures: Sequence[Picture]
+    ) -> Iterator[tuple[int, Prediction] | UnreadableImage]:
+        """Each picture's position and its prediction, or why it could not be read."""
+        threshold = self.threshold
+        for batch in self.score(pictures):
+            if isinstance(batch, UnreadableImage):
+                yield batch
+                continue
+            scores = self.outputs(batch.logits, batch.features)
+            for row, logits in enumerate(scores.pop("logits")):
+                own: dict[str, Any] = {name: float(score[row]) for name, score in scores.items()}
+                if own["familiarity"] < threshold:
+                    own |= {"name": UNKNOWN, "label": NO_LABEL}
+                if batch.views_used:
+                    own["views_used"] = batch.views_used[row]
+                prediction = Prediction.from_logits(logits, self.config.classes.labels)
+                yield batch.positions[row], replace(prediction, **own)
+
+    def embed(self, pictures: Sequence[Picture]) -> Tensor:
+        """Unit [N, D] on the CPU, from the centre view alone."""
+        if not pictures:
+            return torch.empty(0, getattr(self.image_model, "feature_width", 0))
+        encoded = gather(encode(pictures, self.encoders), len(pictures))
+        if encoded.unreadable:
+            raise next(iter(encoded.unreadable.values()))
+        return unit(encoded.features[EMBEDDING]).cpu()
+
+    def checkpoint(self, path: Path) -> Checkpoint:
+        """The classifier's file, ready to be written to `path`."""
+        weights_sum = self.image_model.image_weights_sum if self.config.learned else None
+        return replace(self.config, image_weights_sum=weights_sum).as_checkpoint(path)
+
+    @property
+    def digest(self) -> str:
+        """The same for two models only if they give the same answers. Label files hold it."""
+        own = self.config
+        options, learned = self.options_and_weights()
+        approximation = [(k, str(value)) for k, value in own.options.items() if "APPROXIMATE." in k]
+        described = own.method, own.seed, own.reject, own.classes.labels, own.classes.names
+        weights = learned, sorted(approximation), f"{self.image_model.image_weights_sum:.8g}"
+        return digest([*map(ascii, described), options, *map(ascii, weights)])
+
+    def _check_learned(self) -> None:
+        if self.config.learned is None:
+            raise CliptuneError(
+                f"{self.config.method} has learned nothing yet. Give `prompt`, or `fit`."
+            )

@@ -1,0 +1,127 @@
+"""What turns pictures into features, and how the store knows one picture from another."""
+
+import hashlib
+import os
+from collections.abc import Callable, Sequence
+from functools import cached_property, partial
+from pathlib import Path
+from typing import Any, Self
+
+import torch
+from PIL import Image
+from torch import Tensor
+
+from cliptune.backbone import Clip
+from cliptune.backbone.image_model import centre_pixels
+from cliptune.data.images import DECODING_VERSION, read_image
+from cliptune.data.pictures import Picture, open_picture
+from cliptune.files import content_digest
+
+EMBEDDING = "embedding"  # The name of the feature that the class names are compared with.
+
+ImageEncoder = Callable[[Tensor], Tensor]  # Normalised images [N, 3, H, W] -> [N, D].
+
+
+class Encoder:
+    """A new one writes `fingerprint`, `preprocess` and `__call__`, and names its features."""
+
+    names: tuple[str, ...]
+    device = torch.device("cpu")
+    views: int | None = None  # If it encodes several of a picture, its features are [N, views, D].
+    hits = 0  # The pictures whose features came from the store.
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """All that the features depend on, beside the picture."""
+        raise NotImplementedError
+
+    def preprocess(self, image: Image.Image) -> Any:
+        """One picture's input. This runs on a worker thread."""
+        raise NotImplementedError
+
+    def __call__(self, inputs: Sequence[Any]) -> dict[str, Tensor]:
+        """The inputs of N pictures -> {name: [N, D]}."""
+        raise NotImplementedError
+
+    def matches_fingerprint(self, every_value: bool = False) -> bool:
+        """False once its model has been edited. The store is then neither read nor written."""
+        return True
+
+
+class TowerEncoder(Encoder):
+    """A backbone's image tower. `learned` gives what a method has put in its place, if anything."""
+
+    names = (EMBEDDING,)
+
+    def __init__(self, clip: Clip, learned: Callable[[], ImageEncoder | None] = lambda: None):
+        self.clip, self.device, self._learned = clip, clip.device, learned
+
+    @cached_property
+    def fingerprint(self) -> str:
+        clip = self.clip
+        return f"{clip.fingerprint} {clip.device.type} {clip.precision.name} {clip.fast}"
+
+    def preprocess(self, image: Image.Image) -> Any:
+        return centre_pixels(image, self.clip.preprocess)
+
+    def __call__(self, inputs: Sequence[Any]) -> dict[str, Tensor]:
+        return {EMBEDDING: self.encode_pixels(torch.stack(list(inputs)))}
+
+    def encode_pixels(self, pixels: Tensor) -> Tensor:
+        """[N, 3, H, W] from 0 to 255 -> [N, D], not of unit length."""
+        return (self._learned() or self.clip.encode_images)(self.clip.normalize(pixels))
+
+    def matches_fingerprint(self, every_value: bool = False) -> bool:
+        return not self._learned() and self.clip.encodes_as_loaded(every_value)
+
+
+class Source:
+    """A picture that is decoded only when its pixels are needed."""
+
+    def __init__(
+        self, decode: Callable[[], Image.Image], file: Path | None = None, decoding: str = ""
+    ) -> None:
+        self._decode, self._file, self._decoding = decode, file, decoding
+        self._image: Image.Image | None = None
+        self._digest = self._file_digest = ""
+
+    @classmethod
+    def of(cls, picture: Picture) -> Self:
+        if isinstance(picture, str | os.PathLike):
+            return cls.of_file(Path(picture).expanduser())
+        return cls(partial(open_picture, picture))
+
+    @classmethod
+    def of_file(cls, path: Path, as_displayed: bool = True) -> Self:
+        decode = partial(read_image, path, as_displayed=as_displayed)
+        return cls(decode, path, f"{DECODING_VERSION} {as_displayed}")
+
+    @property
+    def image(self) -> Image.Image:
+        if self._image is None:
+            self._image = self._decode()
+        return self._image
+
+    def release(self) -> None:
+        """Lets the decoded picture go, as it may be a hundred times an encoder's input."""
+        self._image = None
+
+    @property
+    def digest(self) -> str:
+        """Of a file's bytes, so that a hit decodes nothing; else of the pixels."""
+        if not self._digest:
+            self._file_digest = (self._file and content_digest(self._file)) or ""
+            described = self._file_digest and f"{self._file_digest} {self._decoding}"
+            self._digest = described or image_digest(self.image)
+        return self._digest
+
+    @property
+    def is_stale(self) -> bool:
+        """Whether the file was replaced after its digest was taken."""
+        return bool(self._file and content_digest(self._file) != self._file_digest)
+
+
+def image_digest(image: Image.Image) -> str:
+    digest = hashlib.sha256(repr(image.size).encode())
+    digest.update(image.tobytes())
+    return digest.hexdigest()

@@ -1,0 +1,145 @@
+"""The way of a picture: looked up in the store, decoded on a miss, encoded, and stored."""
+
+import math
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from cliptune import ranks
+from cliptune.data import UnreadableImage
+from cliptune.errors import CliptuneError
+from cliptune.progress import progress_bar
+
+from .encoders import Encoder, Source
+from .loop import BATCH_SIZE, WORKERS, Batch, read_batches
+from .store import FeatureStore, key_of
+
+
+@dataclass(frozen=True)
+class Encoded:
+    """The features of the N pictures that could be read."""
+
+    positions: list[int]  # In the list that was given.
+    features: dict[str, Tensor]  # [N, D] by name; empty if N is 0.
+    unreadable: dict[int, UnreadableImage]
+
+    def to(self, device: torch.device | str) -> "Encoded":
+        moved = {name: values.to(device) for name, values in self.features.items()}
+        return Encoded(self.positions, moved, self.unreadable)
+
+
+def encode(
+    pictures: Sequence[Any],
+    encoders: Sequence[Encoder],
+    store: FeatureStore | None = None,
+    *,
+    source_of: Callable[[Any], Source] = Source.of,
+    size: int = BATCH_SIZE,
+    workers: int = WORKERS,
+    among_ranks: bool = True,
+) -> Iterator[Encoded]:
+    """A batch at a time, in order. The ranks take the batches in turn, and each gets them all."""
+    turns, rank = (ranks.world_size(), ranks.rank()) if among_ranks else (1, 0)
+    mine = [at for at in range(len(pictures)) if at // size % turns == rank]
+    stores = {one: store if store and one.matches_fingerprint() else None for one in encoders}
+
+    def load(at: int) -> dict[Encoder, Pending]:
+        source = source_of(pictures[at])
+        pending = {encoder: prepare(source, encoder, stores[encoder]) for encoder in encoders}
+        source.release()
+        return pending
+
+    read = read_batches(mine, load, size, workers)
+    for _ in range(math.ceil(len(pictures) / (size * turns))):
+        ready, unreadable = next(read, Batch({}, {}))
+        features: dict[str, Tensor] = {}
+        for encoder in encoders if ready else ():
+            batch = [pending[encoder] for pending in ready.values()]
+            features |= compute(batch, encoder)
+            keep(batch, encoder, stores[encoder])
+        errors = {mine[at]: error for at, error in unreadable.items()}
+        encoded = Encoded([mine[at] for at in ready], features, errors)
+        if turns == 1:
+            yield encoded
+        else:
+            yield from (one.to(encoders[0].device) for one in ranks.all_gather(encoded.to("cpu")))
+
+
+def gather(batches: Iterable[Encoded], total: int) -> Encoded:
+    """All of `encode`'s batches as one, with a progress bar."""
+    parts = []
+    with progress_bar(total=total, desc="encoding", unit="image") as bar:
+        for part in batches:
+            parts.append(part)
+            bar.update(len(part.positions) + len(part.unreadable))
+    unreadable = {at: error for part in parts for at, error in part.unreadable.items()}
+    if not (read := [part.features for part in parts if part.positions]):
+        raise next(iter(unreadable.values()), CliptuneError("There are no images to encode."))
+    features = {name: torch.cat([part[name] for part in read]) for name in read[0]}
+    return Encoded([at for part in parts for at in part.positions], features, unreadable)
+
+
+@dataclass
+class Pending:
+    """One picture on its way through one encoder."""
+
+    source: Source
+    keys: dict[str, str] = field(default_factory=dict)  # In the store, by the feature's name.
+    features: dict[str, Tensor] = field(default_factory=dict)
+    inputs: Any = None  # None as long as the features are the store's.
+
+
+def look_up(source: Source, encoder: Encoder, store: FeatureStore | None, *tags: str) -> Pending:
+    """With what the store has, which may be fewer views than the encoder makes."""
+    pending = Pending(source)
+    for name in encoder.names if store else ():
+        pending.keys[name] = key = key_of(encoder.fingerprint, name, source.digest, *tags)
+        if store and (rows := store.get(key)) is not None:
+            pending.features[name] = torch.from_numpy(
+                rows[: encoder.views] if encoder.views else rows[0]
+            )
+    return pending
+
+
+def prepare(source: Source, encoder: Encoder, store: FeatureStore | None) -> Pending:
+    """The part of the work that a worker thread can do ahead of the encoder."""
+    pending = look_up(source, encoder, store)
+    if not _is_complete(pending, encoder):
+        pending.inputs = encoder.preprocess(source.image)
+    return pending
+
+
+@torch.no_grad()
+def compute(batch: Sequence[Pending], encoder: Encoder) -> dict[str, Tensor]:
+    """The batch's features, on the encoder's device."""
+    found = [pending for pending in batch if pending.inputs is None]
+    are_valid = not found or encoder.matches_fingerprint()  # It may have been edited since.
+    for pending in found:
+        if not (are_valid and _is_complete(pending, encoder)):
+            pending.inputs = encoder.preprocess(pending.source.image)
+    missing = [pending for pending in batch if pending.inputs is not None]
+    encoder.hits += len(batch) - len(missing)
+    computed = encoder([pending.inputs for pending in missing]) if missing else {}
+    for at, pending in enumerate(missing):
+        pending.features = {name: values[at] for name, values in computed.items()}
+    return {
+        name: torch.stack([pending.features[name].to(encoder.device) for pending in batch])
+        for name in encoder.names
+    }
+
+
+def keep(batch: Sequence[Pending], encoder: Encoder, store: FeatureStore | None) -> None:
+    """Adds what was computed to the store. It waits for a GPU, so call it last."""
+    computed = [one for one in batch if one.inputs is not None and not one.source.is_stale]
+    if store and computed and encoder.matches_fingerprint(every_value=True):
+        for pending in computed:
+            for name, key in pending.keys.items():
+                store.put(key, torch.atleast_2d(pending.features[name]).cpu().numpy())
+
+
+def _is_complete(pending: Pending, encoder: Encoder) -> bool:
+    whole = [one for one in pending.features.values() if encoder.views in (None, len(one))]
+    return len(whole) == len(encoder.names)
