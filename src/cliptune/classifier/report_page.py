@@ -11,6 +11,7 @@ from cliptune.data import UnreadableImage, read_image
 from cliptune.errors import CliptuneError
 from cliptune.files import data_root, write_atomically
 from cliptune.report.finished import FinishedRun
+from cliptune.report.page import is_our_page
 from cliptune.report.run_page import run_page
 from cliptune.report.runs import RESULTS_FILE, PredictionRow, read_predictions, read_results
 
@@ -31,7 +32,7 @@ def write_run_report(run: Path, folder: Path, root: str = "") -> Path:
     page = report_page(
         results, read_predictions(run), found_in.parent if found_in.is_file() else found_in
     )
-    write_atomically(folder / REPORT_FILE, page)
+    write_atomically(folder / REPORT_FILE, page, replaces=is_our_page)
     return folder / REPORT_FILE
 
 
