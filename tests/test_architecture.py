@@ -2,6 +2,7 @@
 
 import ast
 import importlib
+import re
 from graphlib import TopologicalSorter
 
 from support import REPO
@@ -90,13 +91,33 @@ def test_no_import_goes_in_a_circle():
     assert len(list(TopologicalSorter(graph).static_order())) == len(MODULES)
 
 
+def names_for_plugins():
+    """The full names in the first cell of each row, under a heading that names a module."""
+    page = (REPO / "docs/plugin-reference.md").read_text()
+    return {
+        f"{module}.{name}"
+        for module, table in re.findall(r"^## `([\w.]+)`\n(.*?)(?=^## |\Z)", page, re.M | re.S)
+        for cell in re.findall(r"^\| (.*?) \|", table, re.M)
+        for name in re.findall(r"`(\w+)", cell)
+    }
+
+
+def test_every_name_in_the_plugin_reference_exists():
+    assert "cliptune.engine.Trainer" in names_for_plugins()
+    for name in names_for_plugins():
+        module, _, attribute = name.rpartition(".")
+        assert hasattr(importlib.import_module(module), attribute), name
+
+
 def test_our_trainers_use_only_public_names():
+    listed = names_for_plugins()
     for module in (name for name in MODULES if name.startswith("cliptune.trainers.")):
         for name in imports(module):
             source, _, imported = name.rpartition(".")
             if source.startswith("cliptune") and part_of(source) != "plugins":
                 public = getattr(importlib.import_module(source), "__all__", [])
-                assert source.count(".") <= 1 and imported in public, f"{module}: {name}"
+                is_exported = source.count(".") <= 1 and imported in public
+                assert is_exported or name in listed, f"{module}: {name}"
 
 
 def test_the_mathematics_knows_no_config_and_only_the_backbone_knows_other_libraries_insides():

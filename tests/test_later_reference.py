@@ -15,6 +15,7 @@ from torch.testing import assert_close
 from cliptune.adaptation import Views, entropy, marginal_entropy, most_confident
 from cliptune.adaptation.start import Start
 from cliptune.classifier.method import build_method
+from cliptune.data.collection import Item
 from cliptune.engine import Examples
 from cliptune.prompts import LearnedModel, unit
 from cliptune.trainers import tip_adapter
@@ -64,7 +65,7 @@ def on_the_vit(method, fast=True, **options):
     pictures = [LATER / "pictures" / name for name in about["pictures"]]
     settings = {"MODEL.BACKBONE.NAME": str(LATER / "vit"), "MODEL.FAST_PATH": fast}
     settings |= {"INPUT.TRANSFORMS": (), "DATALOADER.TRAIN_X.BATCH_SIZE": 6}
-    examples = zip(pictures, about["labels"], strict=True)
+    examples = [Item(path, (label,)) for path, label in zip(pictures, about["labels"], strict=True)]
     return build_method(method, about["classnames"], options, settings, examples=examples)
 
 

@@ -18,10 +18,9 @@ from cliptune.engine.run.job import Job, build_config, run_job
 from cliptune.engine.training.optimization import learning_rate
 from cliptune.errors import CliptuneError
 from cliptune.prompts.checkpoints import find_checkpoint, read_checkpoint
-from cliptune.prompts.encoder import text_encoder
+from cliptune.prompts.encoder import PlainEncoder, text_encoder
 from cliptune.prompts.layout import context_prompts, label_token_prompts
-from cliptune.prompts.packed import PackedEncoder
-from cliptune.prompts.plain import PlainEncoder
+from cliptune.prompts.packing import PackedEncoder
 from cliptune.report.runs import read_predictions
 from runs import build
 from support import SHARED, STANDIN, needs_shared

@@ -70,9 +70,8 @@ class Gaussians:
         ridge = scatter.trace() / max(count - 1, 1)
         identity = torch.eye(width, device=scatter.device)
         known = count > 1 and ridge > 1e-6  # Copies of one picture have no spread either.
-        self._factor = (
-            torch.linalg.cholesky((scatter + ridge * identity) / width) if known else identity
-        )
+        covariance = (scatter + ridge * identity) / width
+        self._factor = torch.linalg.cholesky(covariance) if known else identity
         self._centres = self._whiten(self.means)
         self._offsets = self._centres.square().sum(1) / 2
 
@@ -87,9 +86,8 @@ class Gaussians:
         evidence = likelihood / temperature + queries @ self.weighted_sums.T / (2 * self._count)
         # SigLIP's logits can all be negative, and a small factor would then favour a class.
         direction = torch.where(logits.amax(1, keepdim=True) > 0, 1, -1)
-        return (
-            logits * (direction * (evidence - evidence.amax(1, keepdim=True))).clamp(max=30).exp()
-        )
+        exponents = direction * (evidence - evidence.amax(1, keepdim=True))
+        return logits * exponents.clamp(max=30).exp()
 
 
 @TRAINER_REGISTRY.register()
@@ -115,9 +113,8 @@ class ADAPT(OnlineTrainer):
             state.factorise()
             state.last_entered = features
         queries = state.last_entered if self.options.STALE_FEATURE else features
-        return state.scores(
-            features, logits - self.clip.logit_bias, self.options.TEMPERATURE, queries
-        )
+        unbiased = logits - self.clip.logit_bias
+        return state.scores(features, unbiased, self.options.TEMPERATURE, queries)
 
     def automatic_options(self) -> dict[str, Any]:
         return published_options(self.dataset)

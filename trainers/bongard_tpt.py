@@ -26,7 +26,7 @@ from cliptune.engine import (
     Trainer,
     batches,
     option,
-    prefetch,
+    read_batches,
 )
 from cliptune.prompts import unit
 
@@ -105,17 +105,14 @@ class BongardTPT(Trainer):
         return torch.stack([self._features[image] for image in images])
 
     def _encode(self, images: list[BongardImage]) -> None:
-        def load(image: BongardImage) -> tuple[BongardImage, Tensor] | None:
-            try:
-                return image, self.prepare(read_bongard_image(image))
-            except UnreadableImage as error:
-                self._errors[image] = error
-                return None
+        def load(image: BongardImage) -> Tensor:
+            return self.prepare(read_bongard_image(image))
 
         known = ChainMap[BongardImage, Any](self._features, self._errors)
         new = [image for image in dict.fromkeys(images) if image not in known]
-        loaded = prefetch(load, new, self.cfg.DATALOADER.NUM_WORKERS, self.test_batch_size)
-        for batch in batches(filter(None, loaded), self.test_batch_size):
-            keys, pixels = zip(*batch, strict=True)
-            features = unit(self.clip.encode_pixels(pixels))
-            self._features.update(zip(keys, features, strict=True))
+        workers = self.cfg.DATALOADER.NUM_WORKERS
+        for ready, unreadable in read_batches(new, load, self.test_batch_size, workers):
+            self._errors |= {new[at]: error for at, error in unreadable.items()}
+            if ready:
+                features = unit(self.clip.encode_pixels(list(ready.values())))
+                self._features |= {new[at]: one for at, one in zip(ready, features, strict=True)}

@@ -1,7 +1,6 @@
 """The ensemble baselines of the TPT paper (https://arxiv.org/abs/2209.07511)."""
 
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import Any
 
 import torch
@@ -12,11 +11,10 @@ from cliptune.adaptation import log_mean_probability
 from cliptune.engine import TRAINER_REGISTRY, Options, Trainer, option
 from cliptune.prompts import (
     NAME_POSITIONS,
+    WrittenPrompts,
     expand_templates,
     open_checkpoint,
     stored_model,
-    template_features,
-    unit,
 )
 
 
@@ -48,18 +46,14 @@ class Ensemble(Trainer):
         ]
         if self.clip.has_updates or any(member.learned_encoder() for member in self.members):
             raise CliptuneError("The members share one backbone, so none may prompt or change it.")
+        if templates:
+            self.members.append(WrittenPrompts(self.clip, self.dataset.wordings, templates))
 
     def identity(self) -> dict[str, Any]:
         # The members count by their weights, wherever their folders have been moved.
         return {key: value for key, value in super().identity().items() if "MODELS" not in key}
 
-    @cached_property
-    def written_features(self) -> Tensor:
-        return template_features(self.clip, self.options.TEMPLATES, self.dataset.wordings)
-
     def classify_features(self, features: Tensor) -> Tensor:
         members = [member.classify(features[:, None])[:, 0] for member in self.members]
-        if self.options.TEMPLATES:
-            members.append(self.clip.logits(unit(features), self.written_features))
         logits = torch.stack(members, dim=1)
         return logits.mean(1) if self.options.AVERAGE == "logits" else log_mean_probability(logits)

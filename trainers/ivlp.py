@@ -24,7 +24,6 @@ DEEP_KEYS = {
     "TEXT": "text_encoder.transformer.resblocks.{}.VPT_shallow",
     "VISION": "image_encoder.transformer.resblocks.{}.VPT_shallow",
 }
-IMAGE_PROMPT_STD = 0.02
 
 
 @dataclass(frozen=True)
@@ -53,10 +52,8 @@ class IndependentPrompts(ConfiguredModel, PromptModule):
             self._add("TEXT", [words, *deeper])
         if options.N_CTX_VISION and options.PROMPT_DEPTH_VISION:
             depth = min(options.PROMPT_DEPTH_VISION, len(clip.image_blocks))
-            self._add(
-                "VISION",
-                IMAGE_PROMPT_STD * torch.randn(depth, options.N_CTX_VISION, clip.image_width),
-            )
+            shape = depth, options.N_CTX_VISION, clip.image_width
+            self._add("VISION", INITIAL_STD * torch.randn(shape))
         if not any(self._keys.values()):
             raise CliptuneError("With no vector in either tower there is nothing to learn.")
 
@@ -70,8 +67,7 @@ class IndependentPrompts(ConfiguredModel, PromptModule):
             torch.stack([self.at(key) for key in keys])[None] if keys else None
             for keys in self._keys.values()
         )
-        no_text = torch.empty(1, 1, 0, self.clip.text.width, device=self.clip.device)
-        return Prompts(no_text if text is None else text, image)
+        return Prompts(super().prompts().text if text is None else text, image)
 
     @classmethod
     def holds(cls, weights: Mapping[str, Tensor]) -> bool:
@@ -83,9 +79,8 @@ class IndependentPrompts(ConfiguredModel, PromptModule):
         weights, options = checkpoint.weights, {}
         for tower, first in FIRST_KEYS.items():
             options[f"N_CTX_{tower}"] = len(weights.get(first, ()))
-            options[f"PROMPT_DEPTH_{tower}"] = sum(
-                _key(tower, at) in weights for at in range(len(weights))
-            )
+            blocks = [at for at in range(len(weights)) if _key(tower, at) in weights]
+            options[f"PROMPT_DEPTH_{tower}"] = len(blocks)
         return options
 
 

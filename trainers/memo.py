@@ -56,9 +56,8 @@ class MEMO(Trainer):
         if self.approximation:
             logits = self._logits_with_batch_statistics(self.network.normalize(pixels))
             is_sure = self.approximation.is_sure(logits[0])
-            self.approximation.views_used.append(
-                1 if is_sure else 1 + self.options.STEPS * self.options.N_VIEWS
-            )
+            tuned_on = 0 if is_sure else self.options.STEPS * self.options.N_VIEWS
+            self.approximation.views_used.append(1 + tuned_on)
             if is_sure:
                 return logits
             pixels = self._views(image, step=0)

@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, ClassVar, Self
 
@@ -48,16 +48,17 @@ def last_blocks(clip: Clip, count: int) -> tuple[int, ...]:
 
 
 class SharedTokens(ConfiguredModel, PromptModule):
-    """Tokens mapped into the later blocks of both towers. `mixes` is for trained classes."""
+    """Tokens mapped into the later blocks of both towers."""
 
     defaults = MMRLOptions()
     decisive = ("REP_LAYERS", "ALPHA")
+    mixes = True  # Whether the learned tokens' feature counts. For stored ones, `serve` decides.
 
     def __init__(self, clip: Clip, classnames: Sequence[str], options: MMRLOptions) -> None:
         layers, known = options.REP_LAYERS, last_blocks(clip, 1)[0]
         if not layers or layers != tuple(range(max(layers[0], 1), min(layers[-1], known) + 1)):
             raise CliptuneError(f"REP_LAYERS must be blocks in a row, from 1 to {known}: {layers}.")
-        self._first, self.alpha, self.mixes = layers[0] - 1, options.ALPHA, True
+        self._first, self.alpha = layers[0] - 1, options.ALPHA
         tokens = written_prompts(clip, options.TEMPLATE, classnames)
         super().__init__(clip, classnames, tokens, insert_at=self._first)
         self.place(TOKENS, 0.02 * torch.randn(options.N_REP_TOKENS, options.REP_DIM))
@@ -100,8 +101,16 @@ class SharedTokens(ConfiguredModel, PromptModule):
     def normalize(self, features: Tensor) -> Tensor:
         return features
 
-    def serve(self, checkpoint: Checkpoint, dataset: Any) -> None:
-        self.mixes = checkpoint.is_for(self.classnames) and dataset.family != "imagenet_shift"
+    def serve(self, checkpoint: Checkpoint, dataset: Any, families: Sequence[str] = ()) -> None:
+        """It mixes on what it was trained on: the same classes, and no shifted ImageNet.
+
+        The authors' files name no classes. They count as trained on the benchmarks of `families`.
+        """
+        if "classnames" in checkpoint.metadata:
+            is_shifted = dataset is not None and dataset.family == "imagenet_shift"
+            self.mixes = checkpoint.is_for(self.classnames) and not is_shifted
+        else:
+            self.mixes = bool(families) and dataset.is_benchmark and dataset.family in families
 
     @classmethod
     def holds(cls, weights: Mapping[str, Tensor]) -> bool:
@@ -114,10 +123,9 @@ class SharedTokens(ConfiguredModel, PromptModule):
     @classmethod
     def from_checkpoint(cls, checkpoint: Checkpoint, clip: Clip, classnames: Sequence[str]) -> Self:
         maps = sum("r2tproj" in key for key in checkpoint.weights) // 2
-        options = {"REP_LAYERS": last_blocks(clip, maps)} | checkpoint.metadata.get("options", {})
-        checkpoint = replace(checkpoint, metadata=checkpoint.metadata | {"options": options})
-        model = super().from_checkpoint(checkpoint, clip, classnames)
-        model.mixes = checkpoint.is_for(classnames)
+        options = {"REP_LAYERS": last_blocks(clip, maps)} | checkpoint.options
+        model = super().from_checkpoint(checkpoint.with_options(options), clip, classnames)
+        model.serve(checkpoint, dataset=None)
         return model
 
 
@@ -145,15 +153,14 @@ class MMRL(ModelTrainer):
         return template_features(self.clip, [self.options.TEMPLATE], self.dataset.classnames)
 
     def before_train(self) -> None:
-        self.model.mixes = True
+        self.model.mixes = SharedTokens.mixes  # Whatever it starts from, it learns these classes.
 
     def load_weights(self, checkpoint: Checkpoint) -> None:
-        """The authors' files do not name their classes, so their command line has to tell."""
+        """The authors' command line tells what their files were trained on."""
         super().load_weights(checkpoint)
-        data, is_new = self.dataset, self.cfg.DATASET.SUBSAMPLE_CLASSES == "new"
-        if "classnames" not in checkpoint.metadata and data.is_benchmark and not is_new:
-            trained_on = ("imagenet",) if self.options.TASK == "CD" else ("imagenet", "other")
-            self.model.mixes = data.family in trained_on
+        if self.cfg.DATASET.SUBSAMPLE_CLASSES != "new":
+            families = ("imagenet",) if self.options.TASK == "CD" else ("imagenet", "other")
+            self.model.serve(checkpoint, self.dataset, families)
 
     @classmethod
     def recipe(cls, settings: dict[str, Any]) -> dict[str, Any]:
@@ -163,11 +170,8 @@ class MMRL(ModelTrainer):
         own = {"OPTIM.NAME": "adamw", "OPTIM.LR": 0.001, "INPUT.RRCROP_SCALE": (0.5, 1.0)}
         if settings["TRAINER.MMRL.TASK"] == "CD":
             batch, epochs, own["OPTIM.WARMUP_EPOCH"] = 32, 1, -1
-        return (
-            super().recipe(settings)
-            | own
-            | {"OPTIM.MAX_EPOCH": epochs, "DATALOADER.TRAIN_X.BATCH_SIZE": batch}
-        )
+        own |= {"OPTIM.MAX_EPOCH": epochs, "DATALOADER.TRAIN_X.BATCH_SIZE": batch}
+        return super().recipe(settings) | own
 
     def automatic_options(self) -> dict[str, Any]:
         name = self.dataset.name
@@ -175,8 +179,5 @@ class MMRL(ModelTrainer):
         if self.options.TASK == "CD":
             weight, width = 0.2, 512
         layers = last_blocks(self.clip, round(7 / 12 * last_blocks(self.clip, 1)[0]))
-        return super().automatic_options() | {
-            "REG_WEIGHT": weight,
-            "REP_DIM": width,
-            "REP_LAYERS": layers,
-        }
+        own = {"REG_WEIGHT": weight, "REP_DIM": width, "REP_LAYERS": layers}
+        return super().automatic_options() | own

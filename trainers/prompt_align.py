@@ -75,9 +75,8 @@ class PromptAlign(TPT):
     @cached_property
     def source_statistics(self) -> list[Tensor]:
         """Means and variances, each [blocks, tokens, W']."""
-        files = [
-            Path(name).expanduser() for name in (self.options.VIS_MEANS, self.options.VIS_VARS)
-        ]
+        names = self.options.VIS_MEANS, self.options.VIS_VARS
+        files = [Path(name).expanduser() for name in names]
         if missing := [file for file in files if not file.is_file()]:
             raise CliptuneError(f"The source statistics {missing[0]} are missing. {self._remedy}")
         stored: list[Any] = [load_checkpoint(file) for file in files]

@@ -67,9 +67,8 @@ class PromptSRC(IVLP):
         return template_features(self.clip, templates, self.dataset.classnames, each_unit=False)
 
     def after_epoch(self) -> None:
-        weights = epoch_weights(
-            self.cfg.OPTIM.MAX_EPOCH, self.options.GPA_MEAN, self.options.GPA_STD
-        )
+        options = self.options
+        weights = epoch_weights(self.cfg.OPTIM.MAX_EPOCH, options.GPA_MEAN, options.GPA_STD)
         earlier = (self.epoch and self._average) or {}
         self._average = {
             key: weights[self.epoch] * value.cpu() + earlier.get(key, 0)

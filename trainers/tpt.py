@@ -10,7 +10,6 @@ from torch import Tensor
 from cliptune.adaptation import (
     WEIGHT_GROUPS,
     Episode,
-    ScratchModel,
     Views,
     WeightsEpisode,
     marginal_entropy,
@@ -18,6 +17,7 @@ from cliptune.adaptation import (
     prompt_episode,
     reach_of_tuning,
 )
+from cliptune.backbone import Clip
 from cliptune.engine import TRAINER_REGISTRY, AdaptiveOptions, AdaptiveTrainer, option
 
 
@@ -46,9 +46,10 @@ class TPT(AdaptiveTrainer):
 
     def reset(self, views: Views) -> Episode:
         """The starting prompt and a new optimiser, for each image."""
-        if self.options.PARAMS == "prompt":
-            return prompt_episode(self.start, views, self.options.LR)
-        return WeightsEpisode(self._scratch, self.start, views, self.options.LR)
+        tuned, lr = self.options.PARAMS, self.options.LR
+        if tuned == "prompt":
+            return prompt_episode(self.start, views, lr)
+        return WeightsEpisode(self._scratch, tuned, self.start, views, lr)
 
     def loss(self, episode: Episode, kept: Tensor) -> Tensor:
         """The entropy of the mean probability over the kept views [B, n] -> [B]."""
@@ -75,5 +76,5 @@ class TPT(AdaptiveTrainer):
         return super().test_batch_size if self.options.PARAMS == "prompt" else 1
 
     @cached_property
-    def _scratch(self) -> ScratchModel:
-        return ScratchModel(self.clip, self.options.PARAMS)
+    def _scratch(self) -> Clip:
+        return self.clip.scratch_copy()

@@ -2,8 +2,8 @@
 
 import logging
 import sys
-from collections.abc import Iterable
-from contextlib import nullcontext
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, nullcontext
 from typing import Any
 
 from tqdm import tqdm
@@ -55,3 +55,15 @@ def progress_bar(iterable: Iterable[Any] | None = None, **settings: Any) -> tqdm
         return tqdm(iterable, dynamic_ncols=True, **settings)
     pause = SECONDS_BETWEEN_LOG_LINES
     return _LoggedBar(iterable, mininterval=pause, maxinterval=pause, delay=pause, **settings)
+
+
+@contextmanager
+def only_errors_from(library: str) -> Iterator[None]:
+    """Keeps a library's warnings from users whom they would only mislead."""
+    theirs = logging.getLogger(library)
+    level = theirs.level
+    theirs.setLevel(logging.ERROR)
+    try:
+        yield
+    finally:
+        theirs.setLevel(level)

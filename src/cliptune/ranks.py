@@ -23,7 +23,7 @@ logger = logging.getLogger(__name__)
 T = TypeVar("T")
 
 # A fast machine waits at the end of an evaluation for the slowest one.
-LONGEST_WAIT = timedelta(days=1)
+MAX_WAIT = timedelta(days=1)
 SECONDS_BETWEEN_LOOKS = 0.2
 GRACE_SECONDS = 10  # For the others to hear of a failure, and then to stop by themselves.
 
@@ -54,11 +54,11 @@ def process_group(device: torch.device) -> Iterator[None]:
     if int(os.environ.get("WORLD_SIZE", 1)) > 1 and not dist.is_initialized():
         if device.type == "cuda":
             torch.cuda.set_device(device)
-        store, own, size = next(dist.rendezvous("env://", timeout=LONGEST_WAIT))
+        store, own, size = next(dist.rendezvous("env://", timeout=MAX_WAIT))
         # torchrun's store outlives a restart, and with it the last attempt's keys.
         _store = dist.PrefixStore(f"cliptune{os.environ.get('TORCHELASTIC_RESTART_COUNT')}", store)
         backend = "cpu:gloo,cuda:nccl" if device.type == "cuda" else "gloo"
-        dist.init_process_group(backend, None, LONGEST_WAIT, size, own, _store)
+        dist.init_process_group(backend, None, MAX_WAIT, size, own, _store)
         atexit.register(dist.destroy_process_group)
     _joined = dist.is_initialized()
     try:

@@ -19,7 +19,11 @@ _KIND_NAMES = {bool: "True or False", int: "a whole number", float: "a number", 
 
 
 @dataclass(frozen=True)
-class Rule:
+class Setting:
+    """What a config key or a trainer's option takes. Without a `kind`, it is the default's."""
+
+    default: Any
+    kind: Any = None
     least: float = -math.inf
     above: float = -math.inf
     most: float = math.inf
@@ -28,9 +32,8 @@ class Rule:
     def check(self, key: str, value: Any) -> None:
         if self.choices and value is not None and value not in self.choices:
             raise unknown_name(f"{key} value", str(value), map(str, self.choices))
-        if isinstance(value, int | float) and not (
-            self.least <= value <= self.most and value > self.above
-        ):
+        is_number = isinstance(value, int | float)
+        if is_number and not (self.least <= value <= self.most and value > self.above):
             bounds = {"at least": self.least, "above": self.above, "at most": self.most}
             wanted = [f"{words} {bound}" for words, bound in bounds.items() if math.isfinite(bound)]
             raise CliptuneError(f"{key} is {value}. It must be {' and '.join(wanted)}.")
@@ -48,7 +51,7 @@ def convert(key: str, value: Any, kind: Any) -> Any:
         return convert(key, value, last)
     if get_origin(kind) is Literal:
         value = convert(key, value, type(get_args(kind)[0]))
-        Rule(choices=get_args(kind)).check(key, value)
+        Setting(None, choices=get_args(kind)).check(key, value)
         return value
     kind = get_origin(kind) or kind
     if isinstance(value, np.generic | np.ndarray):
@@ -87,10 +90,10 @@ def _items(key: str, value: Any) -> list[Any]:
         except yaml.YAMLError as error:
             raise CliptuneError(f"{key} is {value!r}. Write a list as ['one', 'two'].") from error
     items = value if isinstance(value, list | tuple) else [value] if value else []
-    return [
-        number if type(number := parse(item)) in (int, float) else _text(item) for item in items
-    ]
+    return [_item(item) for item in items]
 
 
-def _text(item: Any) -> Any:
+def _item(item: Any) -> Any:
+    if type(number := parse(item)) in (int, float):
+        return number
     return item if isinstance(item, list | tuple) else str(item)

@@ -8,10 +8,9 @@ from scipy.stats import ks_2samp
 from torchvision.transforms import CenterCrop, RandomResizedCrop
 
 from cliptune.adaptation.augmix import OPERATIONS, Mix, Operation
-from cliptune.adaptation.crops import random_box
 from cliptune.adaptation.device_views import ViewPlan
-from cliptune.adaptation.views import ViewMaker
-from cliptune.backbone.image_model import centre_pixels
+from cliptune.adaptation.views import ViewMaker, random_box
+from cliptune.backbone.preprocessing import centre_pixels
 
 
 @pytest.fixture(scope="module")

@@ -1,5 +1,7 @@
 """The products that go through oneDNN on AMD's processors, held to PyTorch's own on any."""
 
+from types import SimpleNamespace
+
 import pytest
 import torch
 from hypothesis import given
@@ -8,18 +10,19 @@ from torch.nn import functional as F
 from torch.testing import assert_close
 
 from cliptune.backbone import linear as products
-from cliptune.backbone import load_clip, processor
+from cliptune.backbone import load_clip
 from cliptune.prompts.encoder import text_encoder
 from cliptune.prompts.layout import context_prompts
 
 pytestmark = pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="no oneDNN")
+decide = products.prefers_onednn.__wrapped__
 
 
 @pytest.fixture(scope="module", autouse=True)
 def through_onednn():
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(products, "prefers_onednn", lambda: True)
-        patch.setattr(products, "FEWEST_MULTIPLICATIONS", 1)
+        patch.setattr(products, "MIN_MULTIPLICATIONS", 1)
         yield
 
 
@@ -105,6 +108,24 @@ def test_both_towers_equal_open_clips(tiny_vit):
     ],
 )
 def test_the_processor_decides(name, capability, expected, monkeypatch):
-    monkeypatch.setattr(processor, "processor_name", lambda: name)
+    monkeypatch.setattr(products, "processor_name", lambda: name)
     monkeypatch.setattr(torch.backends.cpu, "get_cpu_capability", lambda: capability)
-    assert processor.prefers_onednn.__wrapped__() is expected
+    assert decide() is expected
+
+
+@pytest.mark.parametrize(
+    "operators",
+    [
+        {},
+        {"_linear_pointwise": lambda x, weight: x @ weight.T},
+        {"_linear_pointwise": lambda x, weight, *_: x @ weight.T},
+    ],
+    ids=["gone", "other arguments", "another result"],
+)
+def test_without_pytorchs_private_operator_the_usual_product_serves(operators, monkeypatch):
+    monkeypatch.setattr(products, "processor_name", lambda: "AMD")
+    monkeypatch.setattr(torch.backends.cpu, "get_cpu_capability", lambda: "AVX512")
+    monkeypatch.setattr(torch.ops, "mkldnn", SimpleNamespace(**operators))
+    monkeypatch.setattr(products, "prefers_onednn", decide)
+    x, weight, bias = torch.randn(3, 8), torch.randn(5, 8), torch.randn(5)
+    assert torch.equal(products.linear(x, weight, bias), F.linear(x, weight, bias))

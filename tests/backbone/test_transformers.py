@@ -16,11 +16,11 @@ from torch.testing import assert_close
 
 from cliptune.adaptation import Views, most_confident
 from cliptune.backbone import load_clip, transformers_format
-from cliptune.backbone.image_model import centre_pixels
+from cliptune.backbone.preprocessing import centre_pixels
 from cliptune.engine import TRAINER_REGISTRY
 from cliptune.errors import CliptuneError
 from cliptune.prompts import memory
-from cliptune.prompts.bidirectional import BidirectionalEncoder
+from cliptune.prompts.encoder import UnsharedEncoder
 from cliptune.prompts.layout import context_prompts
 from cliptune.prompts.learner import PromptLearner, initial_context
 from cliptune.prompts.templates import template_features
@@ -190,8 +190,8 @@ def test_a_prompt_from_parts_has_the_tokens_of_the_whole_sentence(siglip, words)
 @pytest.mark.parametrize("budget", [2**30, 2**19], ids=["kept", "recomputed"])
 def test_coops_and_tpts_gradients_equal_the_plain_paths(saved, monkeypatch, budget):
     monkeypatch.setattr(memory, "CPU_GRAPH_BYTES", budget)
-    passes, encode = [], BidirectionalEncoder._encode
-    monkeypatch.setattr(BidirectionalEncoder, "_encode", lambda *a: passes.append(1) or encode(*a))
+    passes, encode = [], UnsharedEncoder._encode
+    monkeypatch.setattr(UnsharedEncoder, "_encode", lambda *a: passes.append(1) or encode(*a))
     generator = torch.Generator().manual_seed(0)
     batch = {"img": torch.randn(4, 3, 32, 32, generator=generator), "label": torch.arange(4)}
     views = Views(torch.randn(2, 20, 24, generator=generator))

@@ -11,10 +11,9 @@ from PIL import Image
 from safetensors import safe_open
 
 from cliptune import Classifier, CliptuneError
-from cliptune.backbone import Preprocess, load_clip
+from cliptune.backbone import load_clip
 from cliptune.backbone.loading import TOY_FOLDER
-from cliptune.backbone.resizing import describe_resizing
-from cliptune.backbone.transformers_processor import ResizeAndCrop
+from cliptune.backbone.preprocessing import Preprocess, ResizeAndCrop, describe_resizing
 from cliptune.classifier import onnx_export
 from cliptune.engine import DATASET_REGISTRY
 from cliptune.heads import TrainingSet, learners

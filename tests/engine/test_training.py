@@ -18,7 +18,7 @@ from cliptune.engine import (
     compute_accuracy,
     load_checkpoint,
 )
-from cliptune.engine.training.step import Stepper
+from cliptune.engine.training.optimization import Stepper
 from cliptune.prompts import PromptLearner, unit
 from cliptune.trainers.coop import CoOp
 from runs import answers, confidences, logits_of, run_toy, toy_trainer

@@ -101,9 +101,10 @@ def test_an_original_class_specific_context_knows_its_classes(toy, tmp_path):
 @pytest.mark.parametrize(
     ("trainer", "overrides", "message"),
     [
-        ("CoOp", (), "context length is 4 and this run's is 16. Set TRAINER.COOP.N_CTX 4"),
+        ("CoOp", (), "this run's N_CTX 16. Set TRAINER.COOP.N_CTX 4"),
         ("CoOp", ("TRAINER.COOP.N_CTX", 4, "TRAINER.COOP.CSC", True), "CSC False"),
-        ("KgCoOp", ("TRAINER.KGCOOP.CLASS_TOKEN_POSITION", "front"), "position is end"),
+        ("KgCoOp", ("TRAINER.KGCOOP.CLASS_TOKEN_POSITION", "front"), "CLASS_TOKEN_POSITION 'end'"),
+        ("CoOp", ("TRAINER.COOP.CTX_INIT", "a"), "N_CTX 4 TRAINER.COOP.CTX_INIT ''"),
         ("CoCoOp", (), "holds a prompt of CoOp"),
         ("TPT", ("TRAINER.TPT.N_CTX", 8), "context length is 4"),
         ("LinearProbe", (), "does not fit"),

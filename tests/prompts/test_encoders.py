@@ -5,13 +5,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torch.testing import assert_close
 
-from cliptune.backbone.vocabulary import IMAGENET_CLASSNAMES
+from cliptune.backbone.open_clip_format import IMAGENET_CLASSNAMES
 from cliptune.errors import CliptuneError
 from cliptune.prompts import memory
+from cliptune.prompts.encoder import PlainEncoder
 from cliptune.prompts.layout import NAME_POSITIONS, context_prompts, written_prompts
-from cliptune.prompts.packed import PackedEncoder
-from cliptune.prompts.packing import pack
-from cliptune.prompts.plain import PlainEncoder
+from cliptune.prompts.packing import PackedEncoder, pack
 from cliptune.prompts.templates import expand_templates, template_features
 
 WORDS = st.sampled_from(["sea", "lion", "sea lion", "St.", "(tool)", "crème", "737-800", "_", "!"])

@@ -1,13 +1,15 @@
 """`--approximate`, held to the exact methods."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 import torch
 from torch.testing import assert_close
 
 from cliptune import Classifier
-from cliptune.adaptation import Views, approximation, plausible
-from cliptune.backbone import ImageModel, processor
+from cliptune.adaptation import Views, approximation
+from cliptune.backbone import ImageModel, precision
 from cliptune.data.toy_pictures import SHAPES
 from cliptune.engine import TRAINER_REGISTRY, AdaptiveTrainer
 from cliptune.report.runs import read_results
@@ -69,17 +71,15 @@ def test_the_reach_is_about_the_most_that_views_take_of_a_lead():
 
 
 def test_the_plausible_classes_get_the_real_text_pass(toy):
-    learner, classes = toy_trainer("TPT").start.learner, torch.tensor([1, 4, 7])
+    start, classes = toy_trainer("TPT").start, torch.tensor([1, 4, 7])
+    learner, views = start.learner, Views(torch.ones(1, 1, toy.feature_width), plausible=classes)
     untuned, moved = learner(), learner.vectors() + 0.005 * learner.vectors().sign()
-    narrowed, whole = (
-        plausible.narrowed_encoder(learner, toy, untuned, classes)(moved),
-        learner.encode(moved),
-    )
+    narrowed, whole = start.encoder(views, toy)(moved), learner.encode(moved)
     assert_close(narrowed[:, classes], whole[:, classes])
     assert (narrowed - whole).norm() < (untuned - whole).norm()
     logits = -torch.arange(40.0).expand(8, -1).clone()
     logits[3, 30] = 50  # A confident view's class counts.
-    assert plausible.plausible_classes(logits, 0.003).tolist() == [0, 1, 2, 3, 4, 5, 30]
+    assert approximation.plausible_classes(logits, 0.003).tolist() == [0, 1, 2, 3, 4, 5, 30]
 
 
 def test_batches_the_cache_and_a_kill_change_nothing(tmp_path, monkeypatch):
@@ -128,10 +128,19 @@ def test_a_plugin_gets_it_and_other_methods_refuse_it(register, cli, tmp_path):
     ],
 )
 def test_the_fastest_precision(name, bf16, amx, expected, monkeypatch):
-    monkeypatch.setattr(processor, "processor_name", lambda: name)
-    monkeypatch.setattr(torch.cpu, "_is_avx512_bf16_supported", lambda: bf16)
-    monkeypatch.setattr(torch.cpu, "_is_amx_tile_supported", lambda: amx)
+    monkeypatch.setattr(precision, "processor_name", lambda: name)
+    monkeypatch.setattr(precision, "has_instructions", {"avx512_bf16": bf16, "amx_tile": amx}.get)
     assert toy_trainer("ZERO", *ON[:2]).precision.name == expected
+
+
+def test_the_instructions_are_known_with_either_of_pytorchs_calls_or_taken_as_absent(monkeypatch):
+    def with_only(**calls):
+        monkeypatch.setattr(torch, "cpu", SimpleNamespace(**calls))
+        return [precision.has_instructions(name) for name in ("avx512_bf16", "amx_tile")]
+
+    assert with_only(get_capabilities=lambda: {"amx_tile": True}) == [False, True]
+    assert with_only(_is_avx512_bf16_supported=lambda: True) == [True, False]
+    assert with_only() == [False, False]
 
 
 def test_cocoop_a_few_images_at_a_time_has_the_whole_batchs_gradient(monkeypatch):

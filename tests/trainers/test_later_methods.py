@@ -10,7 +10,7 @@ from torch.testing import assert_close
 
 from cliptune import Classifier, CliptuneError
 from cliptune.engine import TRAINER_REGISTRY
-from cliptune.engine.evaluation.loop import stream_order
+from cliptune.engine.evaluation.journal import stream_order
 from cliptune.engine.run.job import Job, build_config
 from cliptune.heads import mixture
 from cliptune.report.runs import read_results

@@ -17,8 +17,8 @@ from cliptune import Classifier, CliptuneError
 from cliptune.adaptation.augmix import Mix, Operation
 from cliptune.adaptation.views import ViewMaker
 from cliptune.backbone import Precision
-from cliptune.backbone.image_model import centre_pixels
 from cliptune.backbone.imagenet_classifier import load_imagenet_classifier
+from cliptune.backbone.preprocessing import centre_pixels
 from cliptune.engine.run.job import Job
 from plain import encode, entropy
 from runs import build, logits_of, toy_trainer

@@ -10,16 +10,15 @@ from dataclasses import dataclass, field, replace
 from torch import Tensor
 
 from .objectives import most_confident
-from .plausible import plausible_classes
 from .view_features import Views
 
 SURE_LEAD = 3.0  # Of view 0's best class over its second.
 AGREEING_LEAD, AGREEING_SHARE = 0.5, 0.5  # Of the same class, in each of the more confident views.
 SHARE_OF_REACH = 0.5  # Tuning on real views seldom does as much harm as it could.
-LEAST_PROBABILITY = 0.003  # Of a class that gets text passes.
+MIN_PROBABILITY = 0.003  # Of a class that gets text passes.
+CONFIDENT_SHARE = 0.25  # Of the views, in which a class may show that probability.
+MIN_CLASSES = 4
 FIRST_ROUND = 4
-
-Reach = Callable[[Views, Tensor], float]
 
 
 def rounds(count: int) -> Iterator[int]:
@@ -52,7 +51,7 @@ class Approximation:
         count: int,
         untuned_logits: Callable[[Views], Tensor],
         adapt: Callable[[Views], Tensor],
-        reach: Reach,
+        reach: Callable[[Views, Tensor], float],
     ) -> Tensor:
         """One image's logits [1, C]. If it leaves early, they are view 0's, untuned."""
         views = first_views(1)
@@ -70,7 +69,7 @@ class Approximation:
             if leads.min() > self.caution * enough:
                 return self._counted(centre[None], seen)
         views = first_views(count)
-        plausible = plausible_classes(untuned_logits(views)[0], LEAST_PROBABILITY / self.caution)
+        plausible = plausible_classes(untuned_logits(views)[0], MIN_PROBABILITY / self.caution)
         return self._counted(adapt(replace(views, plausible=plausible)), count)
 
     def take_views_used(self, images: int) -> list[int]:
@@ -81,3 +80,14 @@ class Approximation:
     def _counted(self, logits: Tensor, views: int) -> Tensor:
         self.views_used.append(views)
         return logits
+
+
+def plausible_classes(logits: Tensor, min_probability: float) -> Tensor | None:
+    """Of one image's views [N, C]: those as likely in view 0 or a confident one, ascending.
+
+    None if they are over half of all. They need a third text pass, as the first is not shared.
+    """
+    views = [0, *most_confident(logits, CONFIDENT_SHARE).tolist()]
+    best = logits[views].softmax(1).amax(0)
+    count = max(MIN_CLASSES, int((best >= min_probability).sum()))
+    return best.topk(count).indices.sort().values if 2 * count <= len(best) else None

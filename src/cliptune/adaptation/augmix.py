@@ -7,10 +7,10 @@ import numpy as np
 from PIL import Image, ImageOps
 from torch import Tensor
 
-from cliptune.backbone.image_model import as_pixels
+from cliptune.backbone.preprocessing import as_pixels
 
 CHAINS = 3
-DEEPEST_CHAIN = 3
+MAX_CHAIN_DEPTH = 3
 STRENGTH = (0.01, 0.1)
 OPERATIONS = (
     *("autocontrast", "equalize", "posterize", "rotate", "solarize"),
@@ -82,13 +82,10 @@ class Mix:
             return Operation(name, (-1 if rng.random() < 0.5 else 1) * rng.uniform(*STRENGTH))
 
         weights, unchanged = rng.dirichlet([1.0] * CHAINS), rng.beta(1.0, 1.0)
-        chains = [
-            (
-                (1 - unchanged) * weight,
-                [operation() for _ in range(rng.integers(DEEPEST_CHAIN) + 1)],
-            )
-            for weight in weights
-        ]
+        chains = []
+        for weight in weights:
+            depth = rng.integers(MAX_CHAIN_DEPTH) + 1
+            chains.append(((1 - unchanged) * weight, [operation() for _ in range(depth)]))
         return cls(unchanged, chains)
 
     def __call__(self, image: Image.Image, fill: Colour = BLACK) -> Tensor:

@@ -13,9 +13,9 @@ from PIL import Image
 from torch import Tensor
 from torch.nn import functional as F
 
-from cliptune.backbone.image_model import as_pixels, centre_pixels
+from cliptune.backbone.preprocessing import as_pixels, centre_pixels
 
-from .augmix import CHAINS, DEEPEST_CHAIN, Mix, Operation
+from .augmix import CHAINS, MAX_CHAIN_DEPTH, Mix, Operation
 from .views import ViewMaker
 
 VIEWS_AT_ONCE = 64
@@ -60,9 +60,8 @@ def _resized_crops(source: Tensor, crops: Tensor, size: tuple[int, int]) -> Tens
     rows = _resampling(top, height, source.shape[1], size[0])
     columns = _resampling(left, width, source.shape[2], size[1])
     columns = torch.where(flip[:, None, None] > 0, columns.flip(1), columns)
-    return torch.einsum(
-        "ncyW,nxW->ncyx", torch.einsum("nyH,cHW->ncyW", rows, source), columns
-    ).round()
+    shortened = torch.einsum("nyH,cHW->ncyW", rows, source)
+    return torch.einsum("ncyW,nxW->ncyx", shortened, columns).round()
 
 
 def _resampling(start: Tensor, length: Tensor, inputs: int, outputs: int) -> Tensor:
@@ -81,9 +80,9 @@ def _tabulate(mixes: Sequence[Mix], size: tuple[int, int]) -> list[np.ndarray]:
         operation
         for mix in mixes
         for _, chain in mix.chains
-        for operation in (*chain, *[_NOTHING] * (DEEPEST_CHAIN - len(chain)))
+        for operation in (*chain, *[_NOTHING] * (MAX_CHAIN_DEPTH - len(chain)))
     ]
-    shape = (len(mixes), CHAINS, DEEPEST_CHAIN, -1)
+    shape = (len(mixes), CHAINS, MAX_CHAIN_DEPTH, -1)
     return [
         np.array([(mix.unchanged_share, *(w for w, _ in mix.chains)) for mix in mixes], np.float32),
         np.array([link.table() for link in links], np.float32).reshape(shape),
@@ -95,7 +94,7 @@ def _tabulate(mixes: Sequence[Mix], size: tuple[int, int]) -> list[np.ndarray]:
 def _augmix(views: Tensor, shares: Tensor, *links: Tensor) -> Tensor:
     """Every link both maps levels and warps. At most one of the two changes anything."""
     x = views.repeat_interleave(CHAINS, dim=0)
-    for depth in range(DEEPEST_CHAIN):
+    for depth in range(MAX_CHAIN_DEPTH):
         tables, matrices, adaptive = (part[:, :, depth].flatten(0, 1) for part in links)
         x = _warp(_map_levels(x, tables, adaptive), matrices.view(-1, 2, 3))
     versions = torch.cat([views[:, None], x.unflatten(0, (-1, CHAINS))], dim=1)
@@ -106,15 +105,13 @@ def _map_levels(x: Tensor, tables: Tensor, adaptive: Tensor) -> Tensor:
     """[M, 3, H, W] through tables [M, 256], or where `adaptive` [M, 2] says so, Pillow's
     autocontrast or equalize."""
     indices, levels = x.long().flatten(2), torch.arange(256.0, device=x.device)
-    counts = x.new_zeros(len(x), 3, 256).scatter_add(
-        2, indices, x.new_ones(1).expand(indices.shape)
-    )
+    ones = x.new_ones(1).expand(indices.shape)
+    counts = x.new_zeros(len(x), 3, 256).scatter_add(2, indices, ones)
     low, high = indices.amin(2, keepdim=True), indices.amax(2, keepdim=True)
     stretched = torch.where(high > low, (levels - low) * 255 / (high - low), levels)
     step = ((indices.shape[2] - counts.gather(2, high)) / 255).floor()
-    equalized = torch.where(
-        step > 0, (counts.cumsum(2) - counts + (step / 2).floor()) / step, levels
-    )
+    darker = counts.cumsum(2) - counts
+    equalized = torch.where(step > 0, (darker + (step / 2).floor()) / step, levels)
     tables = torch.where(adaptive[:, 0, None, None], stretched, tables[:, None])
     tables = torch.where(adaptive[:, 1, None, None], equalized, tables)
     return tables.floor().clamp(0, 255).gather(2, indices).view(x.shape)

@@ -14,16 +14,20 @@ from itertools import zip_longest
 
 import torch
 from torch import Tensor
+from torch.nn import functional as F
 
 from cliptune.backbone import Clip, Precision
 from cliptune.errors import CliptuneError
 from cliptune.features.encoders import ImageEncoder
-from cliptune.prompts.encoder import unit
+from cliptune.prompts.encoder import text_encoder, unit
+from cliptune.prompts.layout import INITIAL_STD, label_token_prompts
 from cliptune.prompts.model import PromptModule
 
 from .objectives import take
 from .start import Start
 from .view_features import Views
+
+WEIGHT_GROUPS = ("text_encoder", "image_encoder", "model")
 
 
 def descend(optimizer: torch.optim.Optimizer, losses: Tensor, precision: Precision) -> None:
@@ -113,12 +117,10 @@ class PromptEpisode(Episode):
         self._encode = start.encoder(views, start.learner.clip)
         self.context = start.vectors(views).requires_grad_()  # [B, K, W]
         optimizer = torch.optim.AdamW([self.context], lr)
-        shares_a_pass = views.plausible is None
-        features = (
-            start.differentiable_features(self.context)
-            if shares_a_pass
-            else start.class_features(views)
-        )
+        if views.plausible is None:  # All images share the first text pass.
+            features = start.differentiable_features(self.context)
+        else:
+            features = start.class_features(views)
         super().__init__(start.learner.clip, views, optimizer, features)
 
     def _encode_classes(self) -> Tensor:
@@ -177,6 +179,33 @@ class ShiftEpisode(Episode):
         return unit(self._unshifted + self._shift)
 
 
+class WeightsEpisode(Episode):
+    """Tunes one of `WEIGHT_GROUPS` with SGD, for one image, in a scratch copy of the backbone.
+
+    The whole model includes the context.
+    """
+
+    def __init__(self, scratch: Clip, group: str, start: Start, views: Views, lr: float) -> None:
+        if not start.is_context:
+            raise CliptuneError("Weights are tuned only beside a plain context. Leave PARAMS out.")
+        scratch.restore_from(start.learner.clip)
+        self._text = scratch.text_parameters() if group != "image_encoder" else []
+        self._image = scratch.image_parameters() if group != "text_encoder" else []
+        self._encode_text = start.encoder(views, scratch)
+        self._context = start.vectors(views).requires_grad_(group == "model")
+        self._untuned_classes = start.class_features(views)
+        weights = [weight.requires_grad_() for weight in (*self._text, *self._image)]
+        optimizer = torch.optim.SGD([*weights, self._context], lr)
+        super().__init__(scratch, views, optimizer, self._untuned_classes)
+
+    def _encode_classes(self) -> Tensor:
+        return self._encode_text(self._context) if self._text else self._untuned_classes
+
+    def view_features(self, views: Tensor) -> Tensor:
+        encode = self._clip.encode_images
+        return self._encode_again(views, encode) if self._image else super().view_features(views)
+
+
 def reach_of_tuning(
     reset: Callable[[Views], Episode], steps: int, centre: Views, logits: Tensor
 ) -> float:
@@ -195,3 +224,35 @@ def reach_of_tuning(
         with torch.enable_grad():
             episode.step(lead(episode.centre_logits()))
     return float(lead(logits) - lead(episode.centre_logits()))
+
+
+class LabelTokenTuner:
+    """For tasks whose classes have no names: each learns a context, and a token for each class."""
+
+    LENGTH, STEPS, LR = 4, 64, 0.005  # The paper gives none of these.
+
+    def __init__(
+        self, clip: Clip, seed: int, length: int = LENGTH, steps: int = STEPS, lr: float = LR
+    ) -> None:
+        self._clip, self._steps, self._lr = clip, steps, lr
+        self._encode = text_encoder(clip, label_token_prompts(clip, length, labels=2))
+        generator = torch.Generator().manual_seed(seed)
+        start = INITIAL_STD * torch.randn(length + 2, clip.text.width, generator=generator)
+        self._start = start.to(clip.device)
+
+    def class_features(self, positives: Tensor, negatives: Tensor) -> Tensor:
+        """Unit support features [T, P, D] and [T, N, D] of T tasks -> [T, 2, D], positive first.
+
+        Every task starts from the same vectors and tunes its own copy. No query comes in here.
+        """
+        supports = torch.cat([positives, negatives], dim=1)
+        labels = torch.ones(supports.shape[:2], dtype=torch.long, device=supports.device)
+        labels[:, : positives.shape[1]] = 0
+        vectors = self._start.repeat(len(supports), 1, 1).requires_grad_()
+        optimizer = torch.optim.AdamW([vectors], self._lr)
+        for _ in range(self._steps):
+            with torch.enable_grad():
+                logits = self._clip.logits(supports, self._encode(vectors))
+                losses = F.cross_entropy(logits.mT, labels, reduction="none").mean(1)
+                descend(optimizer, losses, self._clip.precision)
+        return self._encode(vectors.detach())

@@ -8,11 +8,10 @@ from torch import Tensor
 
 from cliptune.backbone import Clip
 from cliptune.peak_memory import release_freed_memory
-from cliptune.prompts.encoder import text_encoder
+from cliptune.prompts.encoder import text_encoder, unit
 from cliptune.prompts.learner import PromptLearner
 from cliptune.prompts.model import LearnedModel
 
-from .plausible import narrowed_encoder
 from .view_features import Views
 
 
@@ -52,11 +51,19 @@ class Start:
 
     def encoder(self, views: Views, clip: Clip) -> Callable[[Tensor], Tensor]:
         """The prompt's `encode` through `clip`, and for the views' plausible classes if any."""
-        if views.plausible is not None:
-            return narrowed_encoder(self.learner, clip, self.class_features(views), views.plausible)
-        if clip is self.learner.clip:
-            return self.learner.encode
-        return text_encoder(clip, self.learner.tokens)
+        learner, classes = self.learner, views.plausible
+        if classes is None:
+            return learner.encode if clip is learner.clip else text_encoder(clip, learner.tokens)
+        untuned, prompts = self.class_features(views), [learner.tokens[c] for c in classes.tolist()]
+        encode = text_encoder(clip, prompts, **learner.encoding)
+
+        def encode_all(vectors: Tensor) -> Tensor:
+            """Tuning moves all classes much alike, so the others move as these do on average."""
+            tuned = encode(vectors)
+            drift = torch.mean(tuned - untuned[:, classes], 1, keepdim=True)
+            return unit(untuned + drift).index_copy(1, classes, tuned)
+
+        return encode_all
 
     @torch.enable_grad()
     def differentiable_features(self, untouched_vectors: Tensor) -> Tensor:

@@ -1,10 +1,14 @@
-"""The mean and variance of what enters each block of an image tower, over a dataset."""
+"""Means and variances inside an image tower: of each block's tokens, and of its batch norms."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, contextmanager
+from functools import partial
+from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
+from cliptune.backbone import ImageModel
 from cliptune.prompts.model import LearnedModel
 
 
@@ -24,3 +28,23 @@ def token_statistics(model: LearnedModel, batches: Iterable[Tensor]) -> tuple[Te
         count += len(images)
     means, squares = (torch.stack(sums) / count).unbind(1)
     return means.float(), (squares - means.square()).float()
+
+
+@contextmanager
+def blending_statistics(scratch: ImageModel, original: ImageModel, prior: float) -> Iterator[None]:
+    """Within this, a pass through `scratch` first sets each batch norm's statistics: `prior` parts
+    the original's, and the rest from the batch at hand. They stay so for later passes."""
+
+    def blend(stored: Any, layer: Any, inputs: tuple[Tensor]) -> None:
+        batch = inputs[0].float()
+        variance, mean = stored.running_var, stored.running_mean
+        if batch[:, 0].numel() > 1:  # A single value has no variance.
+            variance, mean = torch.var_mean(batch, dim=(0, 2, 3))
+        layer.running_mean = mean.lerp(stored.running_mean, prior)
+        layer.running_var = variance.lerp(stored.running_var, prior)
+
+    with ExitStack() as hooks, torch.no_grad():
+        for layer, stored in zip(scratch.model.modules(), original.model.modules(), strict=True):
+            if isinstance(layer, nn.BatchNorm2d):
+                hooks.enter_context(layer.register_forward_pre_hook(partial(blend, stored)))
+        yield

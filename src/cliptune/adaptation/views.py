@@ -1,19 +1,49 @@
 """The views of a test image. View i depends only on the seed, the image's pixels and i."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
 import torch
-from PIL import Image
+from PIL import Image, ImageOps
 from torch import Tensor
 
-from cliptune.backbone import Preprocess
-from cliptune.backbone.image_model import as_pixels, centre_pixels
+from cliptune.backbone.preprocessing import Preprocess, as_pixels, centre_pixels
 from cliptune.features.encoders import image_digest
 
 from .augmix import BLACK, Colour, Mix
-from .crops import Box, random_box, resized_crop
+
+Box = tuple[int, int, int, int]  # top, left, height, width
+
+AREA = (0.08, 1.0)
+ASPECT = (3 / 4, 4 / 3)
+ATTEMPTS = 10
+
+
+def random_box(
+    rng: np.random.Generator, height: int, width: int, area: tuple[float, float] = AREA
+) -> Box:
+    """As torchvision's RandomResizedCrop, which can only draw from the global generator."""
+    for _ in range(ATTEMPTS):
+        pixels = height * width * rng.uniform(*area)
+        aspect = math.exp(rng.uniform(math.log(ASPECT[0]), math.log(ASPECT[1])))
+        box_width, box_height = round(math.sqrt(pixels * aspect)), round(math.sqrt(pixels / aspect))
+        if 0 < box_width <= width and 0 < box_height <= height:
+            top = int(rng.integers(height - box_height + 1))
+            return top, int(rng.integers(width - box_width + 1)), box_height, box_width
+    box_height = min(height, round(width / ASPECT[0]))
+    box_width = min(width, round(height * ASPECT[1]))
+    return (height - box_height) // 2, (width - box_width) // 2, box_height, box_width
+
+
+def resized_crop(
+    image: Image.Image, box: Box, size: tuple[int, int], interpolation: str, flip: bool = False
+) -> Image.Image:
+    top, left, height, width = box
+    crop = image.crop((left, top, left + width, top + height))
+    resized = crop.resize(size[::-1], Image.Resampling[interpolation.upper()])
+    return ImageOps.mirror(resized) if flip else resized
 
 
 @dataclass(frozen=True)
@@ -37,16 +67,12 @@ class ViewMaker:
     def draws(self, image: Image.Image, digest: str = "", first: int = 1) -> list[Draw]:
         """Those of view `first` onwards. Give the `image_digest` if you have it."""
         content = int(digest or image_digest(image), 16) if self.count > 1 else 0
-        return [
-            Draw(
-                box=random_box(rng, image.height, image.width),
-                flip=rng.random() < 0.5,
-                mix=Mix.draw(rng) if self.augmix else None,
-            )
-            for rng in (
-                np.random.default_rng([self.seed, content, i]) for i in range(first, self.count)
-            )
-        ]
+        draws = []
+        for view in range(first, self.count):
+            rng = np.random.default_rng([self.seed, content, view])
+            box, flip = random_box(rng, image.height, image.width), rng.random() < 0.5
+            draws.append(Draw(box, flip, Mix.draw(rng) if self.augmix else None))
+        return draws
 
     def pixels(self, image: Image.Image, fill: Colour = BLACK, digest: str = "") -> Tensor:
         """[count, 3, H, W] from 0 to 255, made with Pillow as in the original."""

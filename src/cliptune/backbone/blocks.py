@@ -17,9 +17,8 @@ QUICK_GELU_SLOPE = 1.702
 ROWS_IN_CACHE = 48  # Few enough that several passes over them stay in the processor's cache.
 
 Edit = Callable[[int, Tensor], Tensor]  # From a block's index and input to the input it gets.
-Update = Callable[
-    [str, Tensor], Tensor | float
-]  # From "q", "k", "v" or "o", and its input [..., W].
+# From "q", "k", "v" or "o", and that projection's input [..., W], to what is added to its output.
+Update = Callable[[str, Tensor], Tensor | float]
 
 
 def is_standard(transformer: Any) -> bool:
@@ -81,21 +80,18 @@ def _updated_attention(attention: Any, x: Tensor, attn_mask: Any = None, **_: An
 
 def last_block_at(block: Any, x: Tensor, token: int) -> Tensor:
     """An unmasked block's output for the one token that is read: [N, L, W] -> [N, W]."""
-    attention, width = block.attn, x.shape[-1]
-    if hasattr(attention, "update"):
+    if hasattr(block.attn, "update"):
         return run_block(block, x)[:, token]
     normed = block.ln_1(x)
-    query = F.linear(
-        normed[:, token], attention.in_proj_weight[:width], attention.in_proj_bias[:width]
-    )
-    return finish_block(block, x[:, token], attend_once(attention, query, normed))
+    return finish_block(block, x[:, token], attend_once(block.attn, normed[:, token], normed))
 
 
-def attend_once(attention: Any, query: Tensor, x: Tensor) -> Tensor:
-    """`pool` with the key and value weights of a layer that keeps all three in one matrix."""
-    _, key_weight, value_weight = attention.in_proj_weight.chunk(3)
-    pooled = pool(query, x, key_weight, value_weight, attention.num_heads)
-    return pooled + attention.in_proj_bias.chunk(3)[2]
+def attend_once(attention: Any, token: Tensor, x: Tensor) -> Tensor:
+    """`pool` for a token [N or 1, W], in a layer that keeps its three weights in one matrix."""
+    query_weight, key_weight, value_weight = attention.in_proj_weight.chunk(3)
+    query_bias, _, value_bias = attention.in_proj_bias.chunk(3)
+    query = F.linear(token, query_weight, query_bias).expand(x.shape[0], -1)
+    return pool(query, x, key_weight, value_weight, attention.num_heads) + value_bias
 
 
 def pool(query: Tensor, x: Tensor, key_weight: Tensor, value_weight: Tensor, heads: int) -> Tensor:

@@ -11,11 +11,11 @@ from torch import Tensor, nn
 from cliptune.errors import CliptuneError
 
 from .blocks import Update, is_standard, update_projections
-from .fast_image import fast_image_tower
 from .fingerprint import Fingerprint
-from .image_model import ImageModel, Preprocess
-from .image_prompts import Observer, PromptWriter, plain_prompted
+from .image_model import ImageModel, Observer
+from .image_tower import PromptWriter, fast_image_tower, plain_prompted
 from .precision import Precision
+from .preprocessing import Preprocess
 from .text_tower import TextTower
 
 
@@ -42,6 +42,7 @@ class Clip(ImageModel):
         self._parts = parts
         self._image_fingerprint = Fingerprint(self.model, image=True)
         self._text_fingerprint = Fingerprint(self.model, image=False)
+        self._fingerprints = self._image_fingerprint, self._text_fingerprint
 
     @cached_property
     def feature_width(self) -> int:
@@ -90,12 +91,8 @@ class Clip(ImageModel):
     def update_projections(self, block: nn.Module, update: Update) -> None:
         """Add `update` to the projections of a block's attention, as LoRA does. It stays fast."""
         if not is_standard(SimpleNamespace(resblocks=[block])):
-            raise CliptuneError(
-                f"{self.name} has blocks of a kind whose attention cannot be updated."
-            )
-        fingerprints = [
-            part for part in (self._image_fingerprint, self._text_fingerprint) if part.same_layers()
-        ]
+            raise CliptuneError(f"The attention in the blocks of {self.name} cannot be updated.")
+        fingerprints = list(filter(Fingerprint.same_layers, self._fingerprints))
         update_projections(block, update)
         self.has_updates = True
         for fingerprint in fingerprints:
@@ -122,8 +119,7 @@ class Clip(ImageModel):
 
     def as_loaded(self) -> "Clip | None":
         """An independent copy, which is quicker than loading; None if the model was changed."""
-        fingerprints = self._image_fingerprint, self._text_fingerprint
-        if self.has_updates or not all(fingerprint.unchanged(True) for fingerprint in fingerprints):
+        if self.has_updates or not all(tower.unchanged(True) for tower in self._fingerprints):
             return None
         parts = self._parts._replace(model=copy.deepcopy(self.model))
         return Clip(self.name, parts, self.precision, self.fast)

@@ -3,48 +3,25 @@
 import copy
 import hashlib
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Self
 
-import numpy as np
 import torch
-from PIL import Image
 from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
-from torchvision.transforms.v2 import functional as F
 
 from cliptune.errors import CliptuneError
 
-from .image_prompts import Observer
 from .precision import Precision
+from .preprocessing import Preprocess
 
 # On a CPU, small chunks stay in the processor's cache. On a GPU, the chunk only bounds memory.
 # The counts are for images of 224 by 224.
 CPU_CHUNK, GPU_CHUNK, GRADIENT_CHUNK = 8, 256, 8
-LONGEST_ASPECT = 100
 
-
-@dataclass(frozen=True)
-class Preprocess:
-    size: tuple[int, int]
-    mean: tuple[float, ...]
-    std: tuple[float, ...]
-    interpolation: str
-    centre_view: Callable[[Image.Image], Image.Image]
-
-
-def as_pixels(image: Image.Image) -> Tensor:
-    """-> uint8 [3, H, W]."""
-    return torch.from_numpy(np.array(image)).permute(2, 0, 1)
-
-
-def centre_pixels(image: Image.Image, preprocess: Preprocess) -> Tensor:
-    """The test transform: uint8 [3, H, W]."""
-    longest = LONGEST_ASPECT * min(image.size)
-    if max(image.size) > longest:  # Resizing all of a thin strip would take gigabytes.
-        image = F.center_crop(image, [min(image.height, longest), min(image.width, longest)])
-    return as_pixels(preprocess.centre_view(image))
+# It gets each block's index from 0 and its input [N, tokens, W]; last, one index on, the tower's
+# output before pooling. What it returns, if anything, takes that tensor's place.
+Observer = Callable[[int, Tensor], Tensor | None]
 
 
 class ImageModel:

@@ -11,9 +11,10 @@ from torchvision.transforms import CenterCrop, Compose, Resize
 
 from cliptune.errors import CliptuneError, unknown_name
 
-from .image_model import ImageModel, Preprocess
+from .image_model import ImageModel
+from .open_clip_format import IMAGENET_CLASSNAMES
 from .precision import Precision
-from .vocabulary import IMAGENET_CLASSNAMES
+from .preprocessing import Preprocess
 
 ORIGINAL_WEIGHTS = "IMAGENET1K_V1"
 

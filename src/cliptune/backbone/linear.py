@@ -3,15 +3,16 @@
 PyTorch gives fp32 products to MKL, which on AMD's processors has half the speed of its own oneDNN.
 """
 
+from functools import cache
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from .processor import prefers_onednn
+from .precision import processor_name
 
-FEWEST_MULTIPLICATIONS = 2**22  # In a smaller product, oneDNN's setting up is most of the time.
+MIN_MULTIPLICATIONS = 2**22  # In a smaller product, oneDNN's setting up is most of the time.
 
 
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
@@ -22,13 +23,28 @@ def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
         and x.dtype == weight.dtype == torch.float32
         and not torch.is_autocast_enabled("cpu")
         and not any(one is not None and one.requires_grad for one in (weight, bias))
-        and x.numel() * len(weight) >= FEWEST_MULTIPLICATIONS
+        and x.numel() * len(weight) >= MIN_MULTIPLICATIONS
         and prefers_onednn()
         and torch.backends.mkldnn.enabled
     ):
         rows = _OneDnnLinear.apply(x.reshape(-1, x.shape[-1]), weight, bias)
         return rows.view(*x.shape[:-1], -1)
     return F.linear(x, weight, bias)
+
+
+@cache
+def prefers_onednn() -> bool:
+    """Whether the processor has AVX-512 that MKL, being Intel's, leaves unused.
+
+    The operator is private to PyTorch, so it is trusted only once it has given a right product.
+    """
+    if torch.backends.cpu.get_cpu_capability() != "AVX512" or "Intel" in processor_name():
+        return False
+    x = torch.arange(6, dtype=torch.float32, device="cpu").view(2, 3)
+    try:
+        return torch.equal(_OneDnnLinear.forward(x, x, x[:, 0]), F.linear(x, x, x[:, 0]))
+    except (AttributeError, RuntimeError, TypeError):
+        return False
 
 
 class _OneDnnLinear(torch.autograd.Function):

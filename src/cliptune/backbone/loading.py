@@ -15,8 +15,15 @@ from cliptune.errors import CliptuneError, unknown_name
 
 from . import open_clip_format, transformers_format
 from .clip import Clip, Parts
-from .open_clip_format import load_open_clip, load_pretrained, untrained, with_clip_tokenizer
-from .openai_weights import from_openai_archive, from_openai_model, is_openai_archive
+from .open_clip_format import (
+    from_openai_archive,
+    from_openai_model,
+    is_openai_archive,
+    load_open_clip,
+    load_pretrained,
+    untrained,
+    with_clip_tokenizer,
+)
 from .precision import Precision
 from .weights import Weights, find_weights, read_stored, unwrapped
 

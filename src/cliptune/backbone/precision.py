@@ -1,9 +1,12 @@
 """Where the encoders run, and in which number format. Prompts and losses always stay in fp32."""
 
 import logging
+import platform
+import re
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from dataclasses import dataclass
+from pathlib import Path
 
 import torch
 
@@ -23,7 +26,7 @@ class Precision:
         """Read a PREC option. CoOp's files say fp16 or amp for "whatever is fast on a GPU"."""
         on_cpu = device.type == "cpu"
         name = asked if asked in ("fp32", "bf16") else "fp16" if device.type == "cuda" else "fp32"
-        if name == "bf16" and on_cpu and not torch.cpu._is_avx512_bf16_supported():
+        if name == "bf16" and on_cpu and not has_instructions("avx512_bf16"):
             logger.warning("Without AVX-512 bf16 instructions, bf16 may be slower than fp32.")
         if asked != "fp32":
             logger.info("PREC %s: the encoders run in %s on %s.", asked, name, device)
@@ -55,3 +58,27 @@ class Precision:
         cudnn = torch.backends.cudnn
         kept = {name: getattr(cudnn, name) for name in ("enabled", "benchmark", "deterministic")}
         return cudnn.flags(allow_tf32=False, **kept)
+
+
+def processor_name() -> str:
+    with suppress(OSError, IndexError):
+        return re.findall(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())[0]
+    return platform.processor() or platform.machine()
+
+
+def has_instructions(name: str) -> bool:
+    """Before its public list, PyTorch had a private call for each set. With neither, say no."""
+    if hasattr(torch.cpu, "get_capabilities"):
+        return bool(torch.cpu.get_capabilities().get(name))
+    return getattr(torch.cpu, f"_is_{name}_supported", lambda: False)()
+
+
+def fastest_precision(device: torch.device) -> str:
+    """By the hardware and not by a timing, so that a run has the same answers every time."""
+    if device.type == "cuda":
+        return "fp16"
+    if device.type != "cpu" or not has_instructions("avx512_bf16"):
+        return "fp32"
+    # Without its matrix unit, an Intel processor's bf16 instructions are slower than fp32.
+    is_slow = "Intel" in processor_name() and not has_instructions("amx_tile")
+    return "fp32" if is_slow else "bf16"

@@ -10,7 +10,7 @@ from cliptune.errors import CliptuneError
 
 from .blocks import is_standard
 
-LONGEST_TEXT = 10_000  # Characters. Far beyond any context, and tokenizing is slower than linear.
+MAX_TEXT_LENGTH = 10_000  # Characters, far beyond any context. Tokenizing is slower than linear.
 
 
 class TextTower:
@@ -37,7 +37,7 @@ class TextTower:
 
     def tokenize(self, text: str) -> list[int]:
         """The tokens of `text` alone. Unlike open_clip's tokenizer call, this never cuts."""
-        if len(text) > LONGEST_TEXT:
+        if len(text) > MAX_TEXT_LENGTH:
             raise CliptuneError(f"The text {text[:40]!r}... is too long for a prompt. Shorten it.")
         return list(self._tokenizer.encode(text))
 

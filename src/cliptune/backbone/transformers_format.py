@@ -1,25 +1,37 @@
-"""Models in transformers' format: on the Hub, in a folder, or in hand."""
+"""Models in transformers' format, with their processors: on the Hub, in a folder, or in hand."""
 
 import json
+import logging
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+import open_clip
+import torch
 from huggingface_hub import snapshot_download
 from huggingface_hub.utils import tqdm
+from PIL import Image
+from torch import Tensor
 
 from cliptune.errors import CliptuneError
 from cliptune.files import read_text
+from cliptune.progress import only_errors_from
 
 from .clip import Parts
-from .quiet import only_errors_from
+from .preprocessing import Preprocess, ResizeAndCrop
 from .transformers_model import check_model_type, from_transformers
-from .transformers_processor import read_preprocess, read_tokenizer
 from .weights import Weights, unwrapped
+
+logger = logging.getLogger(__name__)
 
 CONFIG_FILE = "config.json"
 _PROCESSOR_FILES = ["*.json", "*.txt", "*.model"]
 # A repository often has its weights in several formats. The first that it has is fetched.
 _WEIGHT_FILES = ("model*.safetensors", "pytorch_model*.bin")
+
+# Without one of these, AutoTokenizer builds a tokenizer that knows no words, and says nothing.
+VOCABULARY_FILES = ("tokenizer.json", "vocab.json", "spiece.model", "tokenizer.model")
+PREPROCESSOR_FILES = ("preprocessor_config.json", "processor_config.json")
 
 
 class _SlowBar(tqdm):
@@ -97,3 +109,88 @@ def _read_settings(folder: Path, source: object) -> dict[str, Any]:
         raise CliptuneError(f"{folder / CONFIG_FILE} is not a JSON object: {error}") from error
     check_model_type(settings.get("model_type") or settings.get("architecture"), source)
     return settings
+
+
+class TransformersTokenizer:
+    """The calls of an open_clip tokenizer, on one of transformers'."""
+
+    def __init__(self, tokenizer: Any, context_length: int, lower_case: bool) -> None:
+        self._tokenizer = tokenizer
+        self._length = context_length
+        self._clean = str.lower if lower_case else str
+        self.eot_token_id: int = tokenizer.eos_token_id
+
+    def __call__(self, texts: Sequence[str]) -> Tensor:
+        """-> [N, context length]."""
+        cleaned = [self._clean(text) for text in texts]
+        padding = {"padding": "max_length", "max_length": self._length, "padding_side": "right"}
+        return torch.tensor(self._tokenizer(cleaned, **padding)["input_ids"])
+
+    def encode(self, text: str) -> list[int]:
+        return self._tokenizer.encode(self._clean(text), add_special_tokens=False, verbose=False)
+
+    def decode(self, tokens: Tensor, stop_at_eos: bool = False) -> str:
+        return self._tokenizer.decode(tokens.tolist())
+
+
+def read_tokenizer(folder: Path | None, config: Any, source: object) -> Any:
+    from transformers import AutoTokenizer
+
+    text = config.text_config
+    if folder and any((folder / name).is_file() for name in VOCABULARY_FILES):
+        tokenizer = AutoTokenizer.from_pretrained(folder, config=config, trust_remote_code=False)
+        if len(tokenizer) > text.vocab_size:
+            raise CliptuneError(
+                f"The tokenizer of {source} has {len(tokenizer):,} tokens, and its model "
+                f"{text.vocab_size:,}. Save the model's own processor there."
+            )
+        # SigLIP 2 was trained on lower case, which its tokenizer leaves to the caller.
+        lower_case = config.model_type == "siglip"
+        return TransformersTokenizer(tokenizer, text.max_position_embeddings, lower_case)
+    standard = open_clip.SimpleTokenizer(context_length=text.max_position_embeddings)
+    if config.model_type != "clip" or text.vocab_size != standard.vocab_size:
+        raise _no_processor(source, "tokenizer")
+    logger.info("%s comes with no tokenizer; taking CLIP's.", source)
+    return standard
+
+
+def read_preprocess(folder: Path | None, config: Any, source: object) -> Preprocess:
+    import transformers
+
+    side = config.vision_config.image_size
+    is_clip = config.model_type == "clip"
+    kind: Any = transformers.CLIPImageProcessor if is_clip else transformers.SiglipImageProcessor
+    if folder and any((folder / name).is_file() for name in PREPROCESSOR_FILES):
+        processor = kind.from_pretrained(folder)
+    elif is_clip:
+        logger.info("%s comes with no image processor; taking CLIP's.", source)
+        processor = kind(size=side, crop_size=side)
+    else:  # SigLIP and SigLIP 2 resize in different ways, and have the same config.
+        raise _no_processor(source, "image processor")
+
+    shorter = processor.size.get("shortest_edge")
+    size = (shorter,) if shorter else (processor.size["height"], processor.size["width"])
+    crop = processor.crop_size if getattr(processor, "do_center_crop", False) else processor.size
+    if not processor.do_resize or (crop.get("height"), crop.get("width")) != (side, side):
+        raise CliptuneError(
+            f"The image processor of {source} does not make pictures of {side} by {side}, which "
+            "its model takes. Save the model's own processor there."
+        )
+    # Our pixels come divided by 255, so another factor goes into the mean and the spread.
+    factor = 255 * processor.rescale_factor if processor.do_rescale else 255
+    mean, std = (processor.image_mean, processor.image_std) if processor.do_normalize else (0, 1)
+    mean, std = (
+        tuple((torch.tensor(values, dtype=torch.float64).expand(3) / factor).tolist())
+        for values in (mean, std)
+    )
+    interpolation = Image.Resampling(processor.resample).name.lower()
+    centre_view = ResizeAndCrop(size, interpolation, (side, side))
+    return Preprocess((side, side), mean, std, interpolation, centre_view)
+
+
+def _no_processor(source: object, what: str) -> CliptuneError:
+    return CliptuneError(
+        f"{source} comes with no {what}. Save the model and the processor of the model that it "
+        "began as into one folder, and give that folder: model.save_pretrained(FOLDER) and "
+        "AutoProcessor.from_pretrained(NAME).save_pretrained(FOLDER)."
+    )

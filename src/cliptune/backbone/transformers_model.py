@@ -1,16 +1,17 @@
 """Turns a config and weights in transformers' format into towers made of open_clip's blocks."""
 
 import re
+from collections import OrderedDict
 from functools import partial
 from typing import Any
 
 import torch
-from open_clip.transformer import QuickGELU, TextTransformer, VisionTransformer
-from torch import nn
+from open_clip.transformer import QuickGELU, TextTransformer, Transformer, VisionTransformer
+from torch import Tensor, nn
+from torch.nn import functional as F
 
 from cliptune.errors import CliptuneError
 
-from .towers import SiglipImageTower, TwoTowers
 from .weights import Weights, check_keys, mismatch
 
 # Fixed-resolution SigLIP 2 calls itself "siglip" too. "siglip2" is its NaFlex variant.
@@ -53,6 +54,67 @@ _THEIR_SPELLING = {
 }
 
 
+class TwoTowers(nn.Module):
+    """As open_clip's CustomTextCLIP, around towers that are already built."""
+
+    def __init__(self, visual: nn.Module, text: nn.Module, logit_bias: bool) -> None:
+        super().__init__()
+        self.visual, self.text = visual, text
+        self.logit_scale = nn.Parameter(torch.zeros(()))
+        self.logit_bias = nn.Parameter(torch.zeros(())) if logit_bias else None
+
+    def encode_image(self, images: Tensor, normalize: bool = False) -> Tensor:
+        features = self.visual(images)
+        return F.normalize(features, dim=-1) if normalize else features
+
+    def encode_text(self, tokens: Tensor, normalize: bool = False) -> Tensor:
+        features = self.text(tokens)
+        return F.normalize(features, dim=-1) if normalize else features
+
+
+class SiglipImageTower(nn.Module):
+    """A ViT with no class token, which open_clip lacks: a learned query attends to the patches."""
+
+    def __init__(
+        self, image_size: int, patch_size: int, width: int, layers: int, **block: Any
+    ) -> None:
+        super().__init__()
+        self.conv1 = nn.Conv2d(3, width, patch_size, patch_size)
+        patches = (image_size // patch_size) ** 2
+        self.positional_embedding = nn.Parameter(torch.zeros(patches, width))
+        self.transformer = Transformer(width, layers, **block)
+        self.ln_post = block["norm_layer"](width)
+        self.pool = AttentionPool(width, **block)
+
+    def _embeds(self, images: Tensor) -> Tensor:
+        """[N, 3, H, W] -> the first block's input [N, patches, W]. The name is open_clip's."""
+        return self.conv1(images).flatten(2).mT + self.positional_embedding
+
+    def forward(self, images: Tensor) -> Tensor:
+        return self.pool(self.ln_post(self.transformer(self._embeds(images))))
+
+
+class AttentionPool(nn.Module):
+    def __init__(
+        self, width: int, heads: int, mlp_ratio: float, act_layer: Any, norm_layer: Any
+    ) -> None:
+        super().__init__()
+        hidden = int(width * mlp_ratio)
+        self.probe = nn.Parameter(torch.zeros(1, 1, width))
+        self.attn = nn.MultiheadAttention(width, heads, batch_first=True)
+        self.ln = norm_layer(width)
+        layers = {"c_fc": nn.Linear(width, hidden), "gelu": act_layer()}
+        self.mlp = nn.Sequential(OrderedDict(**layers, c_proj=nn.Linear(hidden, width)))
+
+    def forward(self, patches: Tensor) -> Tensor:
+        """[N, patches, W] -> [N, W]."""
+        probes = self.probe.expand(patches.shape[0], -1, -1)
+        return self.refine(self.attn(probes, patches, patches, need_weights=False)[0][:, 0])
+
+    def refine(self, attended: Tensor) -> Tensor:
+        return attended + self.mlp(self.ln(attended))
+
+
 def check_model_type(model_type: object, source: object) -> None:
     if model_type not in MODEL_TYPES:
         raise CliptuneError(
@@ -84,22 +146,15 @@ def _clip(config: Any, end_token: int) -> TwoTowers:
 
 
 def _siglip(config: Any) -> TwoTowers:
-    vision = config.vision_config
+    vision, text = config.vision_config, config.text_config
     visual = SiglipImageTower(vision.image_size, vision.patch_size, **_blocks(vision))
-    text = _text_tower(
-        config.text_config,
-        output_dim=config.text_config.projection_size,
-        no_causal_mask=True,
-        pool_type="last",
-        proj_bias=True,
-    )
-    return TwoTowers(visual, text, logit_bias=True)
+    unlike_clips = {"no_causal_mask": True, "pool_type": "last", "proj_bias": True}
+    tower = _text_tower(text, output_dim=text.projection_size, **unlike_clips)
+    return TwoTowers(visual, tower, logit_bias=True)
 
 
-def _text_tower(config: Any, **settings: Any) -> nn.Module:
-    return TextTransformer(
-        config.max_position_embeddings, config.vocab_size, **_blocks(config), **settings
-    )
+def _text_tower(text: Any, **own: Any) -> nn.Module:
+    return TextTransformer(text.max_position_embeddings, text.vocab_size, **_blocks(text), **own)
 
 
 def _blocks(config: Any) -> dict[str, Any]:

@@ -5,10 +5,10 @@ from collections.abc import Iterable
 import torch
 from torch import Tensor
 
-from cliptune.adaptation.label_tokens import LabelTokenTuner
+from cliptune.adaptation.episodes import LabelTokenTuner
 from cliptune.backbone import Precision, load_clip
-from cliptune.backbone.image_model import centre_pixels
 from cliptune.backbone.loading import BackboneSource
+from cliptune.backbone.preprocessing import centre_pixels
 from cliptune.data.pictures import Picture, listed, open_picture
 from cliptune.errors import CliptuneError
 from cliptune.heads.head import checked

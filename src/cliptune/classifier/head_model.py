@@ -8,7 +8,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from cliptune.backbone import PRECISIONS, Clip, Precision
+from cliptune.backbone import Clip, Precision
+from cliptune.backbone.precision import PRECISIONS
 from cliptune.data import UnreadableImage
 from cliptune.data.pictures import Picture, name_of
 from cliptune.errors import CliptuneError
@@ -21,22 +22,22 @@ from cliptune.heads.head import checked
 from cliptune.prompts import Checkpoint, expand_templates, template_features, unit
 from cliptune.prompts.checkpoints import first_token, training_signatures
 from cliptune.ranks import own_device
-from cliptune.values import Rule, convert
+from cliptune.values import Setting, convert
 
 from .config import AUTO
 from .model import FixedClassifier, Model, Scores
 
 # The options and config keys that it heeds, with their defaults and rules.
-SETTINGS: dict[str, tuple[Any, Rule]] = {
-    "PREC": ("fp32", Rule(choices=PRECISIONS)),
-    "TEMPLATES": ((), Rule()),
-    "MODEL.FAST_PATH": (True, Rule()),
-    "DATALOADER.NUM_WORKERS": (WORKERS, Rule(least=0)),
-    "DATALOADER.TEST.BATCH_SIZE": (BATCH_SIZE, Rule(least=1)),
-    "CACHE.ENABLED": (False, Rule()),
-    "CACHE.LIMIT_GB": (LIMIT_GB, Rule(above=0)),
-    "USE_LABELS": (True, Rule()),
-    "APPROXIMATE.ENABLED": (False, Rule()),
+SETTINGS = {
+    "PREC": Setting("fp32", choices=PRECISIONS),
+    "TEMPLATES": Setting(()),
+    "MODEL.FAST_PATH": Setting(True),
+    "DATALOADER.NUM_WORKERS": Setting(WORKERS, least=0),
+    "DATALOADER.TEST.BATCH_SIZE": Setting(BATCH_SIZE, least=1),
+    "CACHE.ENABLED": Setting(False),
+    "CACHE.LIMIT_GB": Setting(LIMIT_GB, above=0),
+    "USE_LABELS": Setting(True),
+    "APPROXIMATE.ENABLED": Setting(False),
 }
 
 
@@ -136,12 +137,11 @@ class HeadModel(Model):
 
 
 def _read_settings(options: Mapping[str, Any]) -> dict[str, Any]:
-    settings, others = {key: default for key, (default, _) in SETTINGS.items()}, {}
+    settings, others = {key: setting.default for key, setting in SETTINGS.items()}, {}
     for typed, value in options.items():
         if (key := typed.upper().removeprefix("TRAINER.AUTO.")) in SETTINGS:
-            default, rule = SETTINGS[key]
-            settings[key] = convert(key, value, type(default))
-            rule.check(key, settings[key])
+            settings[key] = convert(key, value, type(SETTINGS[key].default))
+            SETTINGS[key].check(key, settings[key])
         else:
             others[typed] = value
     if settings["APPROXIMATE.ENABLED"]:

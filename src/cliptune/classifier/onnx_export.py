@@ -15,9 +15,9 @@ import torch
 from torch import Tensor, nn
 
 from cliptune.backbone import Clip
-from cliptune.backbone.quiet import only_errors_from
-from cliptune.backbone.resizing import describe_resizing
+from cliptune.backbone.preprocessing import describe_resizing
 from cliptune.errors import CliptuneError
+from cliptune.progress import only_errors_from
 
 from .model import Model
 

@@ -46,7 +46,7 @@ def run(args: Namespace) -> None:
     import torch
 
     from cliptune.backbone import Precision
-    from cliptune.backbone.processor import processor_name
+    from cliptune.backbone.precision import processor_name
     from cliptune.ranks import own_device
     from cliptune.research.benchmark.cases import CASES, GPU_CASES, QUICK_CASES, measure
 

@@ -15,7 +15,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def run(args: Namespace) -> None:
     from cliptune.backbone import load_clip
-    from cliptune.prompts.interpretation import nearest_words
+    from cliptune.prompts.learner import nearest_words
     from cliptune.prompts.stored import class_order, stored_context
 
     checkpoint = open_prompt(args)

@@ -26,7 +26,7 @@ def run(args: Namespace) -> None:
 
     from cliptune.adaptation.statistics import token_statistics
     from cliptune.backbone import Precision, load_clip
-    from cliptune.backbone.image_model import centre_pixels
+    from cliptune.backbone.preprocessing import centre_pixels
     from cliptune.engine.run.dataset_source import build_dataset
     from cliptune.engine.run.job import Job, build_config
     from cliptune.features.loop import batches, prefetch

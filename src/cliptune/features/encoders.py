@@ -12,7 +12,7 @@ from PIL import Image
 from torch import Tensor
 
 from cliptune.backbone import Clip
-from cliptune.backbone.image_model import centre_pixels
+from cliptune.backbone.preprocessing import centre_pixels
 from cliptune.data.images import DECODING_VERSION, read_image
 from cliptune.data.pictures import Picture, open_picture
 from cliptune.files import content_digest

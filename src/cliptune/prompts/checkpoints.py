@@ -7,15 +7,15 @@ import logging
 import re
 from collections.abc import Iterable
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import torch
 from torch import Tensor
 
 from cliptune.backbone import Clip
-from cliptune.backbone.archive import read_archive
+from cliptune.backbone.weights import read_archive
 from cliptune.dotted import flatten
 from cliptune.errors import CliptuneError, advising
 from cliptune.files import content_digest, write_atomically
@@ -51,6 +51,14 @@ class Checkpoint:
     def labels(self) -> list[str]:
         """Those of the classes that it was trained on, if it says."""
         return self.metadata.get("labels", self.metadata.get("classnames", []))
+
+    @property
+    def options(self) -> dict[str, Any]:
+        """Its trainer's, if it says."""
+        return self.metadata.get("options", {})
+
+    def with_options(self, options: dict[str, Any]) -> Self:
+        return replace(self, metadata=self.metadata | {"options": options})
 
     def is_for(self, classnames: Iterable[str]) -> bool:
         """Whether it says that it was trained on these classes, in whatever order."""
@@ -167,10 +175,9 @@ def _model_name(run_folder: Path) -> str:
 def read_checkpoint(path: Path) -> Checkpoint:
     with advising("--prompt, --model-dir and --classifier take a run's folder or a checkpoint."):
         stored = read_archive(path)
-    if isinstance(stored, dict) and all(
-        isinstance(stored.get(k), dict) for k in ("weights", "metadata")
-    ):
-        stored = {"state_dict": flatten(stored["weights"]), "about": {"lora": stored["metadata"]}}
+    match stored:
+        case {"weights": dict(of_lora), "metadata": dict(settings)}:
+            stored = {"state_dict": flatten(of_lora), "about": {"lora": settings}}
     weights = stored.get("state_dict") if isinstance(stored, dict) else None
     if not isinstance(weights, dict) or not all(isinstance(v, Tensor) for v in weights.values()):
         raise CliptuneError(f"{path} is not a checkpoint: it has no state_dict of tensors.")

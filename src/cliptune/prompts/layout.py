@@ -53,14 +53,9 @@ def context_prompts(
         # Tokenized together, as the original does: a final bracket merges with the stop.
         words = tokenize(f"{name}.")
         name_length = len(tokenize(name))
-        tokens = [
-            *context[:before_name],
-            *frozen,
-            *words[:name_length],
-            *context[before_name:],
-            *words[name_length:],
-        ]
-        prompts.append(_framed(clip, tokens, name))
+        up_to_name = [*context[:before_name], *frozen, *words[:name_length]]
+        after_name = [*context[before_name:], *words[name_length:]]
+        prompts.append(_framed(clip, up_to_name + after_name, name))
     return prompts
 
 

@@ -76,9 +76,16 @@ def initial_context(
 
 def _meta_net(clip: Clip) -> nn.Module:
     hidden = clip.feature_width // META_NET_REDUCTION
-    layers = OrderedDict[str, nn.Module](
-        linear1=nn.Linear(clip.feature_width, hidden),
-        relu=nn.ReLU(),
-        linear2=nn.Linear(hidden, clip.text.width),
-    )
-    return nn.Sequential(layers)
+    down, up = nn.Linear(clip.feature_width, hidden), nn.Linear(hidden, clip.text.width)
+    return nn.Sequential(OrderedDict[str, nn.Module](linear1=down, relu=nn.ReLU(), linear2=up))
+
+
+def nearest_words(clip: Clip, vectors: Tensor, count: int) -> list[list[tuple[str, float]]]:
+    """For each of `vectors` [M, W], the nearest vocabulary words and their Euclidean distances."""
+    vocabulary = clip.text.embedding.weight
+    distances = torch.cdist(vectors.to(vocabulary), vocabulary)
+    nearest = distances.topk(min(count, len(vocabulary)), largest=False)
+    return [
+        [(clip.text.word(token), distance) for token, distance in zip(tokens, values, strict=True)]
+        for tokens, values in zip(nearest.indices.tolist(), nearest.values.tolist(), strict=True)
+    ]

@@ -1,7 +1,7 @@
-"""Builds the prompt that a checkpoint holds, after checking that it fits."""
+"""From a checkpoint to the model that it holds, whichever method made it, if it fits."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from torch import Tensor
 
@@ -10,11 +10,36 @@ from cliptune.backbone import Clip
 from .checkpoints import Checkpoint, same_vectors
 from .layout import prompt_words
 from .learner import PromptLearner
+from .model import ConfiguredModel, LearnedModel
 
 logger = logging.getLogger(__name__)
 
 # The originals also store the embeddings of their own class names.
 _NOT_LEARNED = ("token_prefix", "token_suffix")
+
+
+def stored_model(
+    checkpoint: Checkpoint,
+    clip: Clip,
+    classnames: Sequence[str],
+    position: str = "end",
+    template: str = "a photo of a {}.",
+) -> LearnedModel:
+    """The kind that `holds` these keys, else CoOp's or CoCoOp's prompt."""
+    for kind in _kinds(LearnedModel):
+        if "holds" in vars(kind) and kind.holds(checkpoint.weights):
+            checkpoint.check_backbone(clip)
+            if issubclass(kind, ConfiguredModel) and not kind.keeps_wording(checkpoint, classnames):
+                checkpoint = checkpoint.with_options(checkpoint.options | {"TEMPLATE": template})
+            return kind.from_checkpoint(checkpoint, clip, classnames).to(clip.device).eval()
+    return stored_prompt(checkpoint, clip, classnames, position)
+
+
+def _kinds(base: type[LearnedModel]) -> Iterator[type[LearnedModel]]:
+    """The most specific and the newest first, so that a notebook's cell can be run again."""
+    for kind in reversed(base.__subclasses__()):
+        yield from _kinds(kind)
+        yield kind
 
 
 def stored_prompt(

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from cliptune.backbone import Clip
-from cliptune.backbone.vocabulary import TEMPLATE_SETS
+from cliptune.backbone.open_clip_format import TEMPLATE_SETS
 from cliptune.errors import CliptuneError
 from cliptune.features.store import FeatureStore, key_of
 from cliptune.list_files import SEVERAL_ENTRIES, read_list
@@ -18,6 +18,7 @@ from cliptune.progress import progress_bar
 
 from .encoder import text_encoder, unit
 from .layout import Prompt, written_prompts
+from .model import LearnedModel
 
 SEVERAL_TEMPLATES = re.compile(r"\{\}.*[,;|].*\{\}")
 
@@ -95,3 +96,17 @@ def _read_templates(path: Path) -> list[str]:
     if not entries:
         raise CliptuneError(f"{path} is empty. Write one template a line.")
     return [entry.text for entry in entries]
+
+
+class WrittenPrompts(LearnedModel):
+    """The model that has learned nothing."""
+
+    def __init__(self, clip: Clip, names: Sequence[Wording], templates: Sequence[str]) -> None:
+        super().__init__(clip, [each_name(wording)[0] for wording in names])
+        self._names, self._templates = names, templates
+        self._features: Tensor | None = None
+
+    def class_features(self, image_features: Tensor | None = None) -> Tensor:
+        if self._features is None:
+            self._features = template_features(self.clip, self._templates, self._names)[None]
+        return self._features

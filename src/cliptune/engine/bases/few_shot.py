@@ -1,51 +1,44 @@
 """The base of the methods that train on labelled images."""
 
-from collections.abc import Iterator, Mapping
+import json
+import logging
+import warnings
 from functools import cached_property, partial
 from pathlib import Path
-from types import SimpleNamespace
 from typing import Any, cast
 
-import torch
-from torch import Tensor, nn
+from torch import Tensor
 
-from cliptune.data import Datum
+from cliptune import ranks
 from cliptune.engine.config.settings import Settings
 from cliptune.engine.evaluation import results
 from cliptune.engine.run import identity
-from cliptune.engine.run.folder import open_run
-from cliptune.engine.run.test_images import signatures
-from cliptune.engine.training import in_folder, loop
-from cliptune.engine.training.batches import (
-    TrainingBatches,
-    check_readable,
-    check_transforms,
-    readable_items,
-)
-from cliptune.engine.training.optimization import build_optimizer
-from cliptune.engine.training.scalars import Metrics
-from cliptune.engine.training.step import Gradients, Stepper
+from cliptune.engine.run.dataset_source import signatures
+from cliptune.engine.run.folder import SHOTS_FILE, TENSORBOARD_FOLDER, open_run
+from cliptune.engine.training.batches import check_readable
+from cliptune.engine.training.epoch_store import EpochStore, scalar_writer
+from cliptune.engine.training.epochs import EpochLoop
 from cliptune.errors import CliptuneError
 from cliptune.features.encoders import ImageEncoder
+from cliptune.files import write_atomically
 from cliptune.prompts import Checkpoint, LearnedModel, open_checkpoint
-from cliptune.prompts.checkpoints import first_token
+from cliptune.prompts.checkpoints import checkpoint_files, first_token
 
 from .trainer import Trainer
 
+logger = logging.getLogger(__name__)
+
+SHOTS_FORMAT = 1
 PUBLISHED_SHOTS = 16
 
 
-class FewShotTrainer(Trainer):
-    """Call `register_model` in `build_model`, and write `forward_backward`.
+class FewShotTrainer(Trainer, EpochLoop):
+    """Call `register_model` in `build_model`, and write `forward_backward`: see `EpochLoop`.
 
     A `LearnedModel` classifies by itself. Any other `self.model` is called on the images, as in
     Dassl, unless the method writes `classify_features` or `model_inference`.
     """
 
-    trains = True
-    optim: Any = None
-    sched: Any = None
-    epoch = batch_idx = num_batches = 0
     _trained_here = False
 
     # What a method writes
@@ -63,10 +56,6 @@ class FewShotTrainer(Trainer):
             "OPTIM.WARMUP_TYPE": "constant",
         }
 
-    def forward_backward(self, batch: dict[str, Any]) -> Metrics:
-        """One step on batch["img"] [B, 3, H, W] and batch["label"] [B]. Returns metrics to log."""
-        raise NotImplementedError
-
     def classify_features(self, features: Tensor) -> Tensor:
         return cast(LearnedModel, self.learned).classify(features[:, None])[:, 0]
 
@@ -79,21 +68,6 @@ class FewShotTrainer(Trainer):
     @property
     def _takes_features(self) -> bool:
         return isinstance(self.model, LearnedModel) or super()._takes_features
-
-    def before_train(self) -> None:
-        """It runs again when a run resumes, before the weights are restored."""
-
-    def before_epoch(self) -> None:
-        """`self.epoch` counts from 0."""
-
-    def run_epoch(self) -> Metrics:
-        return loop.run_batches(self)
-
-    def after_epoch(self) -> None:
-        """The epoch is saved after this."""
-
-    def after_train(self) -> None:
-        """The last epoch is saved and tested after this, so it may still change the weights."""
 
     def load_weights(self, checkpoint: Checkpoint) -> None:
         """Put a checkpoint's weights into the model, or say why they do not fit."""
@@ -116,98 +90,81 @@ class FewShotTrainer(Trainer):
             "trained_on": self._signatures,
         }
 
-    # What a method can use
-
-    def register_model(
-        self, name: str, model: nn.Module, optim: Any = None, sched: Any = None
-    ) -> None:
-        """Name the one module that learns. It is `self.learned`, and by default `self.model` too.
-
-        Without `sched`, each group's rate follows the config's schedule from its own start. With
-        one, the trainer steps it through `update_lr`, as in Dassl.
-        """
-        if hasattr(self, "model_name"):
-            raise ValueError("A trainer has one model. Put its parts in an nn.ModuleDict.")
-        check_transforms(self.cfg)
-        self.model_name, self.learned = name, model.to(self.device).eval()
-        self.model = getattr(self, "model", model)
-        self.optim = optim or self._default_optimizer()
-        self.sched, self.stepper = sched, Stepper(self.precision)
-
-    def _default_optimizer(self) -> Any:
-        return build_optimizer(self.learned, self.cfg.OPTIM)
-
-    def model_backward_and_update(self, loss: Tensor) -> float:
-        """`loss` is the mean over this process's images. Returns the mean over all processes'."""
-        gradients, whole_loss = self.gradients(loss), self.stepper.mean_loss(loss)
-        if not torch.tensor(whole_loss).isfinite():
-            raise loop.diverged(self.epoch)
-        self.apply_gradients(gradients)
-        return whole_loss
-
-    def gradients(self, loss: Tensor, retain_graph: bool = False) -> Gradients:
-        """Each parameter's gradient of the whole batch's loss: the same on every process."""
-        return self.stepper.gradients(self.optim, loss, retain_graph)
-
-    def apply_gradients(self, gradients: Mapping[Tensor, Tensor]) -> None:
-        self.stepper.apply(self.optim, gradients)
-
-    @cached_property
-    def train_loader_x(self) -> TrainingBatches:
-        items = self.readable(self.dataset.train_x)
-        if not items:
-            raise CliptuneError(f"No training image could be read. Check {self.dataset.root}.")
-        return TrainingBatches(self.cfg, self.dataset, items, self.image_model)
-
-    def readable(self, items: list[Datum]) -> list[Datum]:
-        """With SKIP_UNREADABLE, the items whose image opens. Otherwise a bad one stops the run."""
-        return readable_items(self, items)
-
-    # Dassl's names for the same
-
-    @property
-    def dm(self) -> SimpleNamespace:
-        data = self.dataset
-        return SimpleNamespace(dataset=data, num_classes=data.num_classes, lab2cname=data.lab2cname)
-
-    def parse_batch_train(self, batch: dict[str, Any]) -> tuple[Tensor, Tensor]:
-        return batch["img"], batch["label"]
-
-    def update_lr(self) -> None:
-        if self.sched:
-            self.sched.step()
-
-    def get_model_names(self) -> list[str]:
-        return [self.model_name]
-
-    @property
-    def _models(self) -> dict[str, nn.Module]:
-        return {self.model_name: self.learned}
-
     # The front door
 
     def train(self) -> None:
-        self._trained_here = True
-        with open_run(self, in_folder.resumed_from(self)) as folder:
-            if not in_folder.has_begun(self):
+        """Every epoch is saved in the run folder, and a stopped run goes on from the last."""
+        self._trained_here, resume = True, self.cfg.RESUME
+        with open_run(self, [self._epoch_store(resume).best] if resume else []) as folder:
+            if not checkpoint_files(self._final_checkpoint.parent):
                 check_readable(self)
-            in_folder.train(self, folder, partial(results.measure, self, self.score, folder, "val"))
+            self._train_in(folder)
+            self.load_weights(open_checkpoint(self._final_checkpoint))
             if not self.cfg.TEST.NO_TEST:
                 results.finish(self, self.score, folder)
 
-    def fit(self) -> None:
-        """The epochs alone, with no run folder."""
-        self.before_train()
-        for _ in self.epochs():
-            pass
+    def _train_in(self, folder: Path) -> None:
+        store, validates = self._epoch_store(folder), self.cfg.TEST.FINAL_MODEL == "best_val"
+        ranks.on_first(partial(self._save_shots, folder))
+        with self.seeded():
+            self.before_train()
+        with scalar_writer(folder / TENSORBOARD_FOLDER) as write_scalars:
+            for metrics in self.epochs(first=self._resume(store)):
+                write_scalars(metrics, self.epoch + 1)
+                accuracy = results.measure(self, self.score, folder, "val") if validates else None
+                checkpoint = self.checkpoint(store.path(self.epoch + 1), accuracy)
+                ranks.on_first(partial(store.save, checkpoint))
 
-    def epochs(self, first: int = 0) -> Iterator[Metrics]:
-        """Trains, and pauses after each epoch with its metrics."""
-        return loop.run_epochs(self, first)
+    def _epoch_store(self, run_folder: str | Path) -> EpochStore:
+        folder = Path(run_folder).expanduser() / self.model_name
+        return EpochStore(folder, self.cfg.TRAIN.CHECKPOINT_FREQ)
+
+    @property
+    def _final_checkpoint(self) -> Path:
+        """The one that the trainer's own run tests."""
+        cfg, store = self.cfg, self._epoch_store(self.cfg.OUTPUT_DIR)
+        return store.best if cfg.TEST.FINAL_MODEL == "best_val" else store.path(cfg.OPTIM.MAX_EPOCH)
+
+    def _save_shots(self, folder: Path) -> None:
+        paths = [identity.relative_path(self.dataset, item) for item in self.train_loader_x.items]
+        shots = {"format": SHOTS_FORMAT, "train": paths}
+        write_atomically(folder / SHOTS_FILE, json.dumps(shots, indent=1) + "\n")
+
+    def _resume(self, own: EpochStore) -> int:
+        """Load the last epoch of the run folder, else of RESUME. Returns how many are done."""
+        cfg, checkpoint = self.cfg, own.last()
+        if checkpoint is None and cfg.RESUME:
+            checkpoint = self._epoch_store(cfg.RESUME).last()
+            if checkpoint is None or (checkpoint.epoch or 0) >= cfg.OPTIM.MAX_EPOCH:
+                raise CliptuneError(
+                    f"{cfg.RESUME} has no {self.model_name} checkpoint from before epoch "
+                    f"{cfg.OPTIM.MAX_EPOCH} to resume. Check --resume, or raise OPTIM.MAX_EPOCH."
+                )
+        if checkpoint is None:
+            return 0
+        self.load_weights(checkpoint)
+        if checkpoint.optimizer and self.optim:
+            state = {"state": checkpoint.optimizer["state"]}
+            self.optim.load_state_dict(self.optim.state_dict() | state)
+        if scaler := checkpoint.metadata.get("loss_scaler"):
+            self.stepper.scaler.load_state_dict(scaler)
+        if self.sched:  # Stepped again, as its state would be a pickled object.
+            steps = checkpoint.metadata.get("scheduler_steps", checkpoint.epoch or 0)
+            with warnings.catch_warnings(action="ignore"):  # That the optimiser has not stepped.
+                for _ in range(steps - self.sched.last_epoch):
+                    self.sched.step()
+        logger.info("Going on from %s.", checkpoint.path)
+        return checkpoint.epoch or 0
 
     def checkpoint(self, path: Path, val_result: float | None = None) -> Checkpoint:
         """The model as it is now, ready to be written to `path`."""
-        return in_folder.snapshot(self, path, val_result, self.checkpoint_metadata())
+        weights = {key: value.detach().clone() for key, value in self.learned.state_dict().items()}
+        optimizer = self.optim and self.optim.state_dict()
+        metadata = self.checkpoint_metadata() | {
+            "loss_scaler": self.stepper.scaler.state_dict(),
+            "scheduler_steps": self.sched.last_epoch if self.sched else 0,
+        }
+        return Checkpoint(path, weights, self.epoch + 1, optimizer, val_result, metadata)
 
     def load_model(self, directory: str | Path, epoch: int | None = None) -> None:
         if directory:
@@ -216,7 +173,7 @@ class FewShotTrainer(Trainer):
             self._note_start(checkpoint)
 
     def _note_start(self, checkpoint: Checkpoint) -> None:
-        if checkpoint.path.resolve() == in_folder.final_checkpoint(self).resolve():
+        if checkpoint.path.resolve() == self._final_checkpoint.resolve():
             self._trained_here = True
         else:
             self.started_from = [checkpoint]
@@ -242,7 +199,7 @@ class FewShotTrainer(Trainer):
         return super().test(split)
 
     def own_checkpoints(self) -> list[Path]:
-        return [in_folder.final_checkpoint(self)] if self._trained_here else []
+        return [self._final_checkpoint] if self._trained_here else []
 
     def identity(self) -> dict[str, Any]:
         trained_on = None

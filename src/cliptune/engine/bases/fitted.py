@@ -9,7 +9,7 @@ from torch import Tensor
 
 from cliptune import ranks
 from cliptune.engine.evaluation.scoring import Examples
-from cliptune.engine.training.scalars import Metrics
+from cliptune.engine.training.epochs import Metrics
 from cliptune.features.loop import batches, prefetch
 from cliptune.prompts import Checkpoint, LearnedModel
 

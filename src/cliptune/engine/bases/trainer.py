@@ -14,7 +14,7 @@ from yacs.config import CfgNode
 
 from cliptune.adaptation import ViewMaker
 from cliptune.adaptation.view_features import ViewEncoder, Views
-from cliptune.backbone.image_model import centre_pixels
+from cliptune.backbone.preprocessing import centre_pixels
 from cliptune.data import DatasetBase, Datum, UnreadableImage
 from cliptune.engine.config.settings import Settings
 from cliptune.engine.evaluation import results, scoring

@@ -1,34 +1,160 @@
-"""The bases of the methods that learn from other test images: a stream of them, or all at once."""
+"""The bases of the methods that learn from the test images: from each, a stream, or all."""
 
+import math
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from pathlib import Path
 from typing import Any
 
 import torch
+from PIL import Image
 from torch import Tensor
 
-from cliptune.adaptation import Views
+from cliptune.adaptation import ViewMaker, Views
+from cliptune.adaptation.approximation import Approximation
 from cliptune.adaptation.banks import Pooled, pool_confident
 from cliptune.adaptation.start import Start
 from cliptune.data import Datum
-from cliptune.engine.config.options import option
-from cliptune.engine.evaluation.loop import stream_order
+from cliptune.engine.config.options import ContextOptions, Options, option
+from cliptune.engine.evaluation.journal import stream_order
 from cliptune.engine.evaluation.scoring import Scored, Skipped, encode_items, score_features
 from cliptune.engine.run.identity import TRAINING_IMAGES, images_digest, relative_path
 from cliptune.errors import CliptuneError
-from cliptune.prompts import NAME_POSITIONS, expand_templates
-from cliptune.prompts.kinds import WrittenPrompts
+from cliptune.features.encoders import ImageEncoder
+from cliptune.prompts import (
+    NAME_POSITIONS,
+    Checkpoint,
+    PromptLearner,
+    expand_templates,
+    open_checkpoint,
+    stored_model,
+)
+from cliptune.prompts.templates import WrittenPrompts
 
-from .start import MOST_VIEWS, StartedTrainer, ViewOptions
+from .trainer import Trainer
+
+MAX_VIEWS = 1024
+
+GPU_TUNING_BATCH = 8
 
 CONFIDENT_SHARE = 0.1  # TPT's.
 IMAGES_AT_ONCE = 128
 
 
 @dataclass(frozen=True)
+class ViewOptions(Options):
+    N_VIEWS: int = option(64, least=1, most=MAX_VIEWS)
+
+
+class StartedTrainer(Trainer):
+    """`self.start` is written prompts, or with --model-dir any trained or fitted model."""
+
+    options: Any
+    start: Start
+
+    def untuned_logits(self, views: Views) -> Tensor:
+        """[B, N, C]."""
+        return self.start.logits(views)
+
+    def learned_encoder(self) -> ImageEncoder | None:
+        return self.start.learner.learned_encoder()
+
+    @cached_property
+    def view_maker(self) -> ViewMaker:
+        options = self.options
+        return ViewMaker(self.clip.preprocess, options.N_VIEWS, options.AUGMIX, self.cfg.SEED)
+
+    def load_model(self, directory: str | Path, epoch: int | None = None) -> None:
+        if directory:
+            self.start_from(open_checkpoint(directory, epoch))
+
+    def start_from(self, checkpoint: Checkpoint) -> None:
+        """Begin from a learned model in place of the words."""
+        data, position = self.dataset, self.options.CLASS_TOKEN_POSITION
+        model = stored_model(checkpoint, self.clip, data.classnames, position, data.template)
+        model.serve(checkpoint, data)
+        self.start = Start(model, getattr(self.options, "RAW_META_INPUT", False))
+        self.started_from = [checkpoint]
+
+
+@dataclass(frozen=True)
+class AdaptiveOptions(ContextOptions, ViewOptions):
+    AUGMIX: bool = option(None)
+    CLASS_TOKEN_POSITION: str = option("end", choices=NAME_POSITIONS)
+    RAW_META_INPUT: bool = False
+
+
+class AdaptiveTrainer(StartedTrainer):
+    """A method that looks at many views of each test image. It writes only `adapt`."""
+
+    options: AdaptiveOptions
+    can_start_from_coop = can_approximate = True
+
+    def adapt(self, views: Views) -> Tensor:
+        """The views of B images -> logits [B, C].
+
+        Begin from `self.start` and keep nothing. A method with a memory is an `OnlineTrainer`.
+        """
+        raise NotImplementedError
+
+    def answer_reach(self, centre: Views, logits: Tensor) -> float:
+        """For --approximate: the most of view 0's lead, in logits, that `adapt` could take away."""
+        return math.inf
+
+    def automatic_options(self) -> dict[str, Any]:
+        return {"AUGMIX": self.dataset.family == "other"}
+
+    def build_model(self) -> None:
+        context = self.options.initial_context(self.clip)
+        position = self.options.CLASS_TOKEN_POSITION
+        learner = PromptLearner(self.clip, self.dataset.classnames, context, position)
+        self.start = Start(learner, self.options.RAW_META_INPUT)
+
+    def start_from(self, checkpoint: Checkpoint) -> None:
+        asked, is_first = self.options.N_CTX, not self.started_from
+        super().start_from(checkpoint)
+        if not self.start.is_context:
+            return
+        length, position = self.start.learner.length, self.start.learner.position
+        if is_first and asked not in (length, type(self.options).N_CTX):
+            raise checkpoint.mismatch(
+                f"its context length is {length} and N_CTX is {asked}. Leave N_CTX out."
+            )
+        self.options = replace(self.options, N_CTX=length, CLASS_TOKEN_POSITION=position)
+
+    @property
+    def test_batch_size(self) -> int:
+        if not self.start.is_context:  # Only a context has a copy for each image of a batch.
+            return 1
+        # On a CPU one image's text pass already fills the cores, and a batch only costs memory.
+        return self.cfg.TEST.TUNING_BATCH or (1 if self.precision.on_cpu else GPU_TUNING_BATCH)
+
+    def prepare(self, image: Image.Image) -> Any:
+        encoder = self.view_encoder
+        return encoder.prepare_in_part(image) if self.approximation else encoder.prepare(image)
+
+    def infer(self, prepared: Sequence[Any]) -> Tensor:
+        if self.approximation:
+            logits = torch.cat([self._approximately(self.approximation, one) for one in prepared])
+        else:
+            logits = self.adapt(self.view_encoder.encode(prepared))
+        self.view_encoder.keep(prepared)
+        return logits
+
+    def _approximately(self, approximation: Approximation, prepared: Any) -> Tensor:
+        """Each image alone, so that no answer depends on the batch."""
+        first_views = partial(self.view_encoder.first_views, prepared)
+        count = self.view_maker.count
+        return approximation.classify(
+            first_views, count, self.untuned_logits, self.adapt, self.answer_reach
+        )
+
+
+@dataclass(frozen=True)
 class UnlabelledOptions(ViewOptions):
-    N_VIEWS: int = option(1, least=1, most=MOST_VIEWS)
+    N_VIEWS: int = option(1, least=1, most=MAX_VIEWS)
     AUGMIX: bool = False
     TEMPLATES: tuple[str, ...] = ()
     CLASS_TOKEN_POSITION: str = option("end", choices=NAME_POSITIONS)

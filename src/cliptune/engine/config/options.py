@@ -2,18 +2,19 @@
 
 import logging
 import sys
-from dataclasses import MISSING, Field, dataclass, field, fields, is_dataclass
+from dataclasses import MISSING, Field, dataclass, field, fields, is_dataclass, replace
 from functools import cache
 from inspect import get_annotations
-from typing import Any, NamedTuple, cast, get_type_hints
+from typing import Any, cast, get_type_hints
 
 from torch import Tensor
 from yacs.config import CfgNode
 
-from cliptune.backbone import PRECISIONS, Clip
+from cliptune.backbone import Clip
+from cliptune.backbone.precision import PRECISIONS
 from cliptune.errors import CliptuneError
 from cliptune.prompts.learner import initial_context
-from cliptune.values import Rule
+from cliptune.values import Setting
 
 logger = logging.getLogger(__name__)
 
@@ -23,7 +24,7 @@ def option(default: Any, **rule: Any) -> Any:
 
     A default of None is filled in by the trainer's `automatic_options`, once the dataset is known.
     """
-    return field(default=default, metadata={"rule": Rule(**rule)})
+    return field(default=default, metadata={"setting": Setting(default, **rule)})
 
 
 @dataclass(frozen=True)
@@ -54,14 +55,8 @@ def section_name(trainer: type) -> str:
     return trainer.__name__.upper()
 
 
-class Declared(NamedTuple):
-    default: Any
-    kind: Any
-    rule: Rule
-
-
 @cache
-def declared_options(trainer: type) -> dict[str, Declared]:
+def declared_options(trainer: type) -> dict[str, Setting]:
     options = options_class(trainer)
     return {item.name: _declared(options, item) for item in fields(options)}
 
@@ -74,15 +69,14 @@ def options_class(trainer: type) -> type:
     return cast(type, options)
 
 
-def _declared(options: type, item: Field[Any]) -> Declared:
+def _declared(options: type, item: Field[Any]) -> Setting:
     default = item.default if item.default_factory is MISSING else item.default_factory()
     if default is MISSING:
         raise CliptuneError(f"The option {options.__name__}.{item.name} needs a default.")
     owner = next(cls for cls in options.__mro__ if item.name in get_annotations(cls))
     kind = _annotation(owner, item.name)
-    return Declared(
-        default, kind | None if default is None else kind, item.metadata.get("rule", Rule())
-    )
+    setting = item.metadata.get("setting", Setting(default))
+    return replace(setting, kind=kind | None if default is None else kind)
 
 
 def _annotation(cls: type, name: str) -> Any:

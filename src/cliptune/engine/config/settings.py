@@ -8,10 +8,10 @@ from yacs.config import CfgNode
 
 from cliptune.dotted import flatten
 from cliptune.errors import CliptuneError, unknown_name
-from cliptune.values import convert
+from cliptune.values import Setting, convert
 
-from .defaults import DASSL_ONLY, DEFAULTS, RULES
-from .options import Declared, declared_options, section_name
+from .defaults import DASSL_ONLY, DEFAULTS, SETTINGS
+from .options import declared_options, section_name
 from .registry import TRAINER_REGISTRY
 
 Settings = dict[str, Any]
@@ -27,17 +27,19 @@ def default_settings(*more_trainers: type) -> Settings:
     return DEFAULTS | {key: option.default for key, option in _options(*more_trainers).items()}
 
 
-def _options(*more_trainers: type) -> dict[str, Declared]:
+def _options(*more_trainers: type) -> dict[str, Setting]:
     """Every trainer's, by key. One whose options are broken fails only when it is asked for."""
-    options = {}
-    for trainer in (
-        *map(TRAINER_REGISTRY.get, TRAINER_REGISTRY.registered_names()),
-        *more_trainers,
-    ):
+    options: dict[str, Setting] = {}
+    registered = map(TRAINER_REGISTRY.get, TRAINER_REGISTRY.registered_names())
+    for trainer in (*registered, *more_trainers):
         with nullcontext() if trainer in more_trainers else suppress(CliptuneError):
-            for name, declared in declared_options(trainer).items():
-                options[f"TRAINER.{section_name(trainer)}.{name}"] = declared
+            options |= _own_options(trainer)
     return options
+
+
+def _own_options(trainer: type) -> dict[str, Setting]:
+    section = f"TRAINER.{section_name(trainer)}"
+    return {f"{section}.{name}": option for name, option in declared_options(trainer).items()}
 
 
 def set_keys(cfg: CfgNode, settings: Settings) -> CfgNode:
@@ -74,10 +76,8 @@ def resolve_config(cfg: CfgNode, trainer: Any, dataset_is_ours: bool) -> CfgNode
     # Keys that we have never heard of are the host program's own.
     known = (item for item in given.items() if item[0] in defaults)
     settings = given | merge_settings(defaults, known, trainer)
-    own = f"TRAINER.{section_name(trainer)}."
-    rules = RULES | {own + name: option.rule for name, option in declared_options(trainer).items()}
-    for key, rule in rules.items():
-        rule.check(key, settings[key])
+    for key, setting in (SETTINGS | _own_options(trainer)).items():
+        setting.check(key, settings[key])
     for key, honoured in DASSL_ONLY.items():
         if settings[key] != honoured and (dataset_is_ours or not key.startswith("DATASET.")):
             raise CliptuneError(

@@ -14,7 +14,7 @@ from yacs.config import CfgNode
 from cliptune import ranks
 from cliptune.data import BongardQuery, DatasetBase, Datum
 from cliptune.engine.config.registry import EVALUATOR_REGISTRY
-from cliptune.engine.run.folder import JOURNAL_FILES, PROGRESS_FOLDER, remove_files
+from cliptune.engine.run.folder import ALL_JOURNALS, PROGRESS_FOLDER, remove_files
 from cliptune.engine.run.identity import image_marks, relative_path
 from cliptune.engine.run.setup import Setup
 from cliptune.errors import CliptuneError
@@ -32,8 +32,7 @@ from cliptune.report.runs import (
     write_results,
 )
 
-from .journal import Journal
-from .loop import score_remaining
+from .journal import Journal, score_remaining
 from .scoring import Scorer
 
 logger = logging.getLogger(__name__)
@@ -62,7 +61,7 @@ def finish(setup: Setup, score: Scorer, folder: Path) -> dict[str, Any]:
     else:
         _evaluate(setup, score, folder)
     setup.results = results = ranks.on_first(lambda: read_results(folder))
-    ranks.on_first(lambda: remove_files(folder / PROGRESS_FOLDER, f"*/{JOURNAL_FILES}"))
+    ranks.on_first(lambda: remove_files(folder / PROGRESS_FOLDER, ALL_JOURNALS))
     lines = result_lines(results, setup.cfg.TEST.PER_CLASS_RESULT)
     setup.log.write(lines)
     if setup.cfg.VERBOSE and ranks.rank() == 0:
@@ -76,11 +75,8 @@ def _evaluate(setup: Setup, score: Scorer, folder: Path) -> None:
     restart_peak()
     started, earlier_hits = time.monotonic(), setup.cache_hits
     resumed, skipped = score_remaining(setup, score, items, journal)
-    seconds, cached = (
-        time.monotonic() - started,
-        sum(ranks.all_gather(setup.cache_hits - earlier_hits)),
-    )
-
+    seconds = time.monotonic() - started
+    cached = sum(ranks.all_gather(setup.cache_hits - earlier_hits))
     peaks = [peak for peak in ranks.all_gather(peak_gigabytes()) if peak]
 
     def store() -> None:
@@ -94,12 +90,8 @@ def _evaluate(setup: Setup, score: Scorer, folder: Path) -> None:
             used = float(np.mean([row[-1] for _, row in journal.records()]))
             work["mean_views"] = round(used, 3) if np.isfinite(used) else None
         if setup.cfg.TEST.KEEP_LOGITS:
-            write_logits(
-                folder,
-                (row for _, row in journal.records()),
-                len(predictions),
-                setup.dataset.num_classes,
-            )
+            rows = (row for _, row in journal.records())
+            write_logits(folder, rows, len(predictions), setup.dataset.num_classes)
         write_predictions(folder, predictions)
         write_results(folder, metrics | setup.describe(skipped) | work | per_image)
 
@@ -137,21 +129,12 @@ def summarize(
     for evaluator in others:
         added = evaluator.evaluate().items()
         metrics["evaluator"] = {k: float(v) for k, v in added if isinstance(v, numbers.Real)}
-    names = dataset.shown_labels
-    predictions = [
-        PredictionRow(
-            relative_path(dataset, datum),
-            datum.label,
-            predicted,
-            confidence,
-            names[datum.label],
-            names[predicted],
-            datum.group,
-        )
-        for datum, predicted, confidence in zip(
-            scored, standard.predictions, standard.confidences, strict=True
-        )
-    ]
+    names, predictions = dataset.shown_labels, []
+    answers = zip(scored, standard.predictions, standard.confidences, strict=True)
+    for datum, answer, confidence in answers:
+        path, in_words = relative_path(dataset, datum), (names[datum.label], names[answer])
+        row = PredictionRow(path, datum.label, answer, confidence, *in_words, datum.group)
+        predictions.append(row)
     return metrics, predictions
 
 

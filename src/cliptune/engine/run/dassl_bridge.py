@@ -1,12 +1,19 @@
-"""Working with Dassl where it is installed. Our trainers never run on its engine."""
+"""Working with Dassl where it is installed, and the helpers that trainers import from it.
+
+Our trainers never run on its engine.
+"""
 
 import importlib
 import logging
 import sys
+from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
+from torch import Tensor
 from yacs.config import CfgNode
 
+from cliptune.backbone.weights import read_archive
 from cliptune.dotted import flatten
 from cliptune.engine.config.defaults import DEFAULTS
 from cliptune.engine.config.registry import DATASET_REGISTRY, EVALUATOR_REGISTRY, TRAINER_REGISTRY
@@ -60,3 +67,14 @@ def build_dassl_trainer(trainer: type, cfg: CfgNode, overwrite: bool) -> Any:
         utils.set_random_seed(cfg.SEED)
     utils.setup_logger(cfg.OUTPUT_DIR)
     return trainer(cfg)
+
+
+def compute_accuracy(logits: Tensor, labels: Tensor, topk: Sequence[int] = (1,)) -> list[Tensor]:
+    """[B, C] and [B] -> the top-k accuracies in percent."""
+    hits = logits.topk(max(topk)).indices == labels[:, None]
+    return [100 * hits[:, :k].sum() / len(labels) for k in topk]
+
+
+def load_checkpoint(path: str | Path) -> dict[str, Any]:
+    """The stored dictionary, with no code from the file run."""
+    return read_archive(Path(path))

@@ -1,7 +1,8 @@
-"""Builds the dataset that a config names, ours or one from Dassl's registry."""
+"""The dataset that a config names, ours or Dassl's, and which of its images a run tests on."""
 
 import random
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from pathlib import Path
 from typing import Any
 
 from PIL import Image
@@ -13,6 +14,7 @@ from cliptune.engine.config.registry import DATASET_REGISTRY
 from cliptune.engine.config.settings import set_keys
 from cliptune.errors import CliptuneError
 from cliptune.files import data_root
+from cliptune.prompts.checkpoints import Checkpoint, name_digest, training_signatures
 
 
 def dataset_class(cfg: CfgNode) -> type:
@@ -70,3 +72,39 @@ class _DasslDataset(DatasetBase):
 
     def read(self, datum: Datum) -> Image.Image:
         return read_image(datum.impath, as_displayed=False)
+
+
+def signatures(dataset: DatasetBase, items: Iterable[Datum]) -> list[str]:
+    files = () if dataset.is_benchmark else (Path(datum.impath) for datum in items)
+    return training_signatures(files)
+
+
+def unseen_images(dataset: DatasetBase, split: str, loaded: Sequence[Checkpoint]) -> list[Datum]:
+    """The split, less what the loaded prompts were trained on: a folder may have no splits."""
+    items = dataset.val if split == "val" else dataset.test
+    if not items:
+        raise CliptuneError(
+            f"{dataset.name} has no validation images. Leave TEST.SPLIT and TEST.FINAL_MODEL at "
+            "their defaults."
+        )
+    seen = {mark for checkpoint in loaded for mark in checkpoint.metadata.get("trained_on", ())}
+    if not seen:
+        return items
+    names = {mark.partition(" ")[0] for mark in seen}
+    unseen = [
+        datum
+        for datum in items
+        if name_digest(Path(datum.impath)) not in names
+        or seen.isdisjoint(signatures(dataset, [datum]))
+    ]
+    if not unseen:
+        raise CliptuneError("The prompt was trained on every one of these images. Test on others.")
+    if left_out := len(items) - len(unseen):
+        dataset.note(f"Not tested, as the prompt was trained on them: {left_out:,}.")
+    return unseen
+
+
+def seeded_subset(items: list[Datum], count: int, seed: int) -> list[Datum]:
+    if not 0 < count < len(items):
+        return items
+    return [items[index] for index in sorted(random.Random(seed).sample(range(len(items)), count))]

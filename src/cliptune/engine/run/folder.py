@@ -20,8 +20,7 @@ from cliptune.prompts.checkpoints import PROMPT_FOLDER, checkpoint_files
 from cliptune.report.runs import CONFIG_FILE, LOGITS_FILE, PREDICTIONS_FILE, RESULTS_FILE, RUN_FILE
 
 from .identity import REVISIONS, SOURCE, TEST_IMAGES, TRAINING_IMAGES, images_digest
-from .log import LOG_FILE
-from .setup import Setup
+from .setup import LOG_FILE, Setup
 
 logger = logging.getLogger(__name__)
 
@@ -29,9 +28,10 @@ RUN_FORMAT = 2
 SHOTS_FILE = "shots.json"
 PROGRESS_FOLDER = "progress"
 TENSORBOARD_FOLDER = "tensorboard"
-MOST_DIFFERENCES_NAMED = 5
+MAX_DIFFERENCES_NAMED = 5
 
 JOURNAL_FILES, OLD_JOURNAL_FILES = "*.logits-v[12]", "*.logits-v1"
+ALL_JOURNALS = f"*/{JOURNAL_FILES}"  # In the progress folder.
 
 _RECORDS = (RESULTS_FILE, PREDICTIONS_FILE, CONFIG_FILE, SHOTS_FILE)  # Results are removed first.
 _ONLY_FOR_TESTING = {TEST_IMAGES, "TEST.MAX_SAMPLES", "TEST.SPLIT", "TEST.EVALUATOR"}
@@ -78,9 +78,7 @@ class RunFolder:
         self.lock = FileLock(self.path / ".lock")
         self._setup, self._progress = setup, self.path / PROGRESS_FOLDER
         self._identity = json.loads(json.dumps(setup.identity()))
-        self._holds_an_input = any(
-            self.path.resolve() == file.resolve().parent.parent for file in inputs
-        )
+        self._holds_an_input = self.path.resolve() in (f.resolve().parent.parent for f in inputs)
 
     def claim(self, overwrite: bool) -> None:
         try:
@@ -100,9 +98,7 @@ class RunFolder:
             self._refuse_if_it_holds_anothers_files()
         elif overwrite:
             self._clear()
-        elif (
-            self._finished or self._checkpoints() or any(self._progress.glob(f"*/{JOURNAL_FILES}"))
-        ):
+        elif self._finished or self._checkpoints() or any(self._progress.glob(ALL_JOURNALS)):
             if not (differences := self._differences()):
                 return
             if differences.keys() == {REVISIONS} and self._finished:
@@ -144,13 +140,10 @@ class RunFolder:
             )
         checkpoints = self._checkpoints()
         pointers = [file.with_name("checkpoint") for file in checkpoints]
-        for file in (
-            *(self.path / name for name in (*_RECORDS, LOG_FILE, LOGITS_FILE)),
-            *checkpoints,
-            *pointers,
-        ):
+        records = [self.path / name for name in (*_RECORDS, LOG_FILE, LOGITS_FILE)]
+        for file in (*records, *checkpoints, *pointers):
             file.unlink(missing_ok=True)
-        remove_files(self._progress, f"*/{JOURNAL_FILES}")
+        remove_files(self._progress, ALL_JOURNALS)
         remove_files(self.path / TENSORBOARD_FOLDER, "events.out.tfevents.*")
 
     def _stored_run(self) -> dict[str, Any]:
@@ -206,7 +199,7 @@ class RunFolder:
                 advice = (
                     f" With --eval-only --model-dir {self.path} there is no need to train again."
                 )
-        named = "; ".join(list(differences.values())[:MOST_DIFFERENCES_NAMED])
+        named = "; ".join(list(differences.values())[:MAX_DIFFERENCES_NAMED])
         raise self._refusal(f"holds a different run: {named}", advice)
 
     def _refusal(self, reason: str, advice: str = "") -> CliptuneError:

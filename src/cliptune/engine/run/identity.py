@@ -24,15 +24,9 @@ SOURCE = "the digest of the trainer's source"
 def of_settings(cfg: CfgNode, options: Any) -> Settings:
     """With the automatic options as they turned out."""
     section = f"TRAINER.{cfg.TRAINER.NAME.upper()}"
-    return {
-        **{
-            key: value
-            for key, value in own_settings(cfg).items()
-            # The names count by their digest, wherever their file lies.
-            if not key.startswith((*INCIDENTAL, "DATASET.NAMES"))
-        },
-        **{f"{section}.{name}": value for name, value in asdict(options).items()},
-    }
+    left_out = (*INCIDENTAL, "DATASET.NAMES")  # The names count by their digest, not their file.
+    own = {key: value for key, value in own_settings(cfg).items() if not key.startswith(left_out)}
+    return own | {f"{section}.{name}": value for name, value in asdict(options).items()}
 
 
 def of_trainer(trainer: type) -> dict[str, Any]:

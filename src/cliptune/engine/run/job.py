@@ -88,19 +88,14 @@ def build_config(job: Job) -> CfgNode:
         defaults["MODEL.BACKBONE.NAME"] = trainer.default_backbone
         if not job.config_file:
             defaults |= trainer.recipe(merge_settings(defaults, changes))
-        _warn_of_other_trainers_options(
-            trainer, [_own_key(trainer, key).upper() for key, _ in typed]
-        )
+        _warn_of_other_trainers_options(trainer, [key for key, _ in typed])
     else:
         defaults = dassl_settings(trainer)
     settings = merge_settings(defaults, changes)
     if "OUTPUT_DIR" not in given:
         settings["OUTPUT_DIR"] = _default_folder(job, settings)
-    if (
-        _is_ours(trainer)
-        and "DATASET.NAMES" not in given
-        and _continues_first_release(job, settings)
-    ):
+    may_choose_names = _is_ours(trainer) and "DATASET.NAMES" not in given
+    if may_choose_names and _continues_first_release(job, settings):
         settings["DATASET.NAMES"] = LABELS_AS_NAMES  # It read a WordNet id as it is.
     return frozen_config(settings)
 
@@ -149,7 +144,7 @@ def _pairs(overrides: Sequence[Any]) -> list[tuple[str, Any]]:
 
 def _warn_of_other_trainers_options(trainer: type, keys: list[str]) -> None:
     own = f"TRAINER.{section_name(trainer)}."
-    for key in keys:
+    for key in (_own_key(trainer, typed).upper() for typed in keys):
         if re.match(r"TRAINER\.\w+\.", key) and own not in key:
             logger.warning("%s has no effect: %s's options are %s*.", key, trainer.__name__, own)
 
@@ -160,6 +155,5 @@ def _default_folder(job: Job, settings: Settings) -> str:
     if backbone and (path := Path(backbone).expanduser()).exists():
         backbone = path.resolve().name
     backbone = re.sub(r"[^\w.@-]+", "-", backbone)
-    return str(
-        Path("output", dataset, settings["TRAINER.NAME"], backbone, f"seed{settings['SEED']}")
-    )
+    seed = f"seed{settings['SEED']}"
+    return str(Path("output", dataset, settings["TRAINER.NAME"], backbone, seed))

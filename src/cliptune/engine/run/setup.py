@@ -1,7 +1,9 @@
 """What a run is made of: settings, data, weights. A trainer is this and its method."""
 
+import logging
+import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import asdict
 from functools import cached_property
 from importlib import metadata
@@ -12,22 +14,24 @@ import torch
 from yacs.config import CfgNode
 
 from cliptune import ranks
-from cliptune.adaptation import Approximation
+from cliptune.adaptation.approximation import Approximation
 from cliptune.backbone import DEFAULT_BACKBONE, Clip, ImageModel, Precision
-from cliptune.backbone.processor import fastest_precision
+from cliptune.backbone.precision import fastest_precision
 from cliptune.data import BongardQuery, DatasetBase, Datum
 from cliptune.engine.config.options import Options, read_options
 from cliptune.engine.config.registry import EVALUATOR_REGISTRY
 from cliptune.engine.config.settings import Settings, resolve_config
 from cliptune.errors import CliptuneError
 from cliptune.files import digest
+from cliptune.progress import logger as package_logger
 from cliptune.prompts import Checkpoint
 from cliptune.version import __version__
 
 from . import identity
 from .backbones import BackboneLoader
-from .log import RunLog
-from .test_images import seeded_subset, unseen_images
+from .dataset_source import seeded_subset, unseen_images
+
+LOG_FILE = "log.txt"
 
 
 class Setup:
@@ -170,3 +174,35 @@ class Setup:
                 **{name: metadata.version(name) for name in ("torch", "open_clip_torch", "pillow")},
             },
         }
+
+
+class RunLog(logging.Handler):
+    """log.txt. It holds messages until the run has a folder: building a trainer writes nothing."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._waiting: list[str] = []
+        self._path: Path | None = None
+
+    @contextmanager
+    def recording(self, folder: Path | None = None) -> Iterator[None]:
+        # Dassl's setup_logger has the same file open, and copies stdout into it.
+        host_logs = type(sys.stdout).__module__.startswith("dassl.")
+        self._path = folder / LOG_FILE if folder and not host_logs else None
+        package_logger.addHandler(self)
+        try:
+            yield
+        finally:
+            package_logger.removeHandler(self)
+            self._path = None
+
+    def emit(self, record: logging.LogRecord) -> None:
+        self.write(record.getMessage())
+
+    def write(self, text: str) -> None:
+        self._waiting.append(f"{text}\n")
+        if self._path:
+            # A full disk is reported by the writes that matter.
+            with suppress(OSError), self._path.open("ab") as file:
+                file.write("".join(self._waiting).encode(errors="backslashreplace"))
+            self._waiting.clear()

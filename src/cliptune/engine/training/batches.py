@@ -17,9 +17,9 @@ from torch import Tensor
 from yacs.config import CfgNode
 
 from cliptune import ranks
-from cliptune.adaptation import crops
+from cliptune.adaptation.views import random_box, resized_crop
 from cliptune.backbone import ImageModel
-from cliptune.backbone.image_model import as_pixels, centre_pixels
+from cliptune.backbone.preprocessing import as_pixels, centre_pixels
 from cliptune.data import DatasetBase, Datum
 from cliptune.engine.evaluation.scoring import read_batches
 from cliptune.engine.run.setup import Setup
@@ -51,26 +51,11 @@ def check_readable(setup: Setup) -> None:
         pass
 
 
-def readable_items(setup: Setup, items: list[Datum]) -> list[Datum]:
-    if not setup.cfg.DATASET.SKIP_UNREADABLE:
-        return items
-    kept = []
-    for skipped, read in read_batches(setup, items, lambda _: None, 1):
-        kept += [items[at] for at in read]
-        for image in skipped:
-            setup.dataset.note(f"Left out of training: {image.name}.")
-    return kept
-
-
 class TrainingBatches:
     """An epoch is one pass over the items, less a last partial batch."""
 
     def __init__(
-        self,
-        cfg: CfgNode,
-        dataset: DatasetBase,
-        items: Sequence[Datum],
-        model: ImageModel,
+        self, cfg: CfgNode, dataset: DatasetBase, items: Sequence[Datum], model: ImageModel
     ) -> None:
         self._cfg, self.dataset, self._model = cfg, dataset, model
         self.items = items
@@ -123,10 +108,8 @@ class TrainingBatches:
         rng = np.random.default_rng([self._cfg.SEED, pass_number, index + 1])
         image: Image.Image = self.dataset.read(self.items[index])
         if "random_resized_crop" in settings.TRANSFORMS:
-            box = crops.random_box(rng, image.height, image.width, settings.RRCROP_SCALE)
-            pixels = as_pixels(
-                crops.resized_crop(image, box, preprocess.size, preprocess.interpolation)
-            )
+            box = random_box(rng, image.height, image.width, settings.RRCROP_SCALE)
+            pixels = as_pixels(resized_crop(image, box, preprocess.size, preprocess.interpolation))
         else:
             pixels = centre_pixels(image, preprocess)
         flip = "random_flip" in settings.TRANSFORMS and rng.random() < 0.5

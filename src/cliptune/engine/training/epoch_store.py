@@ -1,8 +1,12 @@
-"""The checkpoints of one training run."""
+"""What a training run keeps of its epochs: checkpoints, and curves if TensorBoard is there."""
 
+import importlib.util
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
+from cliptune import ranks
 from cliptune.errors import CliptuneError
 from cliptune.files import write_atomically
 from cliptune.prompts.checkpoints import (
@@ -13,6 +17,8 @@ from cliptune.prompts.checkpoints import (
     saved_epochs,
     write_checkpoint,
 )
+
+from .epochs import Metrics
 
 
 class EpochStore:
@@ -47,3 +53,20 @@ class EpochStore:
         for earlier in saved_epochs(self._folder)[:-1]:
             if self._keep_every <= 0 or earlier % self._keep_every:
                 self.path(earlier).unlink()
+
+
+@contextmanager
+def scalar_writer(folder: Path) -> Iterator[Callable[[Metrics, int], None]]:
+    """Gives a function that takes an epoch's metrics and its number, for TensorBoard's curves."""
+    if ranks.rank() > 0 or importlib.util.find_spec("tensorboard") is None:
+        yield lambda metrics, epoch: None
+        return
+    from torch.utils.tensorboard import SummaryWriter
+
+    with SummaryWriter(str(folder)) as writer:
+
+        def write(metrics: Metrics, epoch: int) -> None:
+            for name, value in metrics.items():
+                writer.add_scalar(f"train/{name}", value, epoch)
+
+        yield write

@@ -6,8 +6,8 @@ import torch
 from torch import Tensor
 
 from cliptune.backbone import Clip
+from cliptune.prompts.encoder import PlainEncoder
 from cliptune.prompts.layout import Prompt
-from cliptune.prompts.plain import PlainEncoder
 
 from .timing import seconds
 

@@ -1,13 +1,15 @@
-"""What CoOp, CoCoOp and their descendants share: a prompt, trained with cross-entropy."""
+"""The bases of the trained methods that write only a model and a loss."""
 
 import sys
-from typing import Any
+from dataclasses import asdict, replace
+from typing import Any, ClassVar
 
 from torch import Tensor
 from torch.nn import functional as F
 
 from cliptune.engine.config.options import ContextOptions, default_options, section_name
-from cliptune.prompts import Checkpoint, PromptLearner, PromptModule, unit
+from cliptune.engine.training.epochs import Metrics
+from cliptune.prompts import Checkpoint, ConfiguredModel, PromptLearner, PromptModule, unit
 from cliptune.prompts.checkpoints import PROMPT_FOLDER
 from cliptune.prompts.memory import MemoryBudget
 from cliptune.prompts.stored import stored_prompt
@@ -16,6 +18,8 @@ from .few_shot import FewShotTrainer
 
 
 class PromptTrainer(FewShotTrainer):
+    """What CoOp, CoCoOp and their descendants share: a prompt, trained with cross-entropy."""
+
     options: ContextOptions
 
     def build_prompt(self) -> PromptModule:
@@ -84,17 +88,10 @@ class PromptTrainer(FewShotTrainer):
         if (stored.meta_net is None) != (ours.meta_net is None):
             kind = "CoOp" if stored.meta_net is None else "CoCoOp"
             raise checkpoint.mismatch(f"it holds a prompt of {kind}. Choose that method.")
-        for what, option, theirs, configured in (
-            ("context length", "N_CTX", stored.length, ours.length),
-            ("class-specific context", "CSC", stored.class_specific, ours.class_specific),
-            ("class token position", "CLASS_TOKEN_POSITION", stored.position, ours.position),
-        ):
-            if theirs != configured:
-                words = " with CTX_INIT ''" if option == "N_CTX" and self.options.CTX_INIT else ""
-                raise checkpoint.mismatch(
-                    f"its {what} is {theirs} and this run's is {configured}. "
-                    f"Set TRAINER.{section_name(type(self))}.{option} {theirs}{words}."
-                )
+        theirs, own = _context_options(stored), _context_options(ours)
+        if stored.length != ours.length and isinstance(words := self.options.CTX_INIT, str):
+            theirs["CTX_INIT"], own["CTX_INIT"] = "", words  # Words would decide the length.
+        _check_options(self, checkpoint, theirs, own)
         if stored.frozen and "TEMPLATE" not in default_options(type(self)):
             raise checkpoint.mismatch(
                 "a word stands between its context and the name. Choose ProGrad."
@@ -102,3 +99,60 @@ class PromptTrainer(FewShotTrainer):
         if "frozen" in checkpoint.metadata:  # The context was learned beside that word, or none.
             ours.frozen, ours.tokens, ours.encode = stored.frozen, stored.tokens, stored.encode
         ours.load_state_dict(stored.state_dict())
+
+
+class ModelTrainer(FewShotTrainer):
+    """Name a `ConfiguredModel` and the folder of its checkpoints. The loss is cross-entropy."""
+
+    model_class: ClassVar[Any]
+    folder: ClassVar[str]
+    model: Any
+
+    def loss(self, images: Tensor, labels: Tensor) -> Tensor:
+        return F.cross_entropy(self.model_inference(images), labels)
+
+    def automatic_options(self) -> dict[str, Any]:
+        return {"TEMPLATE": self.dataset.template} if hasattr(self.options, "TEMPLATE") else {}
+
+    def build_model(self) -> None:
+        model: ConfiguredModel = self.model_class(self.clip, self.dataset.classnames, self.options)
+        self.register_model(self.folder, model)
+
+    def forward_backward(self, batch: dict[str, Any]) -> Metrics:
+        return {"loss": self.model_backward_and_update(self.loss(batch["img"], batch["label"]))}
+
+    def checkpoint_metadata(self) -> dict[str, Any]:
+        return super().checkpoint_metadata() | {"options": asdict(self.options)}
+
+    @classmethod
+    def options_of(cls, checkpoint: Checkpoint) -> dict[str, Any]:
+        if not cls.model_class.holds(checkpoint.weights):
+            made_by = checkpoint.metadata.get("trainer", "another method")
+            raise checkpoint.mismatch(f"it is from {made_by}. Choose that, and not {cls.__name__}.")
+        return cls.model_class.stored_options(checkpoint)
+
+    def load_weights(self, checkpoint: Checkpoint) -> None:
+        theirs = self.options_of(checkpoint)
+        checkpoint.check_backbone(self.clip)
+        own = replace(checkpoint, weights=self.model.state_dict(), metadata={})
+        ours = self.options_of(own.with_options(asdict(self.options)))
+        if not self.model_class.keeps_wording(checkpoint, self.dataset.classnames):
+            theirs.pop("TEMPLATE", None)
+        _check_options(self, checkpoint, theirs, ours)
+        self.model.load(checkpoint)
+        self.model.serve(checkpoint, self.dataset)
+
+
+def _context_options(prompt: PromptLearner) -> dict[str, Any]:
+    position = prompt.position
+    return {"N_CTX": prompt.length, "CSC": prompt.class_specific, "CLASS_TOKEN_POSITION": position}
+
+
+def _check_options(
+    trainer: FewShotTrainer, checkpoint: Checkpoint, theirs: dict[str, Any], ours: dict[str, Any]
+) -> None:
+    if differing := {name: value for name, value in theirs.items() if ours.get(name) != value}:
+        section = f"TRAINER.{section_name(type(trainer))}"
+        here = ", ".join(f"{name} {ours.get(name)!r}" for name in differing)
+        there = " ".join(f"{section}.{name} {value!r}" for name, value in differing.items())
+        raise checkpoint.mismatch(f"it has other options than this run's {here}. Set {there}.")

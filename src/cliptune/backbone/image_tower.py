@@ -1,4 +1,7 @@
-"""CLIP's image towers without the work whose result they throw away. Exact up to rounding."""
+"""A pass through an image tower, with learned tokens written in: the plain way, and the fast.
+
+The fast passes leave out the work whose result is thrown away, and are exact up to rounding.
+"""
 
 import copy
 from collections.abc import Callable
@@ -10,12 +13,50 @@ import torch
 from open_clip.modified_resnet import ModifiedResNet
 from open_clip.transformer import VisionTransformer
 from torch import Tensor, nn
-from torch.nn import functional as F
 from torch.nn.utils import fuse_conv_bn_eval
 
-from .blocks import attend_once, is_standard, last_block_at, pool, run_block
-from .image_prompts import PromptWriter
-from .towers import SiglipImageTower
+from .blocks import attend_once, editing_inputs, is_standard, last_block_at, pool, run_block
+from .image_model import Observer
+from .transformers_model import SiglipImageTower
+
+
+class PromptWriter:
+    """Block 0's prompt [N or 1, K, W] follows the last patch; a deeper one takes its places."""
+
+    def __init__(self, visual: Any, prompts: Tensor | None, observe: Observer | None) -> None:
+        self._by_depth = [] if prompts is None else list(prompts.unbind(1))
+        self._count = 0 if prompts is None else prompts.shape[2]
+        self.observe = observe
+        if self._by_depth:
+            self._by_depth[0] = getattr(visual, "ln_pre", nn.Identity())(self._by_depth[0])
+
+    def __call__(self, index: int, x: Tensor) -> Tensor:
+        """The input of a block [N, tokens, W], with its prompt written in."""
+        if index < len(self._by_depth):
+            prompt = self._by_depth[index].expand(x.shape[0], -1, -1).to(x.dtype)
+            x = torch.cat([self._without_prompts(x) if index else x, prompt], dim=1)
+        return self._observed(index, x)
+
+    def output(self, blocks: int, x: Tensor) -> Tensor:
+        """What is pooled of the last block's output: prompts act through attention alone."""
+        return self._without_prompts(self._observed(blocks, x))
+
+    def _observed(self, index: int, x: Tensor) -> Tensor:
+        replaced = self.observe(index, x) if self.observe else None
+        return x if replaced is None else replaced
+
+    def _without_prompts(self, x: Tensor) -> Tensor:
+        return x[:, : x.shape[1] - self._count]
+
+
+def plain_prompted(model: Any, images: Tensor, write: PromptWriter) -> Tensor:
+    """The model's own pass, with the prompts put in by hooks."""
+    blocks = model.visual.transformer.resblocks
+    with (
+        editing_inputs(blocks, write),
+        blocks[-1].register_forward_hook(lambda _block, _input, x: write.output(len(blocks), x)),
+    ):
+        return model.encode_image(images, normalize=False)
 
 
 def fast_image_tower(visual: Any) -> Callable[[Tensor, PromptWriter], Tensor] | None:
@@ -52,12 +93,8 @@ def _siglip(visual: Any, images: Tensor, write: PromptWriter) -> Tensor:
     for index, block in enumerate(visual.transformer.resblocks):
         x = run_block(block, write(index, x))
     x = write.output(len(visual.transformer.resblocks), x)
-    attention, probe = visual.pool.attn, visual.pool.probe[0]
-    query = F.linear(
-        probe, attention.in_proj_weight.chunk(3)[0], attention.in_proj_bias.chunk(3)[0]
-    )
-    attended = attend_once(attention, query.expand(len(x), -1), visual.ln_post(x))
-    return visual.pool.refine(attention.out_proj(attended))
+    attended = attend_once(visual.pool.attn, visual.pool.probe[0], visual.ln_post(x))
+    return visual.pool.refine(visual.pool.attn.out_proj(attended))
 
 
 def _fold_batch_norms(visual: nn.Module) -> nn.Module:

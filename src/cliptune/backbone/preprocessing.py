@@ -1,0 +1,74 @@
+"""A backbone's test transform: from a picture to the pixels that its image tower takes."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from PIL import Image
+from torch import Tensor
+from torchvision.transforms import CenterCrop, Resize
+from torchvision.transforms.v2 import functional as F
+
+from cliptune.errors import CliptuneError
+
+MAX_ASPECT = 100
+
+
+@dataclass(frozen=True)
+class Preprocess:
+    size: tuple[int, int]
+    mean: tuple[float, ...]
+    std: tuple[float, ...]
+    interpolation: str
+    centre_view: Callable[[Image.Image], Image.Image]
+
+
+def as_pixels(image: Image.Image) -> Tensor:
+    """-> uint8 [3, H, W]."""
+    return torch.from_numpy(np.array(image)).permute(2, 0, 1)
+
+
+def centre_pixels(image: Image.Image, preprocess: Preprocess) -> Tensor:
+    """The test transform: uint8 [3, H, W]."""
+    longest = MAX_ASPECT * min(image.size)
+    if max(image.size) > longest:  # Resizing all of a thin strip would take gigabytes.
+        image = F.center_crop(image, [min(image.height, longest), min(image.width, longest)])
+    return as_pixels(preprocess.centre_view(image))
+
+
+@dataclass(frozen=True)
+class ResizeAndCrop:
+    """transformers' own, whose crop can lie a pixel from torchvision's."""
+
+    size: tuple[int, ...]  # The shorter side alone, or the height and the width.
+    interpolation: str
+    crop: tuple[int, int]
+
+    def __call__(self, image: Image.Image) -> Image.Image:
+        image = F.resize(image, list(self.size), F.InterpolationMode[self.interpolation.upper()])
+        height, width = self.crop
+        top, left = (image.height - height) // 2, (image.width - width) // 2
+        return image.crop((left, top, left + width, top + height))
+
+
+def describe_resizing(preprocess: Preprocess) -> dict[str, Any]:
+    """As plain data, for programs that have only Pillow. docs/formats.md has the keys."""
+    view: Any = preprocess.centre_view
+    if isinstance(view, ResizeAndCrop):
+        size, rounding = view.size, "down"
+    elif [type(step) for step in view.transforms] in ([Resize], [Resize, CenterCrop]):
+        size, rounding = view.transforms[0].size, "nearest"
+        size = (size,) if isinstance(size, int) else tuple(size)
+    else:
+        size = ()
+    if not size or (len(size) == 2 and size != preprocess.size):
+        raise CliptuneError("This backbone resizes pictures in a way that an export cannot state.")
+    return {
+        "height": preprocess.size[0],
+        "width": preprocess.size[1],
+        "shorter_side": size[0] if len(size) == 1 else None,
+        "filter": preprocess.interpolation.upper(),
+        "crop_rounding": rounding,
+    }
