@@ -1,3 +1,4 @@
+import gc
 import importlib
 import json
 import logging
@@ -38,6 +39,26 @@ def private_cache(tmp_path_factory):
         patch.setenv("CLIPTUNE_OFFLINE", "1")
         patch.delenv("DATA", raising=False)
         yield
+
+
+@pytest.fixture(scope="session", autouse=True)
+def one_vocabulary():
+    """Reading CLIP's vocabulary is most of the time of loading the toy, so it is read once."""
+    build, built = open_clip.SimpleTokenizer.__init__, {}
+
+    def build_once(tokenizer, *arguments, **settings):
+        if (key := repr((arguments, settings))) not in built:
+            build(tokenizer, *arguments, **settings)
+            built[key] = vars(tokenizer).copy()
+        vars(tokenizer).update(built[key])
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(open_clip.SimpleTokenizer, "__init__", build_once)
+        yield
+
+
+def pytest_collection_finish():
+    gc.freeze()  # Or every full collection walks through all that the libraries have imported.
 
 
 @pytest.fixture(autouse=True)

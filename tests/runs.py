@@ -18,6 +18,13 @@ from cliptune.engine.run.job import Job, build_config, run_job
 from cliptune.report.runs import read_predictions
 
 NEED_A_VIT = ("VPT", "IVLP", "MaPLe", "PromptSRC", "MMRL", "CLIPLoRA", "PromptAlign")
+# For runs that are only compared with each other: fewer shots and steps, and no search.
+BRIEF = {
+    "BongardTPT": ("TRAINER.BONGARDTPT.STEPS", 3),
+    "CoCoOp": ("DATASET.NUM_SHOTS", 1, "DATALOADER.TRAIN_X.BATCH_SIZE", 5),
+    "LinearProbe": ("TRAINER.LINEARPROBE.C", 1),
+    **dict.fromkeys(("VPT", "IVLP", "MaPLe", "PromptSRC", "MMRL"), ("DATASET.NUM_SHOTS", 1)),
+}
 
 
 def toy_job(trainer, folder, *overrides, **flags):

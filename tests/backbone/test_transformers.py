@@ -24,7 +24,7 @@ from cliptune.prompts.encoder import UnsharedEncoder
 from cliptune.prompts.layout import context_prompts
 from cliptune.prompts.learner import PromptLearner, initial_context
 from cliptune.prompts.templates import template_features
-from runs import aligned_start, run_toy, toy_trainer, write_bongard_tasks
+from runs import BRIEF, aligned_start, run_toy, toy_trainer, write_bongard_tasks
 from transformers_models import TEXT, VISION, save_tiny
 
 NAMES = ["cat", "Sea Lion", "crème"]
@@ -223,7 +223,7 @@ def test_every_method_on_siglip_equals_its_plain_path(name, saved, tmp_path, ske
     if TRAINER_REGISTRY.get(name).solves_tasks:
         write_bongard_tasks(tmp_path, {"seen_obj_seen_act": [(sketches[:7], sketches[20:27])]})
         flags |= {"dataset_config_file": "bongard_hoi", "root": str(tmp_path)}
-        settings += ("TRAINER.BONGARDTPT.STEPS", 3)
+    settings += ("TEST.NO_TEST", True, *BRIEF.get(name, ()))  # The test images are scored below.
 
     def logits(fast):
         folder = tmp_path / str(fast)

@@ -72,10 +72,15 @@ def test_an_unreadable_image_is_met_before_any_training(tmp_path, own_folder, sk
     assert run_toy("CoOp", tmp_path / "run", *settings, *added, **own_folder)["total"]
 
 
+@pytest.fixture(scope="module")
+def trained_once(tmp_path_factory):
+    run_toy("CoOp", folder := tmp_path_factory.mktemp("trained"))
+    return folder
+
+
 @pytest.fixture
-def trained(tmp_path):
-    run_toy("CoOp", tmp_path / "run")
-    return tmp_path / "run"
+def trained(tmp_path, trained_once):
+    return shutil.copytree(trained_once, tmp_path / "run")
 
 
 def test_a_different_run(trained, tmp_path):

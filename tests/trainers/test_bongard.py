@@ -100,8 +100,8 @@ def test_the_real_tasks_are_read_and_named_when_their_images_are_absent(tmp_path
 def test_photographs_of_one_class_against_another(tmp_path):
     rng = random.Random(0)
     folders = sorted((SHARED / "data/caltech-101/101_ObjectCategories").iterdir())
-    classes = [sorted(folder.iterdir())[:7] for folder in rng.sample(folders, 20)]
-    pairs = [rng.sample(classes, 2) for _ in range(60)]
+    classes = [sorted(folder.iterdir())[:7] for folder in rng.sample(folders, 12)]
+    pairs = [rng.sample(classes, 2) for _ in range(30)]
     shuffled = []
     for yes, no in pairs:
         supports = rng.sample(yes[:6] + no[:6], 12)

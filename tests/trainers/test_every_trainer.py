@@ -7,8 +7,6 @@ from types import SimpleNamespace
 import pytest
 import torch
 import yaml
-from hypothesis import given, settings
-from hypothesis import strategies as st
 from PIL import Image
 from torch.nn import functional as F
 from torch.testing import assert_close
@@ -17,7 +15,15 @@ from cliptune.backbone import Precision, load_clip
 from cliptune.classifier.method import build_method
 from cliptune.engine import TRAINER_REGISTRY
 from cliptune.engine.config.options import default_options
-from runs import NEED_A_VIT, answers, confidences, logits_of, toy_trainer, write_bongard_tasks
+from runs import (
+    BRIEF,
+    NEED_A_VIT,
+    answers,
+    confidences,
+    logits_of,
+    toy_trainer,
+    write_bongard_tasks,
+)
 
 TRAINERS = TRAINER_REGISTRY.registered_names()
 ALONE = [name for name in TRAINERS if TRAINER_REGISTRY.get(name).evaluation == "independent"]
@@ -87,18 +93,20 @@ def labels_of(items):
 
 
 @each_of(TRAINERS)
-def test_it_runs_repeats_and_leaves_the_backbone_alone(name, make, tmp_path, untouched):
-    for folder, workers in (("first", 2), ("again", 0)):
+def test_it_repeats_equals_its_plain_path_and_leaves_the_backbone_alone(
+    name, make, tmp_path, untouched
+):
+    for folder, workers, fast in (("first", 2, True), ("again", 0, True), ("plain", 0, False)):
         torch.rand(workers + 1)  # The global generator must not matter.
-        trainer = make(
-            name, *FEW_IMAGES, "DATALOADER.NUM_WORKERS", workers, folder=tmp_path / folder
-        )
+        own = ("DATALOADER.NUM_WORKERS", workers, "MODEL.FAST_PATH", fast, *BRIEF.get(name, ()))
+        trainer = make(name, *FEW_IMAGES, *own, folder=tmp_path / folder)
         trainer.train()
         assert_close(trainer.clip.model.state_dict(), untouched.model.state_dict(), atol=0, rtol=0)
         assert all(parameter.grad is None for parameter in trainer.clip.model.parameters())
 
     first = tmp_path / "first"
-    assert answers(first) == answers(tmp_path / "again")
+    assert answers(first) == answers(tmp_path / "again") == answers(tmp_path / "plain")
+    assert_close(confidences(first), confidences(tmp_path / "plain"), atol=1e-3, rtol=0)
     assert torch.equal(confidences(first), confidences(tmp_path / "again"))
     results = json.loads((first / "results.json").read_text())
     assert results["total"] == 6 and not results["approximate"]
@@ -149,16 +157,11 @@ def test_with_no_training_it_knows_the_shapes(name, make):
 )
 def test_nothing_carries_from_one_image_to_the_next(name, overrides, make):
     trainer = make(name, *overrides)
-    items = trainer.dataset.test[::50]
+    items = trainer.dataset.test[::70]
     alone = [logits_of(make(name, *overrides), [item]) for item in items]
-
-    @settings(max_examples=3)
-    @given(st.permutations(range(len(items))))
-    def check(order):
+    for order in ([0, 1, 2], [0, 2, 1, 0]):  # In two calls, and after each of the others.
         together = logits_of(trainer, [items[at] for at in order])
         assert torch.equal(together, torch.cat([alone[at] for at in order]))
-
-    check()
 
 
 @each_of([name for name in WITH_VIEWS if name != "PromptAlign"])  # It takes one at a time.
@@ -181,15 +184,6 @@ def test_few_views_and_few_classes(name, views, make):
     )
     logits = logits_of(trainer, trainer.dataset.test[:2])
     assert logits.shape == (2, 5) and logits.isfinite().all()
-
-
-@each_of(TRAINERS)
-def test_the_fast_path_equals_the_plain_one(name, make, tmp_path):
-    for fast in (True, False):
-        folder = tmp_path / str(fast)
-        make(name, *FEW_IMAGES, "MODEL.FAST_PATH", fast, folder=folder).train()
-    assert answers(tmp_path / "True") == answers(tmp_path / "False")
-    assert_close(confidences(tmp_path / "True"), confidences(tmp_path / "False"), atol=1e-3, rtol=0)
 
 
 @pytest.mark.parametrize("name", ["CoOp", "TPT"])

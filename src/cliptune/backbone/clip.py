@@ -4,7 +4,7 @@ import copy
 from collections.abc import Callable
 from functools import cached_property
 from types import SimpleNamespace
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 from torch import Tensor, nn
 
@@ -123,6 +123,10 @@ class Clip(ImageModel):
             return None
         parts = self._parts._replace(model=copy.deepcopy(self.model))
         return Clip(self.name, parts, self.precision, self.fast)
+
+    def scratch_copy(self) -> Self:
+        """The tokenizer is shared: its vocabulary takes longer to copy than a small model."""
+        return copy.deepcopy(self, {id(self._parts.tokenizer): self._parts.tokenizer})
 
     def _forward(self, images: Tensor, prompts: Tensor | None, observe: Observer | None) -> Tensor:
         prompted = (prompts is not None or observe) and self.image_blocks
