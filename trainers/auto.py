@@ -10,7 +10,7 @@ from torch import Tensor
 from cliptune.backbone import Clip
 from cliptune.data import Datum
 from cliptune.engine import TRAINER_REGISTRY, Examples, FittedTrainer, Options
-from cliptune.heads import Fit, Head, TrainingSet, fit_head
+from cliptune.heads import Fit, Head, TrainingSet, find_groups, fit_head
 from cliptune.prompts import Checkpoint, LearnedModel, expand_templates, unit
 
 
@@ -61,9 +61,13 @@ class Auto(FittedTrainer):
         self.register_model("auto", ChosenHead(self.clip, self.dataset.classnames))
 
     def fit_features(self, train: Examples) -> None:
-        labels = train.labels if self.options.USE_LABELS else torch.full_like(train.labels, -1)
-        features = train.views.features[:, 0].cpu()
-        training = TrainingSet.of(features, labels.cpu(), self.dataset.num_classes)
+        features, labels = train.views.features[:, 0].cpu(), train.labels.cpu()
+        if self.options.USE_LABELS:
+            given = [self.train_loader_x.items[at].group for at in train.positions]
+            groups, _ = find_groups(features, labels, given)
+        else:
+            labels, groups = torch.full_like(labels, -1), None
+        training = TrainingSet.of(features, labels, self.dataset.num_classes, groups)
         text, ensemble = (
             self.encode_wordings([*self.options.TEMPLATES, *more], cached=True).cpu()
             for more in ((), expand_templates(["openai7"]))
@@ -80,5 +84,4 @@ class Auto(FittedTrainer):
         return super().checkpoint_metadata() | confidence
 
     def describe(self, skipped: list[str]) -> dict[str, Any]:
-        choice = self.fitted and self.fitted.choice
-        return super().describe(skipped) | ({"chosen": choice.chosen.name} if choice else {})
+        return super().describe(skipped) | ({"chosen": self.fitted.name} if self.fitted else {})

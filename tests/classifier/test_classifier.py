@@ -2,6 +2,7 @@ import copy
 import io
 import pickle
 from enum import Enum
+from unittest import mock
 
 import numpy as np
 import open_clip
@@ -250,3 +251,22 @@ def test_under_a_callers_inference_mode(sketches):
 def test_a_linear_probes_run_folder(tmp_path, sketches):
     run_toy("LinearProbe", tmp_path, "TRAINER.LINEARPROBE.C", 1)
     assert Classifier(NAMES, "toy", "LinearProbe", tmp_path).predict(sketches[40]).name == "cross"
+
+
+def test_evaluating_leaves_an_online_methods_memory_as_it_was(sketches):
+    plain, evaluated = (Classifier(NAMES, "toy", "TDA") for _ in range(2))
+    assert (probabilities(plain, sketches[::20]) == probabilities(evaluated, sketches[::20])).all()
+    evaluated.evaluate(sketches[1::10], [0] * 20)
+    later = probabilities(plain, sketches[2::20])
+    assert (probabilities(evaluated, sketches[2::20]) == later).all()
+    evaluated.reset()
+    assert (probabilities(evaluated, sketches[2::20]) != later).any()
+
+
+def test_a_pickle_holds_what_was_learned_on_the_cpu_and_no_optimizer(sketches):
+    fitted = Classifier(["a", "b"], "toy", "CoOp").fit(sketches[:2], [0, 1], epochs=1)
+    learned = fitted._model.config.learned
+    on_a_gpu = mock.Mock(**{"cpu.return_value": learned.weights["ctx"]})
+    learned.weights["ctx"] = on_a_gpu
+    twin = pickle.loads(pickle.dumps(fitted))._model.config.learned
+    assert twin.optimizer is None and twin.weights["ctx"].equal(on_a_gpu.cpu())

@@ -5,10 +5,13 @@ import errno
 import json
 import os
 import pickle
+import re
 import shutil
 import subprocess
 import sys
 from html.parser import HTMLParser
+from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -20,8 +23,12 @@ from cliptune.backbone import ImageModel
 from cliptune.cli.main import main
 from cliptune.data.classes import Classes
 from cliptune.data.toy_pictures import SHAPES, toy_folder
+from cliptune.heads import Head, choice
+from cliptune.heads.unlabelled import adapt
 from cliptune.prompts import open_checkpoint, template_features, templates, unit
+from cliptune.report.metrics import accuracy_interval
 from cliptune.report.runs import read_predictions, read_results
+from cliptune.trainers.linear_probe import LinearProbe
 from release.frozen import RELEASES
 from runs import run_toy
 
@@ -96,10 +103,11 @@ def test_shots_count_validation_and_the_test_split_changes_nothing(fit, tmp_path
         for label, shape in (("01", "circle"), ("02", "star")):
             (tmp_path / "photos" / split / label).mkdir(parents=True)
             shutil.copy(pictures_of(shape)[at], tmp_path / "photos" / split / label)
-    shutil.copy(pictures_of("circle")[0], "photos/test/01")
+    Image.open(pictures_of("circle")[0]).save("photos/test/01/00.png", "BMP")
     done = fit("--shots", 3)
-    assert "from 9 pictures" in done.out and "Test split: 50.0%" in done.out
-    assert "copies of training pictures: 1" in done.err
+    assert len(open_checkpoint("classifier").metadata["trained_on"]) == 9
+    assert "Test split: 50.0%" in done.out
+    assert "copies of training pictures: 1 (test/01/00.png)" in done.out
     shutil.rmtree("photos/test")
     fit("--shots", 3, "--output", "other")
     first, second = (
@@ -109,29 +117,39 @@ def test_shots_count_validation_and_the_test_split_changes_nothing(fit, tmp_path
 
 
 def test_one_label_a_class_and_a_class_with_none(fit, tmp_path):
-    assert "fixed rule" in fit("--shots", 1, "--output", "one").out
+    out = fit("--shots", 1, "--output", "one").out
+    assert (
+        "not known" in out and "%" not in out and "accuracy" not in read_results(tmp_path / "one")
+    )
     (tmp_path / "names.json").write_text(json.dumps(NAMES | {"04": "heart"}))
-    assert "no picture: 04" in fit().err
+    done = fit()
+    assert "no picture: 04" in done.err and "Estimate on 3 of the 4 classes: " in done.out
+    assert "of 3 of the 4 classes" in Page(tmp_path / "classifier/report.html").text
     answers = Classifier.load("classifier").predict(pictures_of("heart"))
     assert np.mean([one.name == "04" for one in answers]) > 0.6
 
 
-def test_without_labels_it_learns_and_claims_nothing(cli, tmp_path, sketches):
+def test_without_labels_it_learns_and_claims_nothing(cli, toy, tmp_path, sketches):
     command = ("fit", toy_folder() / "test", "--classes", *SHAPES, *TOY, "--output", tmp_path)
     done = cli(*command, "--unlabelled")
     assert (
         "not known" in done.out and "%" not in done.out and "accuracy" not in read_results(tmp_path)
     )
     truth = [path.parent.name.replace("_", " ") for path in sketches]
-    learned = Classifier.load(tmp_path).evaluate(sketches, truth)["accuracy"]
+    learned, plain = Classifier.load(tmp_path), Classifier(list(SHAPES), "toy", "ZeroshotCLIP")
     assert (
-        learned
-        > Classifier(list(SHAPES), "toy", "ZeroshotCLIP").evaluate(sketches, truth)["accuracy"] + 2
+        learned.evaluate(sketches, truth)["correct"] >= plain.evaluate(sketches, truth)["correct"]
     )
+    features = torch.tensor(plain.embed(sketches))
+    by_names = Head.linear(toy.logit_scale * template_features(toy, ["a photo of a {}."], SHAPES))
+    expected = adapt(by_names, features)[1](features[:9])
+    assert (expected - by_names(features[:9])).abs().max() > 1
+    ours = np.stack([one.logits for one in learned.predict(sketches[:9])])
+    assert ours == pytest.approx(expected.numpy(), abs=0.01)
 
 
 def test_a_trained_method_is_tried_and_kept_if_it_wins(monkeypatch, tmp_path):
-    pictures = pictures_of("circle")[:2] + pictures_of("star")[:2]
+    pictures = pictures_of("circle")[1:3] + pictures_of("star")[:2]
     classifier = Classifier(["circle", "star"], "toy", "Auto")
     monkeypatch.setattr("cliptune.heads.choice.winner", lambda names: list(names)[-1])
     classifier.fit(pictures, [0, 0, 1, 1], epochs=2, methods=["CoOp"]).save(tmp_path / "it")
@@ -378,3 +396,93 @@ def test_a_full_disk_leaves_the_old_classifier_whole(fit, home, tmp_path, monkey
 )
 def test_a_mistyped_setting_is_refused(fit, key, value, message):
     assert message in fit("--set", key, value).err
+
+
+def test_copies_and_given_groups_are_held_out_whole(fit, cli, tmp_path, monkeypatch):
+    for file in sorted((tmp_path / "photos").glob("*/00.png")):
+        Image.open(file).save(file.with_name("again.bmp"))
+    shutil.copy("photos/01/01.png", "photos/03/misfiled.png")
+    rows = [
+        f"{file},{file.parent.name},{'film' * (file.stem in ('04', '05') and '02' in file.parts)}"
+        for file in sorted(Path("photos").glob("*/*"))
+    ]
+    Path("list.csv").write_text("\n".join(["path,class,group", *rows]))
+    folds, split = [], choice.cross_validation
+    monkeypatch.setattr(
+        choice, "cross_validation", lambda *a, **k: folds.extend(split(*a, **k)) or folds
+    )
+    out = cli("fit", "list.csv", "--names", "names.json", *TOY).out
+    fold_of = {rows[at].split(",")[0][7:]: n for n, f in enumerate(folds) for at in f.held_out}
+    for one, other in [
+        *((f"{label}/00.png", f"{label}/again.bmp") for label in NAMES),
+        *[("01/01.png", "03/misfiled.png"), ("02/04.png", "02/05.png")],
+    ]:
+        assert fold_of[one] == fold_of[other]
+    assert re.search(r"each held out whole: \d", out)
+    assert re.search(r"labels differ: .*01/01.png and \S*03/misfiled.png", out)
+    results = read_results(tmp_path / "classifier")
+    assert results["accuracy_ci95"][0] < accuracy_interval(results["correct"], 22)[0] - 2
+
+
+@pytest.fixture
+def trainings(register, monkeypatch, tmp_path):
+    """The sizes that `Fickle` was trained on. It raises what `errors` has for a turn."""
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+    seen = SimpleNamespace(sizes=[], errors={})
+
+    @register
+    class Fickle(LinearProbe):
+        def fit_features(self, train):
+            seen.sizes.append(len(train.labels))
+            if error := seen.errors.get(len(seen.sizes)):
+                raise error
+            self.model.weight.data = train.views.features[:: len(train.labels) // 2, 0]
+
+    monkeypatch.setattr(choice, "winner", lambda names: list(names)[-1])
+    return seen
+
+
+def fit_fickle():
+    pictures = pictures_of("circle", "train")[:3] + pictures_of("star", "train")[:3]
+    classifier = Classifier(["circle", "star"], "toy", "Auto")
+    return classifier.fit(pictures, [0, 0, 0, 1, 1, 1], methods=["Fickle"]).summary
+
+
+@pytest.mark.parametrize("turn", [2, 4])
+def test_a_method_that_fails_in_a_fold_or_at_last_is_left_out(trainings, turn):
+    trainings.errors[turn] = RuntimeError("out of luck")
+    summary = fit_fickle()
+    assert summary.chosen == "Zero-shot + Gaussian" and len(trainings.sizes) == turn
+    assert "Fickle failed, and was left out: out of luck" in summary.notes
+    assert (summary.candidates[-1].name, summary.candidates[-1].accuracy) == ("Fickle", None)
+
+
+def test_a_stopped_fit_keeps_the_folds_that_it_has_trained(trainings):
+    trainings.errors[3] = KeyboardInterrupt
+    with pytest.raises(KeyboardInterrupt):
+        fit_fickle()
+    assert fit_fickle().chosen == "Fickle" and trainings.sizes == [4, 4, 4, 4, 6]
+
+
+def test_a_method_that_changes_the_tower_rejects_the_share_asked(register, monkeypatch):
+    @register
+    class Memoriser(LinearProbe):
+        """Pulls its own training pictures onto their classes' names, and no others."""
+
+        def fit_features(self, train):
+            known[:] = train.views.features[:, 0], self.encode_wordings()[train.labels]
+
+        def learned_encoder(self):
+            def encode(images):
+                features = unit(self.clip.encode_images(images))
+                return features + ((features @ known[0].T > 1 - 1e-5).float() @ known[1]) * 9
+
+            return encode if hasattr(self, "_chosen") else None
+
+    known = []
+    monkeypatch.setattr(choice, "winner", lambda names: list(names)[-1])
+    old, new = (pictures_of("circle")[at::2] + pictures_of("star")[at::2] for at in (0, 1))
+    classifier = Classifier(["circle", "star"], "toy", "Auto", options={"CACHE.ENABLED": False})
+    classifier.fit(old, [0] * 10 + [1] * 10, methods=["Memoriser"]).reject = 0.2
+    assert classifier.summary.chosen == "Memoriser"
+    assert 1 <= sum(one.name == "unknown" for one in classifier.predict(new)) <= 8

@@ -1,179 +1,249 @@
-"""The choosing, on made-up features whose truth is known."""
+"""The choosing and the estimate, on made-up features whose truth is known."""
+
+import math
 
 import numpy as np
 import pytest
 import torch
-from hypothesis import given
-from hypothesis import strategies as st
-from scipy.stats import multivariate_normal
-from sklearn.metrics import roc_auc_score
 from torch.nn import functional as F
 from torch.testing import assert_close
 
-from cliptune import CliptuneError
-from cliptune.heads import Confidence, Familiarity, Head, TrainingSet, learners
-from cliptune.heads.choice import NEVER, choose, stratified_folds
-from cliptune.heads.stacking import OutOfFoldLogits, stack
-from cliptune.report.metrics import calibration
-
-WIDTH = 32
-
-
-class World:
-    """Classes about random centres, and names that point near those."""
-
-    def __init__(self, classes=10, noise=1.6, name_noise=1.0, seed=0):
-        self._generator, self._noise = torch.Generator().manual_seed(seed), noise
-        self.centres = self._random(classes)
-        self.text = F.normalize(self.centres + name_noise * self._random(classes), dim=1)
-        self.zero_shot = {"names": Head.linear(100 * self.text)}
-
-    def _random(self, count):
-        return torch.randn(count, WIDTH, generator=self._generator)
-
-    def draw(self, shots, classes=None):
-        labels = torch.arange(classes or len(self.centres)).repeat(shots)
-        return F.normalize(
-            self.centres[labels] + self._noise * self._random(len(labels)), dim=1
-        ), labels
+from cliptune.classifier.summary import summarize
+from cliptune.heads import Head, TrainingSet, choice, fit_head, learners, stacking
+from cliptune.heads.choice import choose, weights_by_rule
+from cliptune.heads.stacking import OutOfFoldLogits, effective_count, stack
+from cliptune.report.metrics import accuracy_interval, calibration
+from worlds import World, accuracy
 
 
-def accuracy(logits, labels):
-    return float((logits.argmax(1) == labels).float().mean())
-
-
-def test_the_gaussians_are_scipys():
-    features, labels = World(classes=3).draw(20)
-    x, y = features.double().numpy(), labels.numpy()
-    means = np.stack([x[y == label].mean(0) for label in range(3)])
-    scatter = (x - means[y]).T @ (x - means[y])
-    sphere = (scatter.trace() + 2 * x.var(0, ddof=1).sum()) / (57 + 4)
-    covariance = (scatter + sphere * np.eye(WIDTH)) / (57 + WIDTH)
-    expected = np.stack([multivariate_normal(mean, covariance).logpdf(x) for mean in means], 1)
-    ours = learners.gaussian(TrainingSet.of(features, labels, 3))(features)
-    assert_close(
-        ours.log_softmax(1), torch.tensor(expected).log_softmax(1).float(), atol=1e-3, rtol=0
+def seen(logits, labels, weights=None, groups=None):
+    weights = torch.ones(len(labels)) if weights is None else weights
+    return OutOfFoldLogits(
+        logits, labels, weights, torch.arange(len(labels)) if groups is None else groups
     )
 
 
-@pytest.mark.parametrize("learn", [learners.gaussian, learners.probe, learners.votes])
-@pytest.mark.parametrize("pictured", [2, 4])
-def test_each_learner_learns_and_says_nothing_of_a_class_without_pictures(learn, pictured):
-    world = World(noise=0.8)
-    head, (features, labels) = (
-        learn(TrainingSet.of(*world.draw(6, pictured), 5)),
-        world.draw(30, pictured),
-    )
-    assert accuracy(head(features)[:, :pictured], labels) > 0.95
-    assert not head(features)[:, pictured:].any()
-
-
-@given(st.floats(0, 3), st.floats(0, 3))
-def test_a_mixture_of_heads_gives_the_mixture_of_their_logits(first, second):
-    features, labels = World().draw(2)
-    one, other = (
-        learn(TrainingSet.of(features, labels, 10)) for learn in (learners.votes, learners.gaussian)
-    )
-    expected = first * one(features) + second * other(features)
-    assert_close((one * first + other * second)(features), expected, atol=1e-4, rtol=1e-4)
-
-
-def test_stacking_finds_the_temperature_and_drops_noise():
+@pytest.mark.parametrize("most", [stacking.MAX_LOGITS, 15_000])
+def test_stacking_finds_the_temperature_and_drops_noise(most, monkeypatch):
+    monkeypatch.setattr(stacking, "MAX_LOGITS", most)
     generator = torch.Generator().manual_seed(0)
     truth, noise = 2 * torch.randn(2, 4000, 5, generator=generator)
     labels = torch.multinomial(truth.softmax(1), 1, generator=generator)[:, 0]
-    weights = stack(OutOfFoldLogits(torch.stack([7 * truth, noise]), labels, torch.ones(4000)))
-    assert weights.tolist() == pytest.approx([1 / 7, 0], abs=0.02)
+    held_out = seen(torch.stack([7 * truth, noise, -truth]), labels)
+    assert held_out.log_loss(stack(held_out)) == pytest.approx(
+        float(F.cross_entropy(truth, labels)), abs=0.005
+    )
+    assert stack(seen(held_out.logits[:2], labels)).tolist() == pytest.approx([1 / 7, 0], abs=0.02)
+    assert stack(seen(7 * truth[None], labels), torch.tensor([0.1])).item() == pytest.approx(0.1)
 
 
-@given(st.lists(st.integers(0, 5), min_size=1, max_size=40), st.integers(0, 9))
-def test_no_fold_holds_out_a_whole_class(labels, seed):
-    labels = torch.tensor(labels)
-    folds = stratified_folds(labels, seed)
-    for label in labels.unique():
-        own = folds[labels == label]
-        assert (
-            own.tolist() == [NEVER] if len(own) == 1 else len(own.unique()) > 1 and own.min() >= 0
-        )
+@pytest.mark.parametrize(("copies", "odds"), [(1, 9), (4, 3)])
+def test_pictures_that_were_all_right_leave_the_doubt_of_one_more(copies, odds):
+    """Laplace's rule: after n right answers, the next is right with odds of n + 1."""
+    logits, groups = torch.tensor([[[1.0, 0]] * 8]), torch.arange(8) // copies
+    weight = stack(seen(logits, torch.zeros(8).long(), groups=groups))
+    assert weight.item() == pytest.approx(math.log(odds), abs=1e-3)
+
+
+def test_rows_count_by_their_weights():
+    logits, labels = torch.tensor([[[1.0, 0]] * 2000]), torch.arange(2000) % 2
+    held_out = seen(logits, labels, 4.0 - 3 * labels)
+    assert stack(held_out).item() == pytest.approx(math.log(4), abs=0.01)
+    assert held_out.log_loss(torch.tensor([math.log(4)])) == pytest.approx(0.5004, abs=1e-4)
+    assert 0 < stack(seen(logits, labels, 1.0 + 3 * labels)).item() < 0.02  # It still answers.
+    assert effective_count(torch.tensor([0, 0, 0, 5])) == pytest.approx(16 / 10)
 
 
 @pytest.mark.parametrize("name_noise", [0.0, 1.0, 100.0])
 def test_the_choice_is_near_the_best_and_calibrated(name_noise):
     world = World(name_noise=name_noise)
-    choice, (features, labels) = (
-        choose(TrainingSet.of(*world.draw(16), 10), world.zero_shot, 1),
-        world.draw(300),
-    )
-    best = max(accuracy(candidate.head(features), labels) for candidate in choice.candidates)
-    logits = choice.chosen.head(features)
+    found, (features, labels) = choose(world.training(16), world.zero_shot, 1), world.draw(300)
+    assert [one.name for one in found.candidates] == [
+        *("names", "Tip-Adapter", "Probe", "Zero-shot + probe", "Zero-shot + Gaussian")
+    ]
+    best = max(accuracy(candidate.head(features), labels) for candidate in found.candidates)
+    logits = found.chosen.head(features)
     assert accuracy(logits, labels) > best - 0.02
     hits, confidences = logits.argmax(1) == labels, logits.softmax(1).amax(1)
     assert calibration(hits.numpy(), confidences.numpy()).expected_error < 5
 
 
+def test_each_candidates_figures_are_those_of_heads_that_never_saw_the_picture():
+    world = World(noise=2.5)
+    training = world.training(5)
+    found = choose(training, world.zero_shot, 1)
+    candidate, logits = found.candidates[-1], []
+    for fold in found.folds:
+        parts = world.zero_shot | {"Gaussian": learners.gaussian(training.rows(fold.train))}
+        pictures = training.features[fold.held_out]
+        logits.append(sum(w * parts[name](pictures) for name, w in candidate.weights.items()))
+    logits, labels = torch.cat(logits), training.labels[found.held_out]
+    assert candidate.hits.equal(logits.argmax(1) == labels) and 10 < candidate.hits.sum() < 45
+    assert candidate.log_loss == pytest.approx(float(F.cross_entropy(logits, labels)), abs=1e-5)
+
+
+def test_a_folds_labels_have_no_part_in_its_own_answers(monkeypatch):
+    world = World(classes=3)
+    features, labels = world.draw(6)
+    found = choose(TrainingSet.of(features, labels, 3), world.zero_shot, 1, guessers(3, 18, 3))
+    rows = found.folds[0].held_out
+    labels[rows] = (labels[rows] + 1) % 3
+    monkeypatch.setattr(choice, "cross_validation", lambda *_, **__: found.folds)
+    # The other folds' heads do learn from these labels, so only zero-shot and guessers are tried.
+    monkeypatch.setattr(
+        choice, "LEARNERS", dict.fromkeys(choice.LEARNERS, lambda _: world.by_names)
+    )
+    wrong, right = (
+        choose(TrainingSet.of(features, own, 3), world.zero_shot, 1, guessers(3, 18, 3)).logits
+        for own in (labels, torch.arange(18) // 6)
+    )
+    assert_close(wrong[: len(rows)].argmax(1), right[: len(rows)].argmax(1))
+    assert (wrong[len(rows) :] - right[len(rows) :]).abs().max() > 0.5
+
+
+def guessers(count, pictures, classes, seed=0):
+    generator = torch.Generator().manual_seed(1000 + seed)
+    guesses = torch.randn(count, pictures, classes, generator=generator)
+    return {f"{at}": lambda split, own=own: own[split.held_out] for at, own in enumerate(guesses)}
+
+
 def test_choosing_among_many_guessers_does_not_inflate_the_estimate():
     best, estimates = [], []
     for seed in range(12):
-        features, labels = World(classes=2, noise=1000, seed=seed).draw(15)
-        guesses = torch.randn(25, 30, 2, generator=torch.Generator().manual_seed(seed))
-        rivals = {f"{at}": lambda _, rows, own=own: own[rows] for at, own in enumerate(guesses)}
-        choice = choose(
-            TrainingSet.of(features, labels, 2), World(classes=2, seed=99).zero_shot, 1, rivals
-        )
-        best.append(choice.chosen.correct / 30)
-        estimates.append(accuracy(choice.logits, labels[choice.held_out]))
+        training = World(classes=2, noise=1000, seed=seed).training(15)
+        found = choose(training, World(classes=2, seed=99).zero_shot, 1, guessers(12, 30, 2, seed))
+        best.append(float(found.chosen.hits.float().mean()))
+        estimates.append(accuracy(found.logits, training.labels[found.held_out]))
     assert np.mean(best) > 0.62 and np.mean(estimates) < 0.56
 
 
-def test_a_rival_never_learns_from_what_it_is_tried_on_and_can_win():
+def test_an_outside_learner_can_win_and_one_that_fails_is_left_out():
     world = World(noise=4)
-    features, labels = world.draw(4)
-
-    def oracle(train, others):
-        assert sorted([*train.tolist(), *others.tolist()]) == list(range(40))
-        return F.one_hot(labels[others], 10).float()
-
-    chosen = choose(
-        TrainingSet.of(features, labels, 10), world.zero_shot, 1, {"oracle": oracle}
-    ).chosen
-    assert (chosen.name, chosen.head, chosen.correct) == ("oracle", None, 40)
+    training = world.training(4)
+    outside = {
+        "oracle": lambda split: F.one_hot(training.labels[split.held_out], 10).float(),
+        "broken": lambda split: None,
+    }
+    found = choose(training, world.zero_shot, 1, outside)
+    assert (found.chosen.name, found.chosen.head) == ("oracle", None) and found.chosen.hits.all()
+    assert "broken" not in [one.name for one in found.candidates]
 
 
-def test_one_picture_a_class_helps_poor_names():
-    world = World(noise=0.7, name_noise=4)
-    world.zero_shot["names"] *= 0.1  # A real model's logits are about this far apart.
-    choice, (features, labels) = (
-        choose(TrainingSet.of(*world.draw(1), 10), world.zero_shot, 1),
-        world.draw(100),
+def test_a_part_that_adds_nothing_is_left_out(monkeypatch):
+    world = World()
+    monkeypatch.setattr(choice, "MAX_KEYS", 39)
+    monkeypatch.setattr(
+        choice, "LEARNERS", dict.fromkeys(choice.LEARNERS, lambda _: world.by_names)
     )
-    by_names = accuracy(world.zero_shot["names"](features), labels)
-    assert not choice.cross_validated
-    assert accuracy(choice.chosen.head(features), labels) > by_names + 0.02
+    found = choose(world.training(4), world.zero_shot, 1)
+    assert len(found.chosen.weights) == 1 and "Tip-Adapter" not in [
+        c.name for c in found.candidates
+    ]
 
 
-@pytest.mark.parametrize("pictured", [1, 7])
-def test_classes_without_pictures_are_still_answered(pictured):
-    world = World(noise=1)
-    choice, (features, labels) = (
-        choose(TrainingSet.of(*world.draw(8, pictured), 10), world.zero_shot, 1),
-        world.draw(100),
+UNEVEN = {
+    "one each": [1] * 10,
+    "one each, and a class with none": [1] * 9 + [0],
+    "one each of half": [1] * 5 + [0] * 5,
+    "one class alone": [8] + [0] * 9,
+    "two large, the others none": [12] * 2 + [0] * 8,
+    "three large, the others one": [12] * 3 + [1] * 7,
+    "a long tail": [40, 25, 15, 9, 5, 3, 2, 1, 1, 0],
+}
+
+
+@pytest.mark.parametrize("counts", UNEVEN)
+@pytest.mark.parametrize("name_noise", [0.3, 1.5])
+def test_no_class_is_drowned(counts, name_noise):
+    gains = []
+    for seed in range(3):
+        world = World(name_noise=name_noise, seed=seed)
+        head = choose(world.training(UNEVEN[counts]), world.zero_shot, 1).chosen.head
+        features, labels = world.draw(200)
+        gains.append(accuracy(head(features), labels) - accuracy(world.by_names(features), labels))
+    assert min(gains) > -0.01
+
+
+@pytest.mark.parametrize("counts", [name for name, own in UNEVEN.items() if own.count(0) < 2])
+def test_few_pictures_teach_names_that_mean_nothing(counts):
+    world = World(noise=0.7, name_noise=100, scale=5)
+    head = choose(world.training(UNEVEN[counts]), world.zero_shot, 1).chosen.head
+    features, labels = world.draw([50 * bool(count) for count in UNEVEN[counts]])
+    assert accuracy(head(features), labels) > 0.85
+
+
+def test_the_gaussians_weight_is_bounded_where_few_classes_have_pictures():
+    world = World(noise=0.3, name_noise=100)
+    found = choose(world.training([9] * 2 + [0] * 8), world.zero_shot, 1)
+    assert found.candidates[-1].weights["Gaussian"] <= 16 / math.sqrt(8) + 1e-4
+
+
+@pytest.mark.parametrize(
+    ("wrong", "classes", "ratio"), [(0, 4, 1.4), (1, 4, 5.25), (4, 4, 63), (1, 8, 1.3125)]
+)
+def test_the_rule_for_single_pictures_by_hand(wrong, classes, ratio):
+    text = torch.eye(classes)[:, :4].clone()
+    text[:wrong] *= -1
+    zero_shot = {"first": Head.linear(3 * text), "second": Head.linear(3.1 * text)}
+    weights = weights_by_rule(TrainingSet.of(torch.eye(4), torch.arange(4), classes), zero_shot)
+    assert weights.keys() == {"first", "Gaussian"}
+    assert weights["Gaussian"] / weights["first"] == pytest.approx(ratio)
+    if wrong == 4:
+        assert weights["Gaussian"] == pytest.approx(6)
+    if wrong == 0:  # Five in six are taken to be right: odds of 15 against each other class.
+        assert weights["first"] == pytest.approx(math.log(23) / 3, abs=0.2)
+
+
+def test_other_words_are_taken_on_evidence_and_only_where_every_class_has_pictures():
+    world = World(classes=30, noise=0.5, name_noise=0.1)
+    poor = F.normalize(world.random(30))
+    for counts, expected in (([1] * 30, True), ([1] * 29 + [0], False)):
+        fit = fit_head(world.training(counts), poor, world.text, 20, 1)
+        assert ("Zero-shot, template ensemble" in fit.choice.chosen.weights) == expected
+        assert fit.confidence.name_features is poor and fit.head is fit.choice.chosen.head
+
+
+def summary_of(training, world):
+    fit = fit_head(training, world.text, world.text, 20, 1)
+    labels = [f"class {label}" for label in range(world.classes)]
+    return fit, summarize(fit, training, range(100, 100 + len(training.labels)), labels)
+
+
+def test_the_estimate_of_a_worked_case():
+    """Three classes lie far apart, and two of the 30 pictures carry another's label."""
+    world = World(classes=3, noise=0.1, name_noise=0)
+    features, labels = world.draw(10)
+    labels[[0, 29]] = labels[[29, 0]]
+    _, summary = summary_of(TrainingSet.of(features, labels, 3), world)
+    assert summary.estimate.accuracy == pytest.approx(100 * 28 / 30)
+    assert summary.estimate.interval == pytest.approx((78.68, 98.15), abs=0.01)
+    assert summary.pictures == list(range(100, 130)) and not summary.uncovered
+    assert (
+        summary.logits.argmax(1).tolist()
+        == summary.by_names_alone.tolist()
+        == [0] * 10 + [1] * 10 + [2] * 10
     )
-    others = labels >= pictured
-    by_names = accuracy(world.zero_shot["names"](features[others]), labels[others])
-    assert accuracy(choice.chosen.head(features[others]), labels[others]) > by_names - 0.15
 
 
-@pytest.mark.parametrize(("shots", "name_noise"), [(1, 0.5), (3, 0.5), (10, 0.5), (5, 100)])
-def test_familiarity_finds_strangers_and_turns_away_the_share_asked(shots, name_noise):
-    world = World(classes=200, noise=0.5, name_noise=name_noise)
-    familiarity = Familiarity.fit(*world.draw(shots, 100), world.text[:100])
-    features, labels = world.draw(20)
-    scores, known = familiarity(features), labels < 100
-    assert roc_auc_score(known, scores) > 0.97
-    rejected = (scores[known] < familiarity.threshold(0.2)).float().mean()
-    assert rejected == pytest.approx(0.2, abs=0.08)
+def test_the_interval_holds_and_copies_do_not_narrow_it():
+    held = 0
+    for seed in range(5):
+        world = World(noise=2.5, seed=seed)
+        features, labels, groups = world.copied(5, times=4)
+        fit, summary = summary_of(TrainingSet.of(features, labels, 10, groups), world)
+        assert summary.estimate.interval == pytest.approx(
+            accuracy_interval(summary.estimate.accuracy / 2, 50)
+        )
+        new, truth = world.draw(200)
+        low, high = summary.estimate.interval
+        held += low <= 100 * accuracy(fit.head(new), truth) <= high
+    assert held == 5
 
 
-def test_names_alone_give_no_threshold():
-    with pytest.raises(CliptuneError, match="cliptune fit"):
-        Confidence.of_names(World().text).familiarity.threshold(0.05)
+def test_the_estimate_names_what_it_does_not_cover_or_is_not_given():
+    world = World(classes=4)
+    _, summary = summary_of(world.training([5, 1, 5, 0]), world)
+    assert summary.uncovered == ["class 1", "class 3"] and "class 1, class 3" in summary.notes[0]
+    assert len(summary.pictures) == 10 and 105 not in summary.pictures
+    _, summary = summary_of(world.training([5, 1, 1, 1]), world)
+    assert summary.estimate is None and "not known" in summary.notes[0]

@@ -30,12 +30,13 @@ from cliptune.files import write_atomically
 from cliptune.progress import show_messages
 from cliptune.prompts.checkpoints import checkpoint_bytes, open_checkpoint, read_checkpoint
 
-from .best_model import FitSummary, fit_best
+from .best_model import Fitter
 from .config import AUTO, ModelConfig, OwnBackbone
 from .export import export
 from .loading import build_model, read_config
 from .model import Model
 from .prediction import Prediction, metrics_of
+from .summary import FitSummary
 
 
 class Classifier:
@@ -124,9 +125,13 @@ class Classifier:
 
     @torch.inference_mode(False)
     def evaluate(self, images: Iterable[Picture], labels: Iterable[str | int]) -> dict[str, Any]:
-        """The metrics of a run's results.json. They take no account of rejection."""
+        """The metrics of a run's results.json. They take no account of rejection.
+
+        An online method starts from its present memory, and keeps nothing of these pictures.
+        """
         examples = self._examples(images, labels)
-        predictions = self._each_prediction([item.picture for item in examples])
+        with self._model.remembering_nothing():
+            predictions = list(self._each_prediction([item.picture for item in examples]))
         return metrics_of(predictions, [item.labels[0] for item in examples], self.classnames)
 
     @torch.inference_mode(False)
@@ -155,7 +160,7 @@ class Classifier:
         for item in examples:
             open_picture(item.picture)
         if self.method == AUTO:
-            model, self.summary = fit_best(self._model, examples, methods, epochs)
+            model, self.summary = Fitter(self._model, examples, methods, epochs).fit()
         else:
             model = cast(Any, self._model).trained(examples, epochs)
         self._set_model(model)

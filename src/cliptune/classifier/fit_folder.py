@@ -1,6 +1,5 @@
 """`cliptune fit`'s folder: the classifier, its held-out predictions, its results and its report."""
 
-import logging
 import os
 from collections.abc import Sequence
 from contextlib import suppress
@@ -13,8 +12,9 @@ import torch
 
 from cliptune.data import UnreadableImage
 from cliptune.data.collection import FitInputs, Item
-from cliptune.errors import CliptuneError
+from cliptune.errors import CliptuneError, some_of
 from cliptune.files import content_digest, digest, write_files
+from cliptune.heads.copies import has_copy
 from cliptune.prompts.checkpoints import CLASSIFIER_FILE, checkpoint_bytes
 from cliptune.report.evaluator import Classification
 from cliptune.report.runs import (
@@ -28,14 +28,13 @@ from cliptune.report.runs import (
 )
 from cliptune.version import __version__
 
-from .best_model import FitSummary, fit_best
+from .best_model import Fitter
 from .config import ModelConfig
 from .loading import build_model
 from .model import Model
 from .prediction import NO_LABEL, metrics_of
 from .report_page import REPORT_FILE, report_page
-
-logger = logging.getLogger(__name__)
+from .summary import FitSummary
 
 OWN_FILES = (CLASSIFIER_FILE, RESULTS_FILE, PREDICTIONS_FILE, REPORT_FILE)
 
@@ -53,8 +52,9 @@ def fit_into(
     pictures = [f"{_digest_of(item)} {item.labels} {item.group}" for item in inputs.train]
     request = digest([ascii((config, methods, epochs)), *pictures])
     _claim(folder, request, overwrite)
-    model, summary = fit_best(build_model(config), inputs.train, methods, epochs)
-    test = _test(model, inputs) if inputs.test else None
+    fitter = Fitter(build_model(config), inputs.train, methods, epochs)
+    model, summary = fitter.fit()
+    test = _test(model, fitter, inputs, summary.notes) if inputs.test else None
 
     metrics, rows = _held_out(summary, inputs)
     results = _description(model, inputs, summary) | metrics | {"test": test, "fit": request}
@@ -94,23 +94,35 @@ def _claim(folder: Path, request: str, overwrite: bool) -> None:
         raise CliptuneError(f"Cannot use {folder} as --output: {error.strerror}.") from error
 
 
-def _test(model: Model, inputs: FitInputs) -> dict[str, Any] | None:
-    """After the choice, and of the chosen alone."""
-    learned_from = set(map(_digest_of, inputs.train)) - {None}
-    items = [item for item in inputs.test if _digest_of(item) not in learned_from]
-    if copies := len(inputs.test) - len(items):
-        logger.warning("Not tested, as they are copies of training pictures: %d.", copies)
-    cached = replace(model.config, options={"CACHE.ENABLED": True, **model.config.options})
-    read = {}
-    for outcome in build_model(cached, model.backbone).predict([item.picture for item in items]):
-        if isinstance(outcome, UnreadableImage):
-            logger.warning("%s", outcome)
-        else:
-            read[outcome[0]] = outcome[1]
-    if not read:
+def _test(
+    model: Model, fitter: Fitter, inputs: FitInputs, notes: list[str]
+) -> dict[str, Any] | None:
+    """After the choice, and of the chosen alone. It adds a note of the pictures left out."""
+    try:
+        read, features = fitter.auto.features_of([item.picture for item in inputs.test])
+    except UnreadableImage as error:
+        notes.append(f"No test picture could be read. {error}")
         return None
-    metrics = metrics_of(read.values(), [items[at].labels[0] for at in read], inputs.classes.labels)
+    is_copy, positions = has_copy(features, fitter.features), torch.tensor(read)
+    tested, copies = (
+        [inputs.test[at] for at in positions[own].tolist()] for own in (~is_copy, is_copy)
+    )
+    if copies:
+        named = some_of([_path_of(item, inputs) for item in copies])
+        notes.append(
+            f"Not tested, as they are copies of training pictures: {len(copies):,} ({named})."
+        )
+    cached = replace(model.config, options={"CACHE.ENABLED": True, **model.config.options})
+    outcomes = build_model(cached, model.backbone).predict([item.picture for item in tested])
+    if not (answers := dict(one for one in outcomes if not isinstance(one, UnreadableImage))):
+        return None
+    labels = [tested[at].labels[0] for at in answers]
+    metrics = metrics_of(answers.values(), labels, inputs.classes.labels)
     return {key: value for key, value in metrics.items() if key != "per_class"}
+
+
+def _path_of(item: Item[int], inputs: FitInputs) -> str:
+    return Path(os.path.relpath(str(item.picture), inputs.root)).as_posix()
 
 
 def _held_out(summary: FitSummary, inputs: FitInputs) -> tuple[dict[str, Any], list[PredictionRow]]:
@@ -120,14 +132,14 @@ def _held_out(summary: FitSummary, inputs: FitInputs) -> tuple[dict[str, Any], l
     evaluator.process(summary.logits, torch.from_numpy(labels))
 
     def row(item: Item, label: int, answer: int, confidence: float) -> PredictionRow:
-        path = Path(os.path.relpath(str(item.picture), inputs.root)).as_posix()
-        name = "" if label == NO_LABEL else names[label]
+        path, name = _path_of(item, inputs), "" if label == NO_LABEL else names[label]
         return PredictionRow(path, label, answer, confidence, name, names[answer], item.group)
 
     rows = list(map(row, items, evaluator.labels, evaluator.predictions, evaluator.confidences))
-    if not inputs.labelled:
+    if summary.estimate is None:
         return {}, rows
     metrics = evaluator.evaluate()
+    metrics["accuracy_ci95"] = summary.estimate.interval  # That counts a group as one picture.
     for score in metrics["per_class"]:
         answers = summary.by_names_alone[labels == score["label"]]
         wrong = answers[answers != score["label"]]

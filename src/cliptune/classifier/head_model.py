@@ -1,5 +1,6 @@
 """Encoders and a head: the classifier that `fit` makes. It needs nothing of the engine."""
 
+import logging
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
@@ -14,7 +15,7 @@ from cliptune.data import UnreadableImage
 from cliptune.data.pictures import Picture, name_of
 from cliptune.errors import CliptuneError
 from cliptune.features.encoders import EMBEDDING, Encoder, TowerEncoder
-from cliptune.features.encoding import Encoded, encode
+from cliptune.features.encoding import Encoded, encode, gather
 from cliptune.features.loop import BATCH_SIZE, WORKERS
 from cliptune.features.store import LIMIT_GB, FeatureStore
 from cliptune.heads import Fit, Head
@@ -26,6 +27,8 @@ from cliptune.values import Setting, convert
 
 from .config import AUTO
 from .model import FixedClassifier, Model, Scores
+
+logger = logging.getLogger(__name__)
 
 # The options and config keys that it heeds, with their defaults and rules.
 SETTINGS = {
@@ -82,6 +85,13 @@ class HeadModel(Model):
             self.settings[f"DATALOADER.{key}"] for key in ("TEST.BATCH_SIZE", "NUM_WORKERS")
         )
         return encode(pictures, self.encoders, self.store, size=size, workers=workers)
+
+    def features_of(self, pictures: Sequence[Picture]) -> tuple[list[int], Tensor]:
+        """The positions of those that can be read, and their unit features [N, D] on the CPU."""
+        encoded = gather(self.encode(pictures), len(pictures))
+        for error in encoded.unreadable.values():
+            logger.warning("%s", error)
+        return encoded.positions, unit(encoded.features[EMBEDDING]).cpu()
 
     def score(self, pictures: Sequence[Picture]) -> Iterator[Scores | UnreadableImage]:
         head = self.head

@@ -3,6 +3,7 @@
 import copy
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -82,6 +83,10 @@ class Model(ABC):
 
     def reset(self) -> None:  # noqa: B027
         """Forget the pictures that it has seen."""
+
+    def remembering_nothing(self) -> AbstractContextManager[None]:
+        """Afterwards its memory of other pictures is as it was."""
+        return nullcontext()
 
     # What they share
 

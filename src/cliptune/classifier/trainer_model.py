@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -105,6 +106,10 @@ class TrainerModel(Model):
     def reset(self) -> None:
         if isinstance(self.trainer, OnlineTrainer):
             self.trainer.reset()
+
+    def remembering_nothing(self) -> AbstractContextManager[None]:
+        is_online = isinstance(self.trainer, OnlineTrainer)
+        return self.trainer.scratch_memory() if is_online else nullcontext()
 
     def trained(self, examples: Collection, epochs: int) -> "TrainerModel":
         """A test-time method learns its starting prompt with CoOp."""

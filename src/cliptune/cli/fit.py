@@ -12,7 +12,7 @@ from cliptune.report.table import table
 from .arguments import add_classes, add_options, add_reject, positive, typed_labels
 
 if TYPE_CHECKING:
-    from cliptune.classifier.best_model import FitSummary
+    from cliptune.classifier.summary import FitSummary
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -51,11 +51,11 @@ def run(args: Namespace) -> None:
     methods = [name for word in args.methods for name in word.split(",") if name]
     folder = args.output.expanduser()
     summary, test = fit_into(folder, config, inputs, methods, args.epochs, args.overwrite)
-    print(_describe(summary, test))
+    print(_describe(summary, test, len(inputs.classes.labels)))
     print(f"\nThe classifier is {folder}. Look at {folder / 'report.html'}.")
 
 
-def _describe(summary: "FitSummary", test: dict[str, Any] | None) -> str:
+def _describe(summary: "FitSummary", test: dict[str, Any] | None, classes: int) -> str:
     rows = [
         (one.name, "not tried", "", "")
         if one.interval is None
@@ -66,8 +66,10 @@ def _describe(summary: "FitSummary", test: dict[str, Any] | None) -> str:
     lines = [table(header, rows), ""] if rows else []
     lines.append(f"Chosen: {summary.chosen}")
     if (estimate := summary.estimate) and estimate.interval:
+        covered = classes - len(summary.uncovered)
+        scope = f" on {covered:,} of the {classes:,} classes" if summary.uncovered else ""
         lines.append(
-            f"Estimate: {estimate.accuracy:.1f}% ({_between(estimate.interval)}), from "
+            f"Estimate{scope}: {estimate.accuracy:.1f}% ({_between(estimate.interval)}), from "
             f"{len(summary.pictures):,} pictures, each held out from the choice too"
         )
     if test:

@@ -1,6 +1,7 @@
 """Tensors in, tensors out: learners on fixed features, the choice among them, and confidence."""
 
 from .confidence import Confidence, Familiarity
+from .copies import find_groups
 from .fitting import Fit, fit_head
 from .head import Head, affinity, cache_votes
 from .learners import TrainingSet, logistic_regression
@@ -15,6 +16,7 @@ __all__ = [
     "TrainingSet",
     "affinity",
     "cache_votes",
+    "find_groups",
     "fit_head",
     "logistic_regression",
     "nearest",

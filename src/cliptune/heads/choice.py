@@ -4,56 +4,64 @@ A candidate is a weighted sum of parts. The weights are fitted to held-out logit
 it too. The choice goes by log loss, since on a few pictures accuracy is mostly ties and luck.
 """
 
-import warnings
+import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache, reduce
 from operator import add
+from typing import Any
 
 import torch
 from torch import Tensor
 from torch.nn import functional as F
 
 from . import learners
+from .folds import Split, cross_validation, rehearsals
 from .head import Head
 from .learners import Learner, TrainingSet
 from .stacking import OutOfFoldLogits, stack
 
-# From the indices of the pictures to learn from, and of others, to the others' logits [n, C].
-OutsideLearner = Callable[[Tensor, Tensor], Tensor]
+# A method that is no head, such as CoOp: the logits [n, C] of a split's held-out pictures.
+# It gives None if it cannot be trained.
+OutsideLearner = Callable[[Split], Tensor | None]
+Weights = dict[str, float]  # By part.
 
-NO_PICTURE = "no picture"
+GAUSSIAN = "Gaussian"
 LEARNERS: dict[str, Learner] = {
-    "Gaussian": learners.gaussian,
+    GAUSSIAN: learners.gaussian,
     "probe": learners.probe,
     "votes": learners.votes,
-    NO_PICTURE: learners.no_picture,
 }
-MAX_FOLDS = 5
-NEVER = -1  # The fold of a picture that is never held out.
 TIE = 0.001  # Of log loss. A part that gains less is left out.
 MAX_KEYS = 20_000  # Tip-Adapter's work grows with the square of the pictures.
-# With one picture a class, the Gaussians' weight is this times the odds of a zero-shot error,
-# over the features' width.
-ONE_SHOT_WEIGHT = 8.0
+# The rehearsals know only the classes with pictures as strangers to each other. So where those are
+# few beside the ones that have none, the Gaussians' weight is bounded in proportion.
+WEIGHT_PER_STRANGER = 16.0
+
+# Where nothing can be held out:
+WEIGHT_PER_ODDS = (
+    14.0  # The Gaussians' weight over zero-shot's, for even odds of a zero-shot error.
+)
+MAX_GAUSSIAN_WEIGHT, MIN_ZERO_SHOT_WEIGHT = 6.0, 0.25  # These keep it about as sure as it is right.
+EVIDENCE_FOR_OTHER_WORDS = 2.0  # The summed log loss that a later zero-shot must gain on the first.
 
 
 @dataclass(frozen=True)
 class Candidate:
     name: str
     head: Head | None  # None for an outside learner, which is only given a temperature.
-    weights: dict[str, float]
-    correct: int | None = None  # Of the held-out pictures; None if it could not be tried.
-    log_loss: float | None = None
+    weights: Weights
+    hits: Tensor  # bool [n], of the held-out pictures
+    log_loss: float | None
 
 
 @dataclass(frozen=True)
 class Choice:
     candidates: list[Candidate]
     chosen: Candidate
-    held_out: Tensor  # [n] indices of the pictures
+    folds: list[Split]  # Empty if the classes are too small. The weights then follow a rule.
+    held_out: Tensor  # [n] indices of the pictures, fold by fold
     logits: Tensor  # [n, C], each row from a choice and weights that its label had no part in
-    cross_validated: bool  # If not, the logits are zero-shot's.
 
 
 def choose(
@@ -62,142 +70,145 @@ def choose(
     seed: int,
     outside: Mapping[str, OutsideLearner] | None = None,
 ) -> Choice:
-    labels = training.labels
-    folds, classes = stratified_folds(labels, seed), training.classes
-    pictured = len(labels.unique())
-    if pictured < 2 or 2 * int((folds != NEVER).sum()) <= int((folds == NEVER).sum()):
-        return _from_single_pictures(training, zero_shot)
-    recipes = {name: [name] for name in zero_shot}
-    level = [NO_PICTURE] * (pictured < classes)
-    if len(labels) <= MAX_KEYS:
-        recipes["Tip-Adapter"] = [*zero_shot, "votes", *level]
-    if pictured == classes:
-        recipes["Probe"] = ["probe"]
-    for part in ("probe", "Gaussian"):
-        recipes[f"Zero-shot + {part}"] = [*zero_shot, part, *level]
-    recipes |= {name: [name] for name in outside or ()}
-    return _Trial(training, zero_shot, folds, outside or {}).choose(recipes)
+    if folds := cross_validation(training, seed, is_cheap=not outside):
+        return _Trial(training, zero_shot, outside or {}, folds, seed).choose()
+    weights = weights_by_rule(training, zero_shot)
+    parts = {**zero_shot, GAUSSIAN: learners.gaussian(training)}
+    head, nothing = _mixture(parts.__getitem__, weights), training.labels[:0]
+    chosen = Candidate(f"Zero-shot + {GAUSSIAN}", head, weights, nothing.bool(), None)
+    return Choice([chosen], chosen, [], nothing, torch.empty(0, training.classes))
 
 
-def stratified_folds(labels: Tensor, seed: int) -> Tensor:
-    """Each picture's fold [N], with every class spread evenly. A class's only one has `NEVER`."""
-    from sklearn.model_selection import StratifiedKFold
-
-    counts, folds = labels.bincount()[labels], torch.full_like(labels, NEVER)
-    if len(rows := (counts > 1).nonzero()[:, 0]):
-        count = min(MAX_FOLDS, int(counts[rows].median()))
-        splitter = StratifiedKFold(count, shuffle=True, random_state=seed)
-        with warnings.catch_warnings(action="ignore"):  # Of classes smaller than the count.
-            for fold, (_, inside) in enumerate(splitter.split(rows, labels[rows])):
-                folds[rows[inside]] = fold
-    return folds
+def weights_by_rule(training: TrainingSet, zero_shot: Mapping[str, Head]) -> Weights:
+    """Only zero-shot can be tried. The more often it errs, the more the Gaussians count."""
+    labels, shares, losses, tried = training.labels, training.shares, {}, {}
+    for rank, (name, head) in enumerate(zero_shot.items()):
+        logits = head(training.features)
+        seen = OutOfFoldLogits(
+            logits[None], labels, shares / training.sizes[labels], training.groups
+        )
+        weight, is_wrong = stack(seen), logits.argmax(1) != labels
+        losses[name] = seen.count * seen.log_loss(weight) + rank * EVIDENCE_FOR_OTHER_WORDS
+        tried[name] = float(weight), seen.count * seen.mean(is_wrong.float())
+    best = min(losses, key=losses.__getitem__)
+    temperature, errors = tried[best]
+    odds, pictured = (
+        (errors + 0.5) / (seen.count - errors + 1),
+        training.sizes.bool().float().mean(),
+    )
+    ratio = WEIGHT_PER_ODDS * odds * float(pictured) ** 2
+    own = min(max(temperature, MIN_ZERO_SHOT_WEIGHT), MAX_GAUSSIAN_WEIGHT / ratio)
+    return {best: own, GAUSSIAN: own * ratio}
 
 
 def winner(losses: Mapping[str, float]) -> str:
     return min(losses, key=losses.__getitem__)
 
 
-def each_fold(folds: Tensor) -> list[Tensor]:
-    """For each, which pictures it holds out: bool [N]."""
-    return [folds == fold for fold in range(int(folds.max()) + 1)]
-
-
-def _from_single_pictures(training: TrainingSet, zero_shot: Mapping[str, Head]) -> Choice:
-    """Holding out a class's only picture tells nothing, so only zero-shot can be tried."""
-    features, labels = training.features, training.labels
-    folds = torch.arange(len(labels)) % MAX_FOLDS
-    trial = _Trial(training, zero_shot, folds, {})
-    tried = trial.choose({name: [name] for name in zero_shot})
-    best, chosen, candidates = tried.chosen, tried.chosen, tried.candidates
-    if trial.has_pictures.all():
-        right = best.correct or 0
-        weight = ONE_SHOT_WEIGHT * (len(labels) - right) / (right + 0.5) / features.shape[1]
-        calibrating = best.weights[best.name]
-        weights = {best.name: calibrating, "Gaussian": calibrating * weight}
-        chosen = Candidate("Zero-shot + Gaussian", trial.head(weights), weights)
-        candidates = [*candidates, chosen]
-    return Choice(candidates, chosen, tried.held_out, tried.logits, cross_validated=False)
+def _mixture(part: Callable[[str], Head], weights: Weights) -> Head:
+    return reduce(add, (part(name) * weight for name, weight in weights.items()))
 
 
 class _Trial:
+    """Its rows are the held-out pictures of the folds, and then those of the rehearsals."""
+
     def __init__(
         self,
         training: TrainingSet,
         zero_shot: Mapping[str, Head],
-        folds: Tensor,
         outside: Mapping[str, OutsideLearner],
+        folds: list[Split],
+        seed: int,
     ) -> None:
-        self._training, features, labels = training, training.features, training.labels
-        self._features, self._labels, self._folds, self._outside = features, labels, folds, outside
-        self._classes = training.classes
-        self.has_pictures = labels.bincount(minlength=self._classes) > 0
-        self._zero_shot, self._held_out = zero_shot, (folds != NEVER).nonzero()[:, 0]
-        self._logits, self._part = cache(self._held_out_logits), cache(self._learned_from_all)
+        self._training, self._zero_shot, self._outside = training, zero_shot, outside
+        self._folds, sizes = folds, training.sizes
+        # Each kind of split stands for the classes of its size, and every class counts alike.
+        kinds = [(folds, int((sizes > 1).sum()))]
+        for size in (0, 1):
+            if count := int((sizes == size).sum()):
+                kinds.append((rehearsals(training, size, seed), count))
+        self._splits = [split for splits, _ in kinds for split in splits]
+        self._pictures = torch.cat([split.held_out for split in self._splits])
+        self._row_weights = torch.cat([count * self._balanced(splits) for splits, count in kinds])
+        self._logits = cache(self._held_out_logits)
+        self._recipes = self._list_recipes()
 
-    def choose(self, recipes: Mapping[str, Sequence[str]]) -> Choice:
-        labels, folds = self._labels[self._held_out], self._folds[self._held_out]
-        everything = torch.ones_like(labels, dtype=torch.bool)
-        best, weights = self._best(recipes, everything)
-        candidates = {}
+    def choose(self) -> Choice:
+        held_out = torch.cat([fold.held_out for fold in self._folds])
+        labels, of_folds = self._training.labels[held_out], torch.arange(len(held_out))
+        best, weights = self._best(torch.arange(len(self._training.labels)))
+        candidates, part = {}, cache(self._learned_from_all)
         for name, of_parts in weights.items():
-            logits = self._mixed(of_parts, everything)
-            head = None if name in self._outside else self.head(of_parts)
-            correct = int((logits.argmax(1) == labels).sum())
+            logits = self._mixed(of_parts, of_folds)
+            head = None if name in self._outside else _mixture(part, of_parts)
             loss = float(F.cross_entropy(logits, labels))
-            candidates[name] = Candidate(name, head, of_parts, correct, loss)
+            candidates[name] = Candidate(name, head, of_parts, logits.argmax(1) == labels, loss)
 
-        unbiased = torch.zeros(len(labels), self._classes)
-        for inside in each_fold(folds):
-            name, weights = self._best(recipes, ~inside if (~inside).any() else inside)
-            unbiased[inside] = self._mixed(weights[name], inside)
-        return Choice([*candidates.values()], candidates[best], self._held_out, unbiased, True)
+        unbiased = []
+        for fold in self._folds:
+            name, weights = self._best(fold.train)
+            unbiased.append(
+                self._mixed(weights[name], of_folds[torch.isin(held_out, fold.held_out)])
+            )
+        chosen = candidates[best]
+        return Choice([*candidates.values()], chosen, self._folds, held_out, torch.cat(unbiased))
 
-    def head(self, weights: Mapping[str, float]) -> Head:
-        return reduce(add, (self._part(name) * weight for name, weight in weights.items()))
+    def _list_recipes(self) -> dict[str, list[str]]:
+        """Only the Gaussians know what to make of a class with one picture or none."""
+        zero_shot = list(self._zero_shot)
+        recipes = {name: [name] for name in zero_shot}
+        if self._training.sizes.min() > 1:
+            if len(self._training.labels) <= MAX_KEYS:
+                recipes["Tip-Adapter"] = [*zero_shot, "votes"]
+            recipes |= {"Probe": ["probe"], "Zero-shot + probe": [*zero_shot, "probe"]}
+        recipes[f"Zero-shot + {GAUSSIAN}"] = [*zero_shot, GAUSSIAN]
+        return recipes | {name: [name] for name in self._outside if self._logits(name) is not None}
 
-    def _best(
-        self, recipes: Mapping[str, Sequence[str]], rows: Tensor
-    ) -> tuple[str, dict[str, dict[str, float]]]:
-        """The name of the best on these rows, and everyone's weights."""
+    def _best(self, pictures: Tensor) -> tuple[str, dict[str, Weights]]:
+        """The name of the best by these pictures' labels, and everyone's weights."""
+        training, rows = self._training, torch.isin(self._pictures, pictures)
+        own = self._pictures[rows]
         weights, losses = {}, {}
-        for name, parts in recipes.items():
-            held_out = self._out_of_fold(parts, rows)
-            found = stack(held_out, last_is_signed=parts[-1] == NO_PICTURE)
+        for name, parts in self._recipes.items():
+            logits = torch.stack([self._logits(part)[rows] for part in parts])
+            seen = OutOfFoldLogits(
+                logits, training.labels[own], self._row_weights[rows], training.groups[own]
+            )
+            limits = torch.tensor([self._limit(part) for part in parts])
+            found = stack(seen, limits)
             weights[name] = dict(zip(parts, found.tolist(), strict=True))
-            losses[name] = float(held_out.log_loss(found)) + TIE * len(parts)
+            losses[name] = seen.log_loss(found) + TIE * len(parts)
         return winner(losses), weights
 
-    def _out_of_fold(self, parts: Sequence[str], rows: Tensor) -> OutOfFoldLogits:
-        logits = torch.stack([self._logits(part)[rows] for part in parts])
-        labels = self._labels[self._held_out][rows]
-        counted = torch.ones(len(labels))
-        if self.has_pictures.all():
-            return OutOfFoldLogits(logits, labels, counted)
-        # No held-out picture is of a class that has none. So each counts once more, as if its
-        # class had none, or the weights would learn never to answer with such a class.
-        pretended = torch.stack([self._logits(part, True)[rows] for part in parts])
-        odds = (~self.has_pictures).sum() / self.has_pictures.sum()
-        both = torch.cat([logits, pretended], 1)
-        return OutOfFoldLogits(both, labels.repeat(2), torch.cat([counted, odds * counted]))
+    def _limit(self, part: str) -> float:
+        sizes = self._training.sizes
+        if part != GAUSSIAN or not (absent := int((sizes == 0).sum())):
+            return math.inf
+        return WEIGHT_PER_STRANGER * (len(sizes) - absent - 1) / math.sqrt(absent)
 
-    def _mixed(self, weights: Mapping[str, float], rows: Tensor) -> Tensor:
+    def _balanced(self, splits: Sequence[Split]) -> Tensor:
+        """Weights of their held-out pictures that sum to one, alike for each class and group."""
+        held_out = self._training.rows(torch.cat([split.held_out for split in splits]))
+        weights = held_out.shares / held_out.sizes[held_out.labels]
+        return weights / weights.sum()
+
+    def _mixed(self, weights: Weights, rows: Tensor) -> Tensor:
         return reduce(add, (weight * self._logits(part)[rows] for part, weight in weights.items()))
 
-    def _held_out_logits(self, part: str, whole_classes: bool = False) -> Tensor:
-        features, labels = self._features, self._labels
+    def _held_out_logits(self, part: str) -> Any:
+        """[rows, C], or None from an outside learner that failed."""
+        training, logits = self._training, []
         if part in self._zero_shot:
-            return self._zero_shot[part](features[self._held_out])
-        folds = labels.unique(return_inverse=True)[1] % MAX_FOLDS if whole_classes else self._folds
-        logits = torch.zeros(len(labels), self._classes)
-        for inside in each_fold(folds):
-            if learn := self._outside.get(part):
-                logits[inside] = learn((~inside).nonzero()[:, 0], inside.nonzero()[:, 0])
+            return self._zero_shot[part](training.features[self._pictures])
+        for split in self._splits:
+            if part not in self._outside:
+                head = LEARNERS[part](training.rows(split.train))
+                logits.append(head(training.features[split.held_out]))
+            elif (own := self._outside[part](split)) is not None:
+                logits.append(own)
             else:
-                head = LEARNERS[part](self._training.rows(~inside))
-                logits[inside] = head(features[inside])
-        return logits[self._held_out]
+                return None
+        return torch.cat(logits)
 
     def _learned_from_all(self, part: str) -> Head:
-        if part in self._zero_shot:
-            return self._zero_shot[part]
-        return LEARNERS[part](self._training)
+        return self._zero_shot[part] if part in self._zero_shot else LEARNERS[part](self._training)

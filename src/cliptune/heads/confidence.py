@@ -1,6 +1,6 @@
 """What a classifier keeps, beside its weights, to say how sure it is."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from typing import Any, Self
 
 import torch
@@ -9,7 +9,7 @@ from torch.nn import functional as F
 
 from cliptune.errors import CliptuneError
 
-from .learners import class_means
+from .learners import TrainingSet, sums_by
 
 MAX_SCORES_KEPT = 2000
 NAME_SHARES = (0.2, 0.8)  # The names count for as much as their accuracy, within these bounds.
@@ -27,23 +27,26 @@ class Familiarity:
     known_scores: Tensor  # Ascending: those of held-out pictures of the classes.
 
     @classmethod
-    def fit(cls, features: Tensor, labels: Tensor, text: Tensor) -> Self:
-        """Unit features [N, D], labels [N], and the names' unit features [C, D]."""
-        means, counts = class_means(features, labels, len(text))
-        pictured, rows = counts > 1, counts[labels] > 1
-        others = F.normalize(means[labels] * counts[labels, None] - features, dim=1)
-        to_others = (features * others).sum(1)
+    def fit(cls, training: TrainingSet, text: Tensor) -> Self:
+        """`text` is the names' unit features [C, D]."""
+        features, labels, sizes = training.features, training.labels, training.sizes
+        sums, cells, rows = sums_by(features, labels, len(text)), training.cells, sizes[labels] > 1
+        others = sums[labels] - sums_by(features, cells, len(cells))[cells]
+        to_others = (features * F.normalize(others)).sum(1)
         # A class with fewer than two pictures goes by its name, and a typical picture's nearness.
         typical = float(to_others[rows].mean()) if rows.any() else 0.0
         share = ((features @ text.T).argmax(1) == labels).float().mean().clamp(*NAME_SHARES)
-        anchors = (pictured[:, None] * F.normalize(means, dim=1)).lerp(text, share)
-        offsets = (1 - share) * typical * ~pictured
+        anchors = ((sizes > 1)[:, None] * F.normalize(sums)).lerp(text, share)
+        offsets = (1 - share) * typical * (sizes < 2)
         scores = features @ anchors.T + offsets
         left_out = to_others.lerp((features * text[labels]).sum(1), share)
         scores[rows, labels[rows]] = left_out[rows]
-        known = scores.amax(1).sort().values
-        kept = torch.linspace(0, len(known) - 1, min(len(known), MAX_SCORES_KEPT)).round().long()
-        return cls(anchors, offsets, known[kept])
+        return cls(anchors, offsets, offsets[:0]).knowing(scores.amax(1))
+
+    def knowing(self, scores: Tensor) -> Self:
+        """With these [N] as the scores of held-out pictures."""
+        kept = torch.linspace(0, len(scores) - 1, min(len(scores), MAX_SCORES_KEPT)).round().long()
+        return replace(self, known_scores=scores.sort().values[kept])
 
     def __call__(self, features: Tensor) -> Tensor:
         """Unit features [N, D] -> [N]."""

@@ -9,14 +9,14 @@ from .choice import Choice, OutsideLearner, choose
 from .confidence import Confidence, Familiarity
 from .head import Head
 from .learners import TrainingSet
-from .mixture import Mixture
+from .unlabelled import adapt
 
 ZERO_SHOT, ENSEMBLE = "Zero-shot", "Zero-shot, template ensemble"
-NEIGHBOURS = 3  # TransCLIP's.
 
 
 @dataclass(frozen=True)
 class Fit:
+    name: str
     head: Head  # Zero-shot's, if an outside learner was chosen.
     confidence: Confidence
     choice: Choice | None  # None without labels.
@@ -33,12 +33,12 @@ def fit_head(
     """`text` and `ensemble` are the names' unit features [C, D], from one template or several."""
     zero_shot = Head.linear(logit_scale * text)
     if not len(training.features):
-        features = training.unlabelled
-        mixture = Mixture(features, zero_shot(features).log_softmax(1), 1.0, NEIGHBOURS)
-        familiarity = Familiarity.fit(features, mixture.solve().argmax(1), text)
-        head = zero_shot + Head.linear(*mixture.likelihood())
-        return Fit(head, Confidence(text, familiarity), None)
-    written = {ZERO_SHOT: zero_shot, ENSEMBLE: Head.linear(logit_scale * ensemble)}
+        name, head = adapt(zero_shot, pictures := training.unlabelled)
+        answered = TrainingSet.of(pictures, head(pictures).argmax(1), training.classes)
+        return Fit(name, head, Confidence(text, Familiarity.fit(answered, text)), None)
+    written = {ZERO_SHOT: zero_shot}
+    if training.sizes.all():  # Otherwise nothing tells how other words serve the other classes.
+        written[ENSEMBLE] = Head.linear(logit_scale * ensemble)
     choice = choose(training, written, seed, outside)
-    familiarity = Familiarity.fit(training.features, training.labels, ensemble)
-    return Fit(choice.chosen.head or zero_shot, Confidence(text, familiarity), choice)
+    confidence = Confidence(text, Familiarity.fit(training, ensemble))
+    return Fit(choice.chosen.name, choice.chosen.head or zero_shot, confidence, choice)

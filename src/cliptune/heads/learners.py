@@ -6,7 +6,8 @@ docs/methods.md says how the constants were set.
 
 import warnings
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, Self
 
 import torch
@@ -17,6 +18,7 @@ from .head import Head
 PROBE_STRENGTH = 30.0  # scikit-learn's C, for centred features of unit mean square length.
 # With one picture a class there is no spread to measure: a guess stands in, worth this many.
 GUESSED_PICTURES, GUESSED_SHARE_WITHIN_CLASSES = 4, 0.5
+MIN_BETWEEN = 0.1  # Of the variance within classes: the least that is assumed between them.
 MIN_VARIANCE = 1e-6
 
 
@@ -26,42 +28,83 @@ class TrainingSet:
 
     features: Tensor  # [N, D]
     targets: Tensor  # bool [N, C]
+    groups: Tensor  # [N]: the same number for pictures that are copies, or frames of one film
     unlabelled: Tensor  # [M, D]
 
     @classmethod
-    def of(cls, features: Tensor, labels: Tensor, classes: int) -> Self:
+    def of(
+        cls, features: Tensor, labels: Tensor, classes: int, groups: Tensor | None = None
+    ) -> Self:
         """From one label a picture [N], which is below zero where there is none."""
-        known = labels >= 0
-        return cls(features[known], labels[known, None] == torch.arange(classes), features[~known])
+        known, groups = labels >= 0, torch.arange(len(labels)) if groups is None else groups
+        targets = labels[known, None] == torch.arange(classes)
+        return cls(features[known], targets, groups[known], features[~known])
 
     @property
     def classes(self) -> int:
         return self.targets.shape[1]
 
-    @property
+    @cached_property
     def labels(self) -> Tensor:
         """[N], for a learner that takes one label a picture."""
         return self.targets.byte().argmax(1)
 
+    @cached_property
+    def cells(self) -> Tensor:
+        """[N]: the same number, from 0, for pictures of one group and one class."""
+        return (self.groups * self.classes + self.labels).unique(return_inverse=True)[1]
+
+    @cached_property
+    def shares(self) -> Tensor:
+        """[N]: the pictures of a cell count as one together."""
+        return 1 / self.cells.bincount()[self.cells]
+
+    @cached_property
+    def sizes(self) -> Tensor:
+        """[C]: how many groups each class has."""
+        return self.labels.bincount(self.shares, self.classes).round().long()
+
     def rows(self, which: Tensor) -> Self:
-        return replace(self, features=self.features[which], targets=self.targets[which])
+        kept = self.features[which], self.targets[which], self.groups[which]
+        return type(self)(*kept, self.unlabelled)
 
 
 Learner = Callable[[TrainingSet], Head]
 
 
 def gaussian(training: TrainingSet) -> Head:
-    """Log-likelihoods under Gaussians of one covariance, drawn towards a sphere by D pictures."""
-    features, labels = training.features, training.labels
-    means, counts = class_means(features, labels, training.classes)
-    centre, width = features.mean(0), features.shape[1]
-    residuals, freedom = features - means[labels], len(labels) - int((counts > 0).sum())
-    scatter = residuals.T @ residuals
+    """How much likelier a picture is under a class's Gaussian than under one at the centre.
+
+    They share a covariance, drawn towards a sphere by D pictures. A class's mean is drawn towards
+    the centre as far as its few pictures leave it in doubt. So its own pictures score as far above
+    zero as others score below, whatever its size, and it is not drowned by larger classes.
+    """
+    features, sizes, width = training.features, training.sizes, training.features.shape[1]
+    labels, pictured = training.labels, sizes > 0
+    counts = labels.bincount(minlength=len(sizes)).clamp(min=1)
+    means = sums_by(features, labels, len(sizes)) / counts[:, None]
+    # A class tells as much of the spread as its groups do, however many copies each has.
+    residuals = (features - means[labels]) * (sizes / counts).sqrt()[labels, None]
+    freedom = int(sizes.sum() - pictured.sum())
     guess = GUESSED_PICTURES * GUESSED_SHARE_WITHIN_CLASSES * _total_variance(features)
-    sphere = (scatter.trace() + guess) / (freedom + GUESSED_PICTURES) * torch.eye(width)
-    offsets = (means - centre) * (counts > 0)[:, None]
-    weight = torch.linalg.solve((scatter + sphere) / (freedom + width), offsets.T).T.contiguous()
+    within = (residuals.square().sum() + guess) / (freedom + GUESSED_PICTURES)
+    between = _total_variance(means[pictured]) - within * (1 / sizes[pictured]).mean()
+    trust = sizes / (sizes + within / between.clamp(min=MIN_BETWEEN * within))
+    centre = trust @ means / trust.sum()
+    offsets = trust[:, None] * (means - centre)
+    weight = _solve_with_scatter(residuals, within, offsets) * (freedom + width) / width
     return Head.linear(weight, -(weight * (offsets / 2 + centre)).sum(1))
+
+
+def _solve_with_scatter(residuals: Tensor, ridge: Tensor, rows: Tensor) -> Tensor:
+    """rows [C, D] times the inverse of (R'R + ridge), through the smaller of R's two sides."""
+    count, width = residuals.shape
+    if count >= width:
+        return torch.linalg.solve(
+            residuals.T @ residuals + ridge * torch.eye(width), rows.T
+        ).T.contiguous()
+    gram = residuals @ residuals.T + ridge * torch.eye(count)
+    return (rows - torch.linalg.solve(gram, residuals @ rows.T).T @ residuals) / ridge
 
 
 def probe(training: TrainingSet) -> Head:
@@ -79,12 +122,6 @@ def votes(training: TrainingSet) -> Head:
     features, labels = training.features, training.labels
     nothing = features.new_zeros(training.classes, features.shape[1])
     return Head(nothing, nothing[:, 0], features, labels, 1 / labels.bincount()[labels])
-
-
-def no_picture(training: TrainingSet) -> Head:
-    """1 for a class that has none. Its weight sets such classes level with the others."""
-    nothing = torch.zeros(training.classes, training.features.shape[1])
-    return Head.linear(nothing, (~training.targets.any(0)).float())
 
 
 def logistic_regression(
@@ -109,11 +146,9 @@ def logistic_regression(
     return Head.linear(weight, bias)
 
 
-def class_means(features: Tensor, labels: Tensor, classes: int) -> tuple[Tensor, Tensor]:
-    """[C, D], zero for a class with no picture; and the counts [C]."""
-    counts = labels.bincount(minlength=classes)
-    sums = features.new_zeros(classes, features.shape[1]).index_add(0, labels, features)
-    return sums / counts.clamp(min=1)[:, None], counts
+def sums_by(features: Tensor, keys: Tensor, count: int) -> Tensor:
+    """Of [N, D] by their keys [N], which are below `count`: [count, D]."""
+    return features.new_zeros(count, features.shape[1]).index_add(0, keys, features)
 
 
 def _total_variance(features: Tensor) -> Tensor:

@@ -1,5 +1,6 @@
 """Weighs several sets of held-out logits into one. With a single set, that is its temperature."""
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -19,24 +20,39 @@ class OutOfFoldLogits:
     logits: Tensor  # [P, N, C]
     labels: Tensor  # [N]
     row_weights: Tensor  # [N]
+    groups: Tensor  # [N]
+
+    @property
+    def count(self) -> float:
+        return effective_count(self.groups, self.row_weights)
 
     def rows(self, which: Tensor) -> "OutOfFoldLogits":
-        return OutOfFoldLogits(self.logits[:, which], self.labels[which], self.row_weights[which])
+        return OutOfFoldLogits(
+            self.logits[:, which], self.labels[which], self.row_weights[which], self.groups[which]
+        )
 
     def mixed(self, weights: Tensor) -> Tensor:
         """[P] -> [N, C]."""
         return torch.tensordot(weights.to(self.logits), self.logits, 1)
 
-    def log_loss(self, weights: Tensor) -> Tensor:
-        losses = F.cross_entropy(self.mixed(weights), self.labels, reduction="none")
-        return (losses * self.row_weights).sum() / self.row_weights.sum()
+    def log_loss(self, weights: Tensor) -> float:
+        return self.mean(F.cross_entropy(self.mixed(weights), self.labels, reduction="none"))
+
+    def mean(self, values: Tensor) -> float:
+        return float(values @ self.row_weights / self.row_weights.sum())
 
 
-def stack(held_out: OutOfFoldLogits, last_is_signed: bool = False) -> Tensor:
-    """The weights [P], none below zero, of the least log loss."""
-    from scipy.optimize import minimize
+def effective_count(groups: Tensor, weights: Tensor | None = None) -> float:
+    """How many unrelated pictures of equal weight would tell as much as these [N] (Kish's)."""
+    totals = groups.bincount(weights).double()
+    return float(totals.sum().square() / totals.square().sum())
 
-    parts, rows, classes = held_out.logits.shape
+
+def stack(held_out: OutOfFoldLogits, limits: Tensor | float = math.inf) -> Tensor:
+    """The weights [P] of the least log loss, from zero up to `limits`."""
+    from scipy.optimize import Bounds, minimize
+
+    (parts, rows, classes), count = held_out.logits.shape, held_out.count
     if rows * classes > MAX_LOGITS:
         order = torch.randperm(rows, generator=torch.Generator().manual_seed(0))
         held_out = held_out.rows(order[: MAX_LOGITS // classes + 1])
@@ -48,14 +64,13 @@ def stack(held_out: OutOfFoldLogits, last_is_signed: bool = False) -> Tensor:
     wrong = logits.sum(0).scatter(1, labels[:, None], -torch.inf).argmax(1)
     right, doubt = (F.one_hot(one, classes).double() for one in (labels, wrong))
     shares = held_out.row_weights.double()[:, None] / held_out.row_weights.sum()
-    targets = shares * right.lerp(doubt, 1 / (len(labels) + 2))
+    targets = shares * right.lerp(doubt, 1 / (count + 2))
 
     def loss_and_gradient(scaled: np.ndarray) -> tuple[float, np.ndarray]:
         log_p = torch.tensordot(torch.from_numpy(scaled), logits, 1).log_softmax(1)
         gradient = torch.tensordot(logits, shares * log_p.exp() - targets, 2)
         return -float((targets * log_p).sum()), gradient.numpy()
 
-    least = MIN_ALONE if parts == 1 else 0
-    bounds = [(least, None)] * (parts - last_is_signed) + [(None, None)] * last_is_signed
+    bounds = Bounds(MIN_ALONE if parts == 1 else 0, (limits * spreads).numpy())
     found = minimize(loss_and_gradient, np.full(parts, 1 / parts), jac=True, bounds=bounds)
     return (torch.from_numpy(found.x) / spreads).float()

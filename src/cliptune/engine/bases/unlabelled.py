@@ -1,8 +1,9 @@
 """The bases of the methods that learn from the test images: from each, a stream, or all."""
 
+import copy
 import math
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from pathlib import Path
@@ -222,6 +223,16 @@ class OnlineTrainer(_FromTemplates):
     def reset(self) -> None:
         """Forget every image. Otherwise the memory lasts from one call of `score` to the next."""
         self._memory = None
+
+    @contextmanager
+    def scratch_memory(self) -> Iterator[None]:
+        """Goes on from a copy of the memory, and afterwards takes up the original again."""
+        kept = self._memory
+        self._memory = copy.deepcopy(kept, {id(one): one for one in (self, self.clip)})
+        try:
+            yield
+        finally:
+            self._memory = kept
 
     def test(self, split: str | None = None) -> float:
         self.reset()

@@ -1,0 +1,88 @@
+"""Finds copies of a picture, and frames of one film, from their features.
+
+How near two pictures are says little by itself: satellite tiles are all alike, and photographs are
+not. So a distance, one minus the cosine, is set against the other distances around it.
+"""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from .mixture import nearest
+
+NEIGHBOURS = 24  # The farthest of these shows how crowded a picture's surroundings are.
+IDENTICAL = 1e-4
+# A copy is within this distance, and within this share of the farthest neighbour's.
+COPY_DISTANCE, COPY_SHARE = 0.05, 0.15
+# Frames are of one class, and within these shares of its usual distance and of the next class's.
+FRAME_SHARE, FRAME_SHARE_OF_NEXT_CLASS = 0.52, 0.75
+MAX_PICTURES_MEASURED = 256  # For a class's usual distance.
+
+
+def find_groups(features: Tensor, labels: Tensor, given: Sequence[str]) -> tuple[Tensor, Tensor]:
+    """Unit features [N, D], labels [N], and the names of the groups that are known, or "".
+
+    Returns each picture's group [N], and the pairs [K, 2] of copies whose labels differ.
+    """
+    cosines, neighbours = nearest(features, features, NEIGHBOURS + 1)
+    distances, same_class = 1 - cosines, labels[neighbours] == labels[:, None]
+    copy_reach = _copy_reach(distances[:, -1])
+    next_class = distances.masked_fill(same_class, torch.inf).amin(1)
+    usual = torch.minimum(_usual_distances(features, labels)[labels], distances[:, -1])
+    frame_reach = torch.minimum(FRAME_SHARE * usual, FRAME_SHARE_OF_NEXT_CLASS * next_class)
+
+    def within(reach: Tensor) -> Tensor:
+        return distances < torch.minimum(reach[:, None], reach[neighbours])
+
+    are_copies = within(copy_reach)
+    copies = torch.stack([are_copies.nonzero()[:, 0], neighbours[are_copies]], 1)
+    frames = _around_centres(neighbours, same_class & within(frame_reach))
+    differing = copies[labels[copies[:, 0]] != labels[copies[:, 1]]]
+    return _connected(torch.cat([copies, frames]), given), differing.sort(1).values.unique(dim=0)
+
+
+def has_copy(queries: Tensor, features: Tensor) -> Tensor:
+    """For each of the unit queries [Q, D], whether the unit features [N, D] hold a copy: [Q]."""
+    distances = 1 - nearest(queries, features, NEIGHBOURS)[0]
+    return distances[:, 0] < _copy_reach(distances[:, -1])
+
+
+def _copy_reach(farthest: Tensor) -> Tensor:
+    return (COPY_SHARE * farthest).clamp(IDENTICAL, COPY_DISTANCE)
+
+
+def _usual_distances(features: Tensor, labels: Tensor) -> Tensor:
+    """[C]: the median between two pictures of a class; zero if it has no two."""
+    medians = []
+    for members in labels.argsort(stable=True).split(labels.bincount().tolist()):
+        some = features[members[:: len(members) // MAX_PICTURES_MEASURED + 1]]
+        medians.append(float(torch.pdist(some).median()) ** 2 / 2 if len(some) > 1 else 0.0)
+    return torch.tensor(medians)
+
+
+def _around_centres(neighbours: Tensor, linked: Tensor) -> Tensor:
+    """Pairs [K, 2] of a picture and its film's centre, from neighbours [N, k] and links [N, k].
+
+    The best linked pictures become centres first. Following links further would join, step by
+    step, all the pictures of one kind.
+    """
+    centres: dict[int, int] = {}
+    counts = linked.sum(1)
+    for centre in counts.argsort(descending=True, stable=True)[: int((counts > 1).sum())].tolist():
+        if centre not in centres:
+            for picture in neighbours[centre, linked[centre]].tolist():
+                centres.setdefault(picture, centre)
+    return torch.tensor(list(centres.items()), dtype=torch.long).view(-1, 2)
+
+
+def _connected(pairs: Tensor, given: Sequence[str]) -> Tensor:
+    """One number, from 0, for pictures that the pairs [K, 2] or a given name link."""
+    from scipy.sparse import coo_array
+    from scipy.sparse.csgraph import connected_components
+
+    first: dict[str, int] = {}
+    named = [(at, first.setdefault(name, at)) for at, name in enumerate(given) if name]
+    pairs = torch.cat([pairs, torch.tensor(named, dtype=torch.long).view(-1, 2)])
+    links = coo_array((torch.ones(len(pairs)).numpy(), tuple(pairs.T.numpy())), (len(given),) * 2)
+    return torch.from_numpy(connected_components(links, directed=False)[1]).long()

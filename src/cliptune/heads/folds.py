@@ -1,0 +1,70 @@
+"""Which pictures are held out together, and from what."""
+
+import warnings
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from .learners import TrainingSet
+
+MAX_FOLDS = 5
+# A fold's heads lack its pictures, which makes the estimate too low. On a small set that shows, so
+# it gets more folds where they are cheap.
+MAX_CHEAP_FOLDS, SMALL_SET = 10, 1000
+
+
+@dataclass(frozen=True, eq=False)
+class Split:
+    """Indices of the pictures to learn from, and of those to answer."""
+
+    train: Tensor
+    held_out: Tensor
+
+    @classmethod
+    def holding_out(cls, mask: Tensor) -> "Split":
+        return cls((~mask).nonzero()[:, 0], mask.nonzero()[:, 0])
+
+
+def cross_validation(training: TrainingSet, seed: int, is_cheap: bool = False) -> list[Split]:
+    """Each group is held out once, with every class spread evenly.
+
+    A group that is all that its class has is never held out: that would tell nothing of the class.
+    """
+    from sklearn.model_selection import StratifiedGroupKFold, StratifiedKFold
+
+    labels, groups = training.labels, training.groups
+    sizes = training.sizes[labels]
+    rows = (~torch.isin(groups, groups[sizes < 2])).nonzero()[:, 0]
+    if len(labels[rows].unique()) < 2:
+        return []
+    kept = training.rows(rows)
+    most = MAX_CHEAP_FOLDS if is_cheap and len(rows) <= SMALL_SET else MAX_FOLDS
+    if (count := min(most, int(kept.sizes[kept.labels].median()))) < 2:
+        return []
+    # The first goes through the groups one by one, which takes a minute at 100,000.
+    kind = StratifiedGroupKFold if len(kept.groups.unique()) < len(rows) else StratifiedKFold
+    with warnings.catch_warnings(action="ignore"):  # Of classes that are smaller than the count.
+        folds = list(
+            kind(count, shuffle=True, random_state=seed).split(rows, kept.labels, kept.groups)
+        )
+    everything = torch.arange(len(labels))
+    return [Split.holding_out(torch.isin(everything, rows[fold])) for _, fold in folds if len(fold)]
+
+
+def rehearsals(training: TrainingSet, size: int, seed: int) -> list[Split]:
+    """Larger classes in turn are cut down to `size` groups, 0 or 1, and the rest is held out.
+
+    Cross-validation has no picture of a class that is so small, and would learn never to name it.
+    """
+    labels, groups = training.labels, training.groups
+    generator = torch.Generator().manual_seed(seed)
+    larger = (training.sizes > size).nonzero()[:, 0]
+    larger = larger[torch.randperm(len(larger), generator=generator)]
+    # A random picture of each class, whose group is the one that stays.
+    order = torch.randperm(len(labels), generator=generator)
+    first = order.new_full([training.classes], len(order) - 1)
+    first.scatter_reduce_(0, labels[order], torch.arange(len(order)), "amin")
+    stays = (groups == groups[order[first]][labels]) & bool(size)
+    turns = (larger[turn::MAX_FOLDS] for turn in range(min(MAX_FOLDS, len(larger))))
+    return [Split.holding_out(torch.isin(labels, turn) & ~stays) for turn in turns]

@@ -1,0 +1,74 @@
+import pytest
+import torch
+from torch.nn import functional as F
+
+from cliptune.heads import find_groups, mixture
+from cliptune.heads.copies import has_copy
+from worlds import World
+
+
+def together(groups):
+    return groups[:, None] == groups
+
+
+def found(features, labels, given=None):
+    return find_groups(features, labels, given or [""] * len(labels))
+
+
+@pytest.mark.parametrize(
+    ("originals", "times", "blur"),
+    [(1, 5, 0.005), (2, 5, 0.01), (8, 2, 0.01), (2, 60, 0), (6, 4, 0.04), (4, 10, 0.05)],
+)
+def test_copies_and_frames_are_found(originals, times, blur, monkeypatch):
+    monkeypatch.setattr(mixture, "SIMILARITIES_AT_ONCE", 1000)
+    features, labels, truth = World(noise=1).copied(originals, times, blur)
+    groups, conflicts = found(features, labels)
+    assert (together(groups) >= together(truth)).float().mean() == 1 and not len(conflicts)
+    assert len(groups.unique()) >= 0.95 * len(truth.unique())
+
+
+@pytest.mark.parametrize("noise", [0.6, 3])
+@pytest.mark.parametrize("common", [0, 10])
+@pytest.mark.parametrize("count", [2, 30])
+def test_pictures_that_are_only_alike_stay_apart(noise, common, count):
+    """With a large part in common all cosines are above 0.99, as for satellite tiles."""
+    world = World(noise=noise)
+    features, labels = world.draw(count)
+    groups, _ = found(F.normalize(features + common * F.normalize(world.random(1))), labels)
+    assert len(groups.unique()) >= (0.85 if count > 2 else 1) * len(labels)
+
+
+def test_kinds_that_all_classes_share_are_no_films():
+    world = World(classes=2, noise=0.4)
+    features, kinds = world.draw(20)
+    assert len(found(features, (torch.arange(40) % 20 < 10).long() ^ kinds)[0].unique()) >= 38
+
+
+def test_a_slow_drift_is_not_one_film():
+    angles = torch.linspace(0, 3, 100)
+    features = torch.stack([angles.cos(), angles.sin()], 1)
+    features = F.normalize(
+        torch.cat([features, 0.09 * World().random(100)[:, :32]], 1)
+        * torch.tensor([1, 1] + [0.3] * 32)
+    )
+    assert found(features, torch.zeros(100).long())[0].bincount().max() <= 25
+
+
+def test_given_groups_are_kept_and_joined_by_copies_whose_labels_are_reported():
+    features, labels = World(classes=3).draw(3)
+    features[7] = features[1]
+    groups, conflicts = found(features, labels, ["a", "a", "", "b", "", "b", "", "c", "c"])
+    assert together(groups).equal(together(torch.tensor([0, 0, 1, 2, 3, 2, 4, 0, 0])))
+    assert conflicts.tolist() == [[1, 7]]
+
+
+def test_one_picture_is_one_group():
+    assert found(*World().draw([0, 1]))[0].tolist() == [0]
+
+
+def test_a_copy_among_other_pictures_is_told_from_a_new_one():
+    world = World(noise=0.5)
+    (known, _), (new, _) = world.draw(5), world.draw(1)
+    queries = torch.cat([known[:2], F.normalize(known[2:5] + 0.02 * world.random(3)), new])
+    assert has_copy(queries, known).tolist() == [True] * 5 + [False] * 10
+    assert has_copy(queries[:2], known[:1]).tolist() == [True, False]
