@@ -1,22 +1,29 @@
 """`predict --output`: a CSV file with a row for each picture, which a later command continues."""
 
-import csv
-import io
 import logging
-import re
-from collections.abc import Sequence
+import os
+import unicodedata
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack, suppress
 from pathlib import Path
+from typing import Any
+
+from filelock import FileLock, Timeout
 
 from cliptune.classifier.model import Model
-from cliptune.classifier.prediction import NO_LABEL, Prediction
-from cliptune.errors import CliptuneError
-from cliptune.files import write_failure
-from cliptune.report.spreadsheet import to_csv, unguarded
+from cliptune.classifier.prediction import NO_LABEL, UNKNOWN, Prediction
+from cliptune.data.names import label_key
+from cliptune.errors import CliptuneError, some_of
+from cliptune.files import content_digest, write_failure
+from cliptune.grouping import grouped
+
+from .label_sheet import MARK, LabelSheet, Row
 
 logger = logging.getLogger(__name__)
 
-LABELS_FORMAT = 1
-ANY_MARK = re.compile(rb",v\d+-\w{10}")
+LABELS_FORMAT = 2  # Format 1 had no checksums.
+UNCHECKED = "unchecked"
+ROUNDING = 0.01  # Of a probability, by a spreadsheet.
 
 
 def check_output(path: Path, style: str) -> None:
@@ -28,89 +35,160 @@ def check_output(path: Path, style: str) -> None:
 
 
 class LabelFile:
-    """Each row ends in the classifier's mark, so no file mixes the answers of two."""
+    """Each row has its classifier's mark and its picture's checksum, so that none is stale.
+
+    A row without a mark is the user's own. The file is locked until `close`.
+    """
 
     def __init__(self, path: Path, model: Model, top_k: int, pictures: Sequence[Path]) -> None:
-        self._pictures = pictures
-        self._path, self._mark = path.expanduser(), f"v{LABELS_FORMAT}-{model.digest[:10]}"
-        self._sees_the_others = model.sees_other_pictures
-        self._top_k = min(top_k, len(model.config.classes.labels))
-        self._scores = model.score_names
-        ranked = [f"top{k}{end}" for k in range(1, self._top_k + 1) for end in ("", "_probability")]
-        self._header = ["path", "class", "probability", *self._scores, *ranked, "classifier"]
-        self._done: set[str] = set()
-        if not self._read_whole_rows():
-            self._append(self._header)
+        self._path, self._pictures = path.expanduser(), pictures
+        self._folder = self._path.parent.resolve()
+        self._digest, self._sees_the_others = model.digest[:10], model.sees_other_pictures
+        self._scores, self._top_k = model.score_names, min(top_k, len(model.config.classes.labels))
+        self._new_answers: dict[Path, dict[str, Any]] = {}  # For pictures that have a row.
+        with ExitStack() as stack:
+            stack.callback(_locked(self._path).release)
+            self._read()
+            self._unlock = stack.pop_all()
 
     @property
     def remaining(self) -> list[Path]:
         """A method that learns from the other pictures has to see them all again."""
         paths = self._pictures
-        left = [path for path in paths if self._cell(path) not in self._done]
+        left = [path for path in paths if not self._rows_of(path) or self._stale_rows(path)]
         if len(left) < len(paths):
             done = len(paths) - len(left)
             logger.info("%s has %d of the %d pictures already.", self._path, done, len(paths))
         return list(paths) if left and self._sees_the_others else left
 
     def add(self, path: Path, prediction: Prediction) -> None:
-        if (key := self._cell(path)) in self._done:
-            return
-        probability = None if prediction.label == NO_LABEL else prediction.probability
-        scores = map(prediction.scores.get, self._scores)
-        top = [cell for pair in prediction.top(self._top_k) for cell in pair]
-        cells = [key, prediction.name, probability, *scores, *top, self._mark]
-        self._append([round(cell, 6) if isinstance(cell, float) else cell for cell in cells])
-        self._done.add(key)
+        if self._sheet.was_changed_by_others:
+            self._read()
+        if not self._rows_of(path):
+            row = self._sheet.append({"path": self._cell(path), **self._answer(path, prediction)})
+            self._rows[self._key(self._cell(path))] = [row]
+        elif self._stale_rows(path):
+            self._new_answers[path] = self._answer(path, prediction)
 
     def close(self) -> None:
-        logger.info("%s has %d pictures.", self._path, len(self._done))
+        with self._unlock:
+            if self._sheet.was_changed_by_others:
+                self._read()
+            disputed = [
+                self._cell(path)
+                for path, answer in self._new_answers.items()
+                for row in self._stale_rows(path)
+                if not self._renew(row, answer)
+            ]
+            self._sheet.save()
+        logger.info("%s has %d pictures.", self._path, len(self._rows))
+        if disputed:
+            raise CliptuneError(
+                f"These pictures have changed since you corrected their class in {self._path}: "
+                f"{some_of(disputed)}. Delete a row to have its picture classified again, or "
+                "empty its checksum to keep your class."
+            )
+
+    def _read(self) -> None:
+        ranked = [column for rank in range(self._top_k) for column in _rank_columns(rank)]
+        columns = ["path", "class", "probability", *self._scores, *ranked, "classifier", "checksum"]
+        self._sheet = sheet = LabelSheet(self._path, columns, self._starts_a_path)
+        for mark in {sheet.text(row, "classifier") for row in sheet.rows} - {""}:
+            if not (parts := MARK.fullmatch(mark)) or parts[2] != self._digest:
+                raise sheet.refusal("has rows of another classifier, or of other settings")
+            if int(parts[1]) > LABELS_FORMAT:
+                raise sheet.refusal("was written by a later cliptune")
+        self._rows = grouped(sheet.rows, lambda row: self._key(sheet.text(row, "path")))
+        for picture, rows in self._rows.items():
+            for row in rows:
+                if sheet.text(row, "classifier") and not sheet.text(row, "checksum"):
+                    sheet.update(row, {"checksum": self._checksum_by_age(Path(picture))})
+        sheet.save()
+
+    def _checksum_by_age(self, picture: Path) -> str:
+        """A row that has none is believed if its picture is older than the file."""
+        with suppress(OSError):
+            status = picture.stat()
+            if max(status.st_mtime_ns, status.st_ctime_ns) <= self._path.stat().st_mtime_ns:
+                return _checksum(picture)
+        return UNCHECKED
+
+    def _answer(self, picture: Path, prediction: Prediction) -> dict[str, Any]:
+        answer = {
+            "class": prediction.name,
+            "probability": None if prediction.label == NO_LABEL else prediction.probability,
+            **{name: prediction.scores.get(name) for name in self._scores},
+            "classifier": f"v{LABELS_FORMAT}-{self._digest}",
+            "checksum": _checksum(picture),
+        }
+        ranks = 0  # An earlier command may have asked for more than this one.
+        while all(map(self._sheet.has, _rank_columns(ranks))):
+            ranks += 1
+        for rank, pair in enumerate(prediction.top(ranks)):
+            answer.update(zip(_rank_columns(rank), pair, strict=True))
+        return answer
+
+    def _renew(self, row: Row, answer: Mapping[str, Any]) -> bool:
+        """False if that would undo a correction."""
+        name, best = self._sheet.text(row, "class"), self._sheet.text(row, "top1")
+        was_rejected = name == UNKNOWN and not self._sheet.text(row, "probability")
+        if self._sheet.text(row, "checksum") == UNCHECKED and self._agrees(row, answer):
+            self._sheet.update(row, {"checksum": answer["checksum"]})
+        elif was_rejected or label_key(name) == label_key(best):
+            self._sheet.update(row, answer)
+        else:
+            return False
+        return True
+
+    def _agrees(self, row: Row, answer: Mapping[str, Any]) -> bool:
+        name, probability = (self._sheet.text(row, column) for column in _rank_columns(0))
+        with suppress(ValueError):
+            if abs(float(probability.replace(",", ".")) - answer["top1_probability"]) > ROUNDING:
+                return False
+        return label_key(name) == label_key(answer["top1"])
+
+    def _rows_of(self, picture: Path) -> list[Row]:
+        return self._rows.get(self._key(self._cell(picture)), [])
+
+    def _stale_rows(self, picture: Path) -> list[Row]:
+        ours = [row for row in self._rows_of(picture) if self._sheet.text(row, "classifier")]
+        now = _checksum(picture) if ours else ""
+        return [row for row in ours if self._sheet.text(row, "checksum") != now]
 
     def _cell(self, picture: Path) -> str:
         """From the file's own folder, or absolute, so that it holds in any working folder."""
-        path, folder = picture.parent.resolve() / picture.name, self._path.parent.resolve()
-        path = path.relative_to(folder) if path.is_relative_to(folder) else path
-        return str(path).encode(errors="backslashreplace").decode()
+        path = picture.parent.resolve() / picture.name
+        path = path.relative_to(self._folder) if path.is_relative_to(self._folder) else path
+        text = str(path).encode(errors="backslashreplace").decode()
+        return f"./{text}" if text[0].isspace() else text  # A reader drops a cell's padding.
 
-    def _append(self, row: Sequence[object]) -> None:
+    def _key(self, cell: str) -> str:
+        """macOS writes an accent as a character of its own."""
+        return unicodedata.normalize("NFC", os.path.normpath(self._folder / cell.strip()))
+
+    def _starts_a_path(self, text: str) -> bool:
+        return any(self._cell(picture).startswith(text) for picture in self._pictures)
+
+
+def _rank_columns(rank: int) -> tuple[str, str]:
+    return f"top{rank + 1}", f"top{rank + 1}_probability"
+
+
+def _checksum(picture: Path) -> str:
+    """With letters first, or a spreadsheet would take some for numbers."""
+    return f"sha-{content_digest(picture)}"
+
+
+def _locked(path: Path) -> FileLock:
+    """A second command waits, and then adds what the first has left."""
+    real = path.resolve()
+    lock = FileLock(real.with_name(f".{real.name}.lock"))
+    try:
         try:
-            self._path.parent.mkdir(parents=True, exist_ok=True)
-            with self._path.open("ab") as file:
-                file.write(to_csv([row]).encode())
-        except OSError as error:
-            raise write_failure(self._path, error) from error
-
-    def _read_whole_rows(self) -> bool:
-        """Whether it has a header. A last row that was cut short is taken off."""
-        content = self._path.read_bytes() if self._path.exists() else b""
-        if not content:
-            return False
-        last_mark = content.rfind(self._mark.encode())
-        end = content.find(b"\n", max(last_mark, 0)) + 1 or len(content)
-        try:
-            header, *rows = filter(any, csv.reader(io.StringIO(content[:end].decode("utf-8-sig"))))
-        except (ValueError, csv.Error) as error:
-            raise self._refusal("is not a file that `predict` wrote") from error
-        if header != self._header:
-            raise self._refusal(f"does not have the columns {','.join(self._header)}")
-        rest = content[end:].lstrip(b"\r\n,")
-        is_whole_row = b"\n" in rest or ANY_MARK.search(rest)
-        if is_whole_row or any(row[-1] != self._mark for row in rows):
-            raise self._refusal("has rows of another classifier, or of other settings")
-        if rest:
-            self._check_torn_row(rest)
-        with self._path.open("r+b") as file:
-            file.truncate(end)
-        if not content[:end].endswith(b"\n"):
-            self._append([])
-        self._done = {unguarded(row[0]) for row in rows}
-        return True
-
-    def _check_torn_row(self, row: bytes) -> None:
-        starts = (to_csv([[self._cell(path)]]).encode().rstrip() for path in self._pictures)
-        text = row.decode(errors="replace")
-        if not any(start.startswith(row) or row.startswith(start + b",") for start in starts):
-            raise self._refusal(f"ends in {text!r}, which is no row of these pictures'")
-        logger.warning("Writing the last row again, as it was cut short: %r", text)
-
-    def _refusal(self, reason: str) -> CliptuneError:
-        return CliptuneError(f"{self._path} {reason}. Give another --output, or remove it.")
+            lock.acquire(blocking=False)
+        except Timeout:
+            logger.info("Another command is writing %s. Waiting for it to end...", path)
+            lock.acquire()
+    except OSError as error:
+        raise write_failure(path, error) from error
+    return lock

@@ -18,6 +18,10 @@ def to_csv(rows: Iterable[Iterable[object]], decimals: int | None = None) -> str
     return buffer.getvalue().encode(errors="backslashreplace").decode()
 
 
+def guarded(text: str) -> str:
+    return f"'{text}" if _FORMULA.match(text) else text
+
+
 def unguarded(cell: str) -> str:
     """The text that `to_csv` was given for this cell."""
     return cell.removeprefix("'") if _FORMULA.match(cell) else cell
@@ -26,4 +30,4 @@ def unguarded(cell: str) -> str:
 def _written(cell: object, decimals: int | None) -> object:
     if isinstance(cell, float) and decimals is not None:
         return None if math.isnan(cell) else round(cell, decimals)
-    return f"'{cell}" if isinstance(cell, str) and _FORMULA.match(cell) else cell
+    return guarded(cell) if isinstance(cell, str) else cell
