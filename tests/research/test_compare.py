@@ -119,3 +119,17 @@ def test_runs_that_cannot_be_paired_are_refused(cli, tmp_path):
     first, second = write(tmp_path / "a", [1], paths=["x"]), write(tmp_path / "b", [1], paths=["y"])
     assert "no image of the same class in common" in cli("compare", first, second).err
     assert "holds no predictions.csv" in cli("compare", first, tmp_path).err
+
+
+def test_pictures_without_labels_are_neither_right_nor_wrong(cli, tmp_path):
+    rows = [
+        PredictionRow("x", -1, 0, 0.9, "", "cat", ""),
+        PredictionRow("y", 0, 0, 0.9, "cat", "cat", ""),
+    ]
+    write_predictions(none := tmp_path / "none", rows[:1])
+    write_predictions(some := tmp_path / "some", rows)
+    for pair in ((none, none), (some, none)):
+        done = cli("compare", *pair)
+        assert (done.code, done.out) == (1, "") and f"{none} have no labels" in done.err
+    done = cli("compare", some, some, "--json")
+    assert json.loads(done.out)["accuracy_a"] == 100 and "1 pictures that have no label" in done.err

@@ -69,3 +69,22 @@ def test_the_gains_of_several_seeds_are_tested_together(make_run, report):
     found = [float(row[key]) for key in ("mean", "ci95_low", "ci95_high", "p_value")]
     assert row["metric"] == "paired_gain_over_seeds"
     assert found == pytest.approx([15, 2.58, 27.42, 0.0351], abs=0.005)
+
+
+@pytest.mark.parametrize(
+    ("baseline_seeds", "seeds", "notes"),
+    [
+        ((1, 2, 3), (1, 2), ["leave out seed 3 of ZeroshotCLIP"]),
+        ((1, 2), (1, 2, 3, 4), ["no finished run of seeds 3, 4 on Pets"]),
+        ((1, 2), (1, 2), []),
+        ((1,), (2, 3), []),
+    ],
+)
+def test_a_seed_that_one_side_lacks_is_named(make_run, cli, tmp_path, baseline_seeds, seeds, notes):
+    for seed in baseline_seeds:
+        make_run(f"zero{seed}", 10, trainer="ZeroshotCLIP", seed=seed, shots=None)
+    for seed in seeds:
+        make_run(f"tuned{seed}", 10 + seed, trainer="TPT", seed=seed)
+    done = cli("report", tmp_path, "--paired", "--format", "markdown")
+    for note, warning in zip(notes, done.err.splitlines(), strict=True):
+        assert note in warning and note in done.out

@@ -17,34 +17,52 @@ logger = logging.getLogger(__name__)
 
 
 def add_gains(sheets: Iterable[Sheet]) -> None:
+    """What is not paired seed for seed is said at once, and in the report."""
     for sheet in sheets:
         for column in grouped(sheet.entries, lambda entry: entry.column).values():
-            baselines = {entry.seed: entry for entry in column if entry.row.label == sheet.baseline}
-            if not baselines:
-                _warn_of_missing_baseline(sheet, column[0])
-                continue
-            # A baseline that does not depend on the seed is run once.
-            first = baselines[min(baselines)]
-            for entry in column:
-                if entry.row.label != sheet.baseline:
-                    _pair(entry, baselines.get(entry.seed, first))
+            for note in _pair_column(sheet, column):
+                logger.warning("%s", note)
+                sheet.notes.append(note)
 
 
-def _pair(entry: Entry, baseline: Entry) -> None:
-    try:
-        entry.gain = compare_runs(baseline.run.folder, entry.run.folder).gain
-        entry.baseline_seed = baseline.seed
-    except CliptuneError as error:
-        logger.warning("No paired gain for %s, seed %s: %s", entry.row.label, entry.seed, error)
+def _pair_column(sheet: Sheet, column: list[Entry]) -> Iterator[str]:
+    where = f"on {column[0].tested_on} with {column[0].backbone}"
+    rows = grouped(column, lambda entry: entry.row.label)
+    baselines = {entry.seed: entry for entry in rows.pop(sheet.baseline, ())}
+    if not baselines:
+        cause = (
+            f"there is no finished run of the baseline row, {sheet.baseline}"
+            if sheet.baseline
+            else f"the protocol {sheet.name} names no `baseline`"
+        )
+        yield f"No paired gains {where}: {cause}."
+        return
+    first = baselines[min(baselines)]
+    for label, entries in rows.items():
+        for entry in entries:
+            baseline = baselines.get(entry.seed, first)
+            try:
+                entry.gain = compare_runs(baseline.run.folder, entry.run.folder).gain
+                entry.baseline_seed = baseline.seed
+            except CliptuneError as error:
+                yield f"No paired gain for {label}, seed {entry.seed}: {error}"
+        used = {baselines.get(entry.seed, first).seed for entry in entries}
+        if unused := sorted(baselines.keys() - used):
+            yield (
+                f"The paired gains of {label} {where} leave out {_seeds(unused)} of "
+                f"{sheet.baseline}, for which {label} has no finished run."
+            )
+        # A baseline that does not depend on the seed is run once, and serves every seed.
+        is_seeded = len(baselines) > 1 or first.run.trains
+        if is_seeded and (alone := sorted({entry.seed for entry in entries} - baselines.keys())):
+            yield (
+                f"{sheet.baseline} has no finished run of {_seeds(alone)} {where}, so there "
+                f"{label} is paired with its seed {first.seed}."
+            )
 
 
-def _warn_of_missing_baseline(sheet: Sheet, entry: Entry) -> None:
-    cause = (
-        f"there is no finished run of the baseline row, {sheet.baseline}"
-        if sheet.baseline
-        else f"the protocol {sheet.name} names no `baseline`"
-    )
-    logger.warning("No paired gains on %s with %s: %s.", entry.tested_on, entry.backbone, cause)
+def _seeds(seeds: list[int]) -> str:
+    return f"seed{'s' * (len(seeds) > 1)} {', '.join(map(str, seeds))}"
 
 
 class GainOverSeeds(NamedTuple):

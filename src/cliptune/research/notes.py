@@ -52,6 +52,7 @@ def notes_on(sheet: Sheet, blocks: list[Block], intervals: bool) -> Iterator[str
             "run with the same seed or else its first. Fixed: wrong in the baseline, right in the "
             "method. Broken: the reverse."
         )
+    yield from sheet.notes
     if any(block.backbone == "toy" for block in blocks):
         yield "The toy backbone's figures say nothing about CLIP."
     said = dict.fromkeys(n for entry in sheet.entries for n in entry.run.results.get("notes", ()))

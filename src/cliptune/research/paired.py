@@ -106,7 +106,8 @@ def on_shared_images(runs: Mapping[Key, Answers]) -> dict[Key, Answers]:
 
 
 def compare_runs(first: Path, second: Path) -> Comparison:
-    before, after = _by_image(first), _by_image(second)
+    notes: list[str] = []
+    before, after = _by_image(first, notes), _by_image(second, notes)
     shared = [image for image in before if image in after]
     # Rows of one image go together by their order, which says nothing once some are missing.
     matched = [
@@ -122,7 +123,7 @@ def compare_runs(first: Path, second: Path) -> Comparison:
             f"{first} and {second} have no image of the same class in common. A paired "
             "comparison needs two runs on the same dataset, split and classes."
         )
-    notes = [*_left_out(before, after, "A"), *_left_out(after, before, "B")]
+    notes += [*_left_out(before, after, "A"), *_left_out(after, before, "B")]
     if uneven := sum(len(before[image]) != len(after[image]) for image in shared):
         notes.append(f"Left out {uneven:,} images that one run tested more often than the other.")
     if relabelled := len(matched) - len(pairs):
@@ -133,13 +134,23 @@ def compare_runs(first: Path, second: Path) -> Comparison:
     return Comparison.of_pairs(pairs, notes)
 
 
-def _by_image(folder: Path) -> Images:
+def _by_image(folder: Path, notes: list[str]) -> Images:
+    """The labelled ones. The others are counted in `notes`."""
     if not (folder / PREDICTIONS_FILE).is_file():
         raise CliptuneError(
             f"{folder} holds no {PREDICTIONS_FILE}. Give the folder of one finished run, "
             "such as output/caltech101/CoOp/ViT-B-16/seed1."
         )
-    return grouped(read_predictions(folder), lambda row: (row.path, row.group))
+    rows = read_predictions(folder)
+    if not (labelled := [row for row in rows if row.label >= 0]):
+        raise CliptuneError(
+            f"The pictures of {folder} have no labels, so none of its answers is known to be right "
+            "or wrong. To see where two classifiers differ, give each to `cliptune predict "
+            "PICTURES --classifier FOLDER --format csv`."
+        )
+    if unlabelled := len(rows) - len(labelled):
+        notes.append(f"Left out {unlabelled:,} pictures that have no label in {folder}.")
+    return grouped(labelled, lambda row: (row.path, row.group))
 
 
 def _classes(images: Images) -> set[str]:

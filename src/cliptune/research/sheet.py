@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -78,6 +78,7 @@ class Sheet:
     entries: list[Entry]
     # The label of the row that gains are measured from.
     baseline: str = ""
+    notes: list[str] = field(default_factory=list)
 
     def by_backbone(self) -> "dict[str, Sheet]":
         backbones = grouped(self.entries, lambda entry: entry.backbone)
