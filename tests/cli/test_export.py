@@ -67,6 +67,15 @@ def test_the_manuals_program_answers_as_we_do(fitted, sketches, tmp_path, monkey
         answers.add(name)
     assert "unknown" in answers and len(answers) > 1
 
+    cutout = Image.open(sketches[1]).convert("RGBA")
+    cutout.putalpha(Image.linear_gradient("L").resize(cutout.size))
+    for picture in (cutout, cutout.convert("LA"), cutout.quantize()):
+        picture.save("photo.jpg", "PNG")
+        exec(PROGRAM, names := {})
+        ours = fitted.predict("photo.jpg")
+        assert names["probabilities"].max() == pytest.approx(ours.probability, abs=1e-4)
+        assert names["familiarity"][0] == pytest.approx(ours.familiarity, abs=1e-4)
+
 
 @pytest.mark.parametrize("size", [(32,), (32, 32)])
 def test_its_resizing_is_that_of_transformers_models(size, sketches):
