@@ -4,18 +4,27 @@ import hashlib
 import math
 import os
 from pathlib import Path
+from typing import Any
 
 from cliptune.data.base import SPLITS, DatasetBase, Datum, Split, by_label
-from cliptune.data.collection import read_own_images
+from cliptune.data.class_folders import UnclearClasses
+from cliptune.data.layouts import read_own_images
 from cliptune.data.names import Names, warn_of_doubtful_names
 from cliptune.engine import DATASET_REGISTRY
-from cliptune.errors import CliptuneError
+from cliptune.errors import CliptuneError, unknown_name
 
 HELD_OUT_ONE_IN = 5
+LAYOUTS = ("auto", "literal")
 
 
 @DATASET_REGISTRY.register()
 class Folder(DatasetBase):
+    def __init__(self, cfg: Any, training: bool | None = None) -> None:
+        self._layout = getattr(cfg.DATASET, "LAYOUT", "auto")
+        if self._layout not in LAYOUTS:
+            raise unknown_name("DATASET.LAYOUT value", self._layout, LAYOUTS)
+        super().__init__(cfg, training)
+
     def find_root(self, given: str) -> Path:
         path = super().find_root(given)
         if not given or not path.exists():
@@ -28,7 +37,19 @@ class Folder(DatasetBase):
         return self.folder
 
     def read_classnames(self) -> list[str]:
-        names, items = read_own_images(self._source)
+        try:
+            names, items = read_own_images(self._source, literal=self._layout == "literal")
+        except UnclearClasses as error:
+            raise CliptuneError(
+                f"{error} --root takes a folder or a table. If the outer folders are the classes, "
+                "add DATASET.LAYOUT literal."
+            ) from error
+        if not names:
+            raise CliptuneError(
+                f"{self._source} has no class folders with images. Put each image in a folder "
+                "named after its class, or give --root a CSV file of path and class. To classify "
+                "images that have no labels, use `cliptune predict`."
+            )
         if len(names) < 2:
             raise CliptuneError(
                 f"{self._source} has only one class, {names[0]!r}. Give --root the "

@@ -102,7 +102,7 @@ def test_pictures_that_cannot_be_read_say_why(zero_shot, sketches):
         (Image.open(io.BytesIO(sketches[0].read_bytes()[:200])), "truncated"),
         (Image.new("RGB", (0, 0)), "no pixels"),
         (Image.new("La", (4, 4)), "Cannot read"),
-        (b"<html>", "<in memory> is damaged"),
+        (b"<html>", "<in memory> is not a picture"),
         (sketches[0].parent, "is a folder.*find_images"),
     ):
         with pytest.raises(CliptuneError, match=message):

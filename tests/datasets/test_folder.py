@@ -82,9 +82,11 @@ def test_without_splits_only_a_method_that_trains_holds_images_out(tmp_path):
     [
         (["a.png", "b.png"], "no class folders"),
         (["cat/a.png"], "only one class"),
-        (["train/cat/a.png", "train/dog/a.png", "test/a.png"], "test has no class folders"),
         (["train/cat/a.png", "bus/a.png"], "a split or a class"),
-        (["cat/train/a.png", "cat/test/a.png", "dog/train/a.png"], "holds splits"),
+        (
+            [f"{top}/{s}/{c}/a.png" for top in "xy" for s in ("train", "test") for c in "ab"],
+            "holds splits",
+        ),
         (["cat/a.png", "dog/a.png"], "at least two images"),
         ([], "does not exist"),
     ],
@@ -131,7 +133,7 @@ def test_a_csv_gives_splits_groups_and_paths_elsewhere(tmp_path):
 @pytest.mark.parametrize(
     ("content", "message"),
     [
-        ("img/a.png,cat\n", "no header row"),
+        ("img/a.png,cat,train\n", "no header row"),
         ("path,class\n", "lists no images"),
         ("path,class\nimg/a.png,cat, tabby\n", "line 2: there are more cells"),
         ("path,class\n\nimg/a.png,\n", "line 3: the class is empty"),
@@ -143,12 +145,12 @@ def test_a_csv_gives_splits_groups_and_paths_elsewhere(tmp_path):
         ('path,class,"note\nimg/a.png,cat,12"\nimg/é b.png,dog,ok\n', "line 1.*quotes"),
         ("img/a.png,cat\npath,class\nimg/é b.png,dog\n", "line 1 stands above the header"),
         ("path,class,note\nimg/a.png,cat,\0\0\0\0\n", "zero bytes"),
-        (f"path,class\n{'a' * 300},cat\n", "line 2.*not an image"),
+        (f"path,class\n{'a' * 300},cat\nimg/a.png,dog\n", "line 2.*not an image"),
         ("path,class,split\nimg/a.png,cat,1\n", "line 2: the split '1'"),
         ("path,class\nimg/a.png,cat\nimg/a.png,dog\n", "line 3.*listed before"),
         ("path,class\nimg/a.png,cat\nTotal,1\n", "line 3: 'Total' is not an image"),
         ("path,label,category\nimg/a.png,cat,pet\n", "could be any of"),
-        ("path,class\na.png,cat\n", "None of the images"),
+        ("path,class\nc.png,cat\n", "None of the images"),
         ("path,class\nimg/é b.png,dog\n".encode("cp1252"), "UTF-8"),
     ],
 )
@@ -167,7 +169,7 @@ def test_other_csv_files_do_not_pass_for_the_list(tmp_path):
     put(tmp_path, "cat/a.png", "dog/b.png")
     put(tmp_path, "predictions.csv", content="path,label,prediction\ncat/a.png,0,1\n")
     assert build("Folder", tmp_path).classnames == ["cat", "dog"]
-    put(tmp_path, "train.csv", "test.csv", content="path,class\ncat/a.png,cat\n")
+    put(tmp_path, "mine.csv", "yours.csv", content="path,class\ncat/a.png,cat\n")
     with pytest.raises(CliptuneError, match="several lists"):
         build("Folder", tmp_path)
 

@@ -1,5 +1,6 @@
 """The classes of a classifier: their labels, their names, and labels as callers hold them."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
@@ -9,7 +10,7 @@ import numpy as np
 from cliptune.errors import CliptuneError, unknown_name
 
 from .base import DatasetBase
-from .names import Names, names_for, warn_of_doubtful_names
+from .names import Names, NameTable, label_key, names_for, warn_of_doubtful_names
 from .names_file import GivenNames, read_names
 
 MAX_CLASSES = 100_000
@@ -28,11 +29,14 @@ class Classes:
     source: DatasetBase | None = None  # For a method that reads its shots when it predicts.
 
     @classmethod
-    def named(cls, labels: Sequence[str], given: GivenNames = None) -> Self:
-        """`given` is a dict from labels to names, or a file of them."""
+    def named(
+        cls, labels: Sequence[str], given: GivenNames = None, stored: NameTable | None = None
+    ) -> Self:
+        """`given` is a dict from labels to names, or a file of them. It goes before `stored`."""
         source = "the names" if isinstance(given, Mapping) else given
-        found = names_for(labels, read_names(given, labels), source)
-        warn_of_doubtful_names([first for first, *_ in found])
+        found = names_for(labels, read_names(given, labels), source, stored)
+        earlier = set((stored or {}).values())  # Those were warned of when they were given.
+        warn_of_doubtful_names([names[0] for names in found if names not in earlier])
         return cls(list(labels), [tuple(map(plain_text, names)) for names in found])
 
     @classmethod
@@ -41,12 +45,7 @@ class Classes:
     ) -> Self:
         """Labels that a prompt was trained on keep their words. `prompt` is its metadata."""
         trained = cls.recorded(prompt) if "classnames" in prompt else cls([], [])
-        recorded = dict(zip(trained.labels, trained.names, strict=True))
-        if given is not None:
-            return cls.named(labels, given)
-        own = cls.named([label for label in labels if label not in recorded])
-        names = recorded | dict(zip(own.labels, own.names, strict=True))
-        return cls(list(labels), [names[label] for label in labels])
+        return cls.named(labels, given, dict(zip(trained.labels, trained.names, strict=True)))
 
     @classmethod
     def recorded(cls, record: Mapping[str, Any], **others: Any) -> Self:
@@ -80,21 +79,58 @@ def plain_text(text: str) -> str:
 
 
 def label_indices(labels: Iterable[str | int], classnames: Sequence[str]) -> list[int]:
+    """Labels are names or indices. An integer may also be a name, such as 17 for "017"."""
     if isinstance(labels, str | Mapping) or not np.iterable(labels):
         raise CliptuneError("Give the labels as a list, with one for each picture.")
-    return [_index_of(label, classnames) for label in labels]
+    given = list(map(_plain_label, labels))
+    by_name, by_number = defaultdict(list), defaultdict(list)
+    for index, name in enumerate(classnames):
+        by_name[name].append(index)
+        if (key := label_key(name)).isdecimal():
+            by_number[key].append(index)
+    numbers = {label for label in given if isinstance(label, int)}
+    are_names = _are_names(numbers, by_number, classnames)
+
+    def index_of(label: Any) -> int:
+        if isinstance(label, int) and not are_names and 0 <= label < len(classnames):
+            return int(label)
+        found = None
+        if isinstance(label, str) or (isinstance(label, int) and are_names):
+            text = label if isinstance(label, str) else str(int(label))
+            found = by_name.get(text) or by_number.get(label_key(text))
+        if not found:
+            raise unknown_name("label", str(label), classnames)
+        if len(found) > 1:
+            raise CliptuneError(f"Two classes are called {label!r}. Label with indices.")
+        return found[0]
+
+    return list(map(index_of, given))
 
 
-def _index_of(label: Any, classnames: Sequence[str]) -> int:
+def _plain_label(label: Any) -> Any:
     if hasattr(label, "tolist"):  # numpy's or torch's.
-        label = label.item() if label.reshape(-1).shape == (1,) else label.tolist()
-    if isinstance(label, int) and 0 <= label < len(classnames):
-        return int(label)
-    if classnames.count(label) > 1:
-        raise CliptuneError(f"Two classes are called {label!r}. Label with indices.")
-    if label not in classnames:
-        raise unknown_name("label", str(label), classnames)
-    return classnames.index(label)
+        return label.item() if label.reshape(-1).shape == (1,) else label.tolist()
+    return label
+
+
+def _are_names(
+    numbers: set[int], by_number: Mapping[str, list[int]], classnames: Sequence[str]
+) -> bool:
+    """Whether integer labels are names and not indices. One reading must hold for them all."""
+    named = {number: by_number.get(str(int(number)), []) for number in sorted(numbers)}
+    could_be_indices = all(0 <= number < len(classnames) for number in numbers)
+    if not could_be_indices:
+        return any(named.values())
+    if not all(len(found) == 1 for found in named.values()):
+        return False
+    for number, [index] in named.items():
+        if index != number:
+            raise CliptuneError(
+                f"The label {number} could be the class called {classnames[index]!r}, or the index "
+                f"of {classnames[number]!r}. Give the names as text: [str(n) for n in labels] if "
+                "they are names, [classnames[n] for n in labels] if they are indices."
+            )
+    return False
 
 
 def _in_label_order(classes: Mapping[Any, Any]) -> list[Any]:

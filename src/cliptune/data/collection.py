@@ -2,7 +2,8 @@
 
 import logging
 import random
-from collections import defaultdict
+import re
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -10,18 +11,18 @@ from typing import Self
 
 from cliptune.errors import CliptuneError, some_of
 
-from .base import Split
-from .class_folders import read_class_folders
+from .base import SPLITS
+from .class_folders import UnclearClasses
 from .classes import Classes, check_classnames
+from .layouts import Splits, read_own_images
 from .listing import find_images
-from .manifest import find_manifest, read_manifest
-from .names import NameTable, label_key, other_labels, spelling_key, unify_spellings
+from .names import NameTable, label_key, other_labels
 from .names_file import read_names
 from .pictures import Item
 
 logger = logging.getLogger(__name__)
 
-SPREADSHEETS = (".xls", ".xlsx", ".ods", ".numbers")
+MAX_CLASSES_SHOWN = 12
 
 Collection = Sequence[Item[int]]
 
@@ -53,40 +54,71 @@ class FitInputs:
 def read_inputs(
     source: Path, typed: Sequence[str], names: str | None, unlabelled: bool
 ) -> FitInputs:
-    """`typed` are the labels of --classes."""
+    """`typed` are the labels of --classes. What was found is logged."""
     if not source.exists():
         raise CliptuneError(f"{source} does not exist. Give a folder of pictures, or a CSV file.")
     root = (source if source.is_dir() else source.parent).absolute()
-    if source.is_dir() and (unlabelled or not find_manifest(source)):
-        pictures = find_images(root)
-        if unlabelled or all(picture.parent == root for picture in pictures):
-            return _unlabelled(root, pictures, typed, names)
-    if unlabelled:
+    if unlabelled and not source.is_dir():
         raise CliptuneError("--unlabelled takes a folder of pictures, and not a file.")
+    try:
+        labels, splits = ([], Splits()) if unlabelled else read_own_images(source.absolute(), typed)
+    except UnclearClasses as error:
+        raise CliptuneError(
+            f"{error} Or list the classes with --classes; if the pictures have no labels, add "
+            "--unlabelled too."
+        ) from error
+    if not labels:
+        return _unlabelled(root, find_images(root), typed, names)
 
-    labels, splits = read_own_images(source.absolute())
     table = read_names(names or None, [*labels, *typed])
-    labels = check_classnames([*labels, *_without_pictures(labels, typed, table)])
+    further = _without_pictures(labels, typed, table)
+    if typed:
+        labels, splits = _only_of(typed, labels, splits)
+    _log_counts(labels, splits)
+    if len(labels := [*labels, *further]) == 1:
+        raise CliptuneError(
+            f"{source} has only one class, {labels[0]!r}. Give the folder just above two or more "
+            "class folders. If that is no class, add --unlabelled and list them with --classes."
+        )
     if not (train := [*splits["train"], *splits["val"]]):
-        raise CliptuneError(f"{source} has only a test split. Add pictures to learn from.")
-    return FitInputs(root, Classes.named(labels, table), train, splits["test"])
+        raise CliptuneError(
+            f"{source} has labels only in its test split. Add labelled pictures to learn from, or "
+            "give that split's own folder or table."
+        )
+    return FitInputs(root, Classes.named(check_classnames(labels), table), train, splits["test"])
 
 
-def read_own_images(source: Path) -> tuple[list[str], defaultdict[Split, list[Item[int]]]]:
-    """The labels in order, and the pictures of each split, from class folders or a CSV file."""
-    if source.suffix.lower() in SPREADSHEETS:
-        raise CliptuneError(f"Save {source} as CSV (UTF-8), and give that file.")
-    manifest = find_manifest(source) if source.is_dir() else source
-    listed = read_manifest(manifest) if manifest else read_class_folders(source)
-    classes = unify_spellings(label for _, item in listed for label in item.labels)
-    groups = unify_spellings(item.group for _, item in listed)
-    labels = sorted(set(classes.values()), key=spelling_key)
-    indices = {label: index for index, label in enumerate(labels)}
-    splits = defaultdict(list)
-    for split, (picture, names, group) in listed:
-        own = tuple(indices[classes[name]] for name in names)
-        splits[split].append(Item(picture, own, groups[group]))
-    return labels, splits
+def _only_of(typed: Sequence[str], labels: list[str], splits: Splits) -> tuple[list[str], Splits]:
+    """Without the classes that --classes lacks. Zeros that a spreadsheet dropped come back."""
+    wanted = {label_key(label): label for label in typed}
+    keys = list(map(label_key, labels))
+    if dropped := [label for label, key in zip(labels, keys, strict=True) if key not in wanted]:
+        logger.warning("Not in --classes, so left out with their pictures: %s.", some_of(dropped))
+    kept = [old for old, key in enumerate(keys) if key in wanted]
+    index, fewer = {old: new for new, old in enumerate(kept)}, Splits(list)
+    for split, items in splits.items():
+        for item in items:
+            if own := tuple(index[old] for old in item.labels if old in index):
+                fewer[split].append(item._replace(labels=own))
+    padded = {key: label for key, label in wanted.items() if re.fullmatch(r"0\d+", label)}
+    return [padded.get(keys[old], labels[old]) for old in kept], fewer
+
+
+def _log_counts(labels: list[str], splits: Splits) -> None:
+    for split in filter(splits.get, SPLITS):
+        items = splits[split]
+        counts = Counter(label for item in items for label in item.labels)
+        each = [f"{labels[label]} {count:,}" for label, count in sorted(counts.items())]
+        found = f"{_counted(len(items), 'picture')} of {_counted(len(counts), 'class', 'es')}"
+        if groups := {item.group for item in items} - {""}:
+            found += f" in {_counted(len(groups), 'group')}"
+        if len(each) > MAX_CLASSES_SHOWN:
+            found += f", from {min(counts.values()):,} to {max(counts.values()):,} a class"
+        logger.info("Found in %s: %s (%s).", split, found, some_of(each, MAX_CLASSES_SHOWN))
+
+
+def _counted(count: int, thing: str, plural: str = "s") -> str:
+    return f"{count:,} {thing}{plural * (count != 1)}"
 
 
 def _unlabelled(
@@ -97,10 +129,13 @@ def _unlabelled(
     if not (typed or names):
         raise CliptuneError(
             f"The pictures in {root} have no labels. Put each in a folder named after its class, "
-            "or say what they may show: --classes cat dog."
+            "list them in a CSV file of path and class, or say what they may show: --classes cat "
+            "dog."
         )
     table = read_names(names or None, typed)
     labels = check_classnames(typed or list(table))
+    found = f"{_counted(len(pictures), 'picture')} without labels, for {len(labels):,} classes"
+    logger.info("Found %s (%s).", found, some_of(labels, MAX_CLASSES_SHOWN))
     return FitInputs(root, Classes.named(labels, table), [Item(path) for path in pictures])
 
 

@@ -3,7 +3,7 @@
 import io
 import threading
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import IO
@@ -11,20 +11,23 @@ from typing import IO
 import numpy as np
 from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 from PIL.JpegImagePlugin import JpegImageFile
+from pillow_heif import register_heif_opener
 
 from cliptune.errors import CliptuneError
 
-# Above the 200 megapixels of phones, and the 150 of medium-format TIFFs. Pillow stops at 179.
-MAX_JPEG_PIXELS = 250_000_000
-MAX_PIXELS = 175_000_000
+from .sensors import MAX_PIXELS, check_size, read_sensor_image, to_8_bits
+
+# Features are stored under it. Raise it whenever a file would give other pixels than before.
+DECODING_VERSION = 2
+MAX_JPEG_PIXELS = 250_000_000  # Above the 200 megapixels of phones.
 # Larger images are read at half their width and height, which is still far more than CLIP sees.
 MAX_PIXELS_READ_WHOLE = 80_000_000
-# A range whose top lies this many times above the brightest pixel would leave the picture black.
-MAX_HEADROOM = 8
-
-DECODING_VERSION = 1  # Raise it when a file comes to give other pixels: stored features go by it.
 
 JPEG_START, JPEG_END = b"\xff\xd8\xff", b"\xff\xd9"
+# Bytes that a decoder would turn into pixels, with each of the markers at which it may restart.
+JPEG_NOISE = b"".join(bytes([*range(1, 255), 0xFF, marker]) for marker in range(0xD0, 0xD8))
+
+register_heif_opener()
 
 _warning_filters = threading.Lock()  # They belong to the whole process, and threads read images.
 
@@ -47,14 +50,40 @@ def decode_image(
     file: IO[bytes], as_displayed: bool = True, truncated: bool = False
 ) -> Image.Image:
     """`read_image` for an open file, with Pillow's own errors."""
-    image = open_header(file, truncated)
-    convert = to_rgb if as_displayed else lambda image: image.convert("RGB")
+    if not as_displayed:
+        return _converted(open_header(file, truncated), lambda image: image.convert("RGB"))
+    if (image := read_sensor_image(file)) is None:
+        file.seek(0)
+        image = open_header(file, truncated)
+    try:
+        return _converted(image, to_rgb)
+    except OSError:
+        if not isinstance(image, JpegImageFile) or (whole := _with_end_marker(file)) is None:
+            raise
+        return whole
+
+
+def _converted(image: Image.Image, convert: Callable[[Image.Image], Image.Image]) -> Image.Image:
     if image.width * image.height <= MAX_PIXELS_READ_WHOLE:
         return convert(image)
     if image.draft(None, (image.width // 2, image.height // 2)):  # A JPEG halves as it is decoded.
         return convert(image)
     with _no_size_warning():
         return convert(image).reduce(2)
+
+
+def _with_end_marker(file: IO[bytes]) -> Image.Image | None:
+    """The picture of a JPEG that lacks only that: no pixel depends on what would have followed."""
+    file.seek(0)
+    content = file.read().removesuffix(JPEG_END[:1])
+    try:
+        picture, with_noise = (
+            _converted(open_header(io.BytesIO(content + tail + JPEG_END)), to_rgb)
+            for tail in (b"", JPEG_NOISE)
+        )
+    except OSError:
+        return None
+    return picture if picture == with_noise else None
 
 
 @contextmanager
@@ -72,10 +101,10 @@ def naming_failures(name: object) -> Iterator[None]:
             "cliptune.data.find_images lists them."
         ) from error
     except UnidentifiedImageError as error:
-        avif = "" if ".avif" in Image.registered_extensions() else "; AVIF needs Pillow 11.3"
+        avif = "" if ".avif" in Image.registered_extensions() else " (AVIF needs Pillow 11.3)"
         raise UnreadableImage(
-            f"{name} is not a picture, is damaged, or is in a format that cannot be read (HEIC and "
-            f"camera raw files are such{avif}). Give a picture such as a JPEG or a PNG."
+            f"{name} is not a picture, is damaged, or is in a format that cannot be read{avif}. "
+            "Give a picture such as a JPEG or a PNG."
         ) from error
     except Image.DecompressionBombError as error:
         raise UnreadableImage(
@@ -94,7 +123,7 @@ def to_rgb(image: Image.Image) -> Image.Image:
     image.load()  # Loading turns a TIFF upright by itself, so it must come before the tag is read.
     tags = image.getexif()
     if image.mode[0] in "IF":
-        image = _to_8_bits(image)
+        image = _from_deep_grey(image)
     if image.has_transparency_data:
         white = Image.new("RGBA", image.size, "white")
         image = Image.alpha_composite(white, image.convert("RGBA"))
@@ -124,8 +153,7 @@ def open_header(file: IO[bytes], truncated: bool = False) -> Image.Image:
             image = Image.open(file)
     if image.format == "EPS":  # A PostScript program, which Pillow would hand to Ghostscript.
         raise UnidentifiedImageError
-    if image.width * image.height > (MAX_JPEG_PIXELS if is_jpeg else MAX_PIXELS):
-        raise Image.DecompressionBombError
+    check_size(*image.size, MAX_JPEG_PIXELS if is_jpeg else MAX_PIXELS)
     return image
 
 
@@ -137,19 +165,9 @@ def _no_size_warning() -> Iterator[None]:
         yield
 
 
-def _to_8_bits(image: Image.Image) -> Image.Image:
-    """Scales a deep grey image. Pillow would clip it, which leaves nearly all of it white."""
-    values = np.nan_to_num(np.asarray(image, dtype=np.float32), posinf=0, neginf=0)
-    if values.max() <= 0 and values.min() < 0:
-        raise ValueError("it has only negative values, which would all be black")
-    white = 65535 if image.mode.startswith("I;16") else _white_level(values.max())
-    grey = Image.fromarray((values.clip(0) * (255 / white)).round().astype(np.uint8))
+def _from_deep_grey(image: Image.Image) -> Image.Image:
+    values = np.asarray(image)
+    grey = Image.fromarray(to_8_bits(values))
     if "transparency" in image.info:
         grey.putalpha(Image.fromarray(values != image.info["transparency"]))
     return grey
-
-
-def _white_level(peak: float) -> float:
-    """32-bit modes do not say what white is: the top of a usual range that fits, else the peak."""
-    fitting = (top for top in (255, 65535) if top / MAX_HEADROOM < peak <= top)
-    return next(fitting, max(peak, 1))

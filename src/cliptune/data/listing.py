@@ -10,17 +10,18 @@ from PIL import Image
 from cliptune.errors import CliptuneError, some_of
 
 from .images import open_header
+from .sensors import RAW_SUFFIXES
 
 logger = logging.getLogger(__name__)
 
 JUNK = {"__macosx", "__pycache__", "@eadir", "$recycle.bin", "thumbs.db", "desktop.ini"}
 # Pillow also knows documents, icons and films, which are not a folder's pictures.
-FORMATS = {"AVIF", "BMP", "GIF", "JPEG", "JPEG2000", "PNG", "PPM", "TIFF", "WEBP"}
+FORMATS = {"AVIF", "BMP", "GIF", "HEIF", "JPEG", "JPEG2000", "PNG", "PPM", "TIFF", "WEBP"}
 IMAGE_SUFFIXES = (
     *(suffix for suffix, format in Image.registered_extensions().items() if format in FORMATS),
-    # Listed although most cannot be decoded, so that reading them fails with their name.
-    *(".avif", ".heic", ".heif", ".jxl", ".svg", ".tga"),
-    *(".arw", ".cr2", ".cr3", ".dng", ".nef", ".raf"),
+    *RAW_SUFFIXES,
+    # Listed although they may not be decoded, so that reading them fails with their name.
+    *(".avif", ".jxl", ".svg", ".tga"),
 )
 
 

@@ -1,155 +1,314 @@
-"""Reads a user's CSV file of path, class and optionally split and group."""
+"""Reads a table of pictures and their classes: a user's own, a dataset's, or one of ours."""
 
+import json
 import logging
-import os
 import re
-import unicodedata
-from collections.abc import Iterator
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from pathlib import Path
 
+from cliptune.config_files import read_config
 from cliptune.errors import CliptuneError, some_of
-from cliptune.files import read_text
+from cliptune.files import data_root, read_text
 from cliptune.list_files import tidy
 
 from .base import Split
-from .class_folders import SPLIT_NAMES, Listed
-from .listing import entries, is_named_as_image
-from .names import spelling_key
+from .class_folders import Listed, UnclearClasses
+from .folder_names import split_in, stem_of
+from .listing import is_named_as_image
+from .locating import PictureIndex, from_folder, is_file, locate
+from .names import label_key
 from .pictures import Item
-from .tables import Header, entries_of, find_header
+from .sheets import (
+    CLASS_HEADINGS,
+    JSON_SUFFIXES,
+    NUMBER,
+    PATH_HEADINGS,
+    NoList,
+    Sheet,
+    columns_named,
+    read_sheet,
+)
+from .tables import Row
 
 logger = logging.getLogger(__name__)
 
-SUFFIXES = (".csv", ".tsv")
-# Each column's own name wins over its other names.
-COLUMNS = {
-    "path": ("filepath", "imagepath", "impath", "file", "filename", "image", "imagefile", "img"),
-    "class": ("classname", "label", "labelname", "category"),
-    "split": ("set", "subset"),
-    "group": (),
-}
+SPLIT_HEADINGS = ("split", "set|subset")
+# These name the split only where every cell does.
+OTHER_SPLIT_HEADINGS = ("dataset|datasplit|partition|usage|phase|stage|fold|mode|type",)
+BOOKKEEPING = re.compile(
+    r"|id|index|unnamed\d+|k?fold|annotationid|annotator|createdat|updatedat|leadtime|agreement"
+)
+DESCRIPTION = re.compile(
+    r"text|caption|prompt|description|(note|comment|remark)s?|width|height|size|date|url|licen[cs]e"
+)
+OUR_HEADINGS = {"prediction", "predictionname", "familiarity", "classifier", "top1"}
+REJECTED = "unknown"  # What `predict --reject` answers.
+FORMULA_GUARD = re.compile(r"^'(?='*[=+\-@])")  # Our files have it, so that text stays text.
+YES = re.compile(r"1([.,]0+)?(e\+0+)?|true|yes|x", re.IGNORECASE)
+NO = re.compile(r"|0([.,]0+)?(e\+0+)?|false|no", re.IGNORECASE)
+MISSING = re.compile(r"#?N/A|#(VALUE|REF)!|#NAME\?|NaN|NULL")  # As spreadsheets and exports say it.
+MIN_FLAG_SHARE = 0.75
+GROUPED_DIGITS = re.compile(r"\d{1,3}( \d{3})+")
+SEVERAL_LABELS = re.compile(r'\{"choices":|\["')
 
 
-def find_manifest(folder: Path) -> Path | None:
-    """The one CSV file directly in a folder that lists images, if there is one."""
-    files = [Path(entry) for entry in entries(folder) if entry.name.lower().endswith(SUFFIXES)]
-    manifests = []
-    for file in filter(Path.is_file, files):
-        header = _find_header(read_text(file))
-        # A run's predictions.csv has a path and a label too, and so has `predict`'s output.
-        if header and {"prediction", "familiarity"}.isdisjoint(header.headings):
-            manifests.append(file)
-        else:
-            logger.warning(
-                "%s is not a list with the columns path and class; it is not used.", file
+def read_manifest(
+    file: Path, classes: Sequence[str] = (), literal: bool = False, split: Split | None = None
+) -> list[Listed]:
+    return Manifest(file, classes, literal, split).listed()
+
+
+class Manifest:
+    """`classes`, if the user named them, tell which column has the labels. `split` is the one that
+    the table is for. `literal` keeps every row and knows fewer headings, as the first releases did.
+    """
+
+    def __init__(
+        self,
+        file: Path,
+        classes: Sequence[str] = (),
+        literal: bool = False,
+        split: Split | None = None,
+    ) -> None:
+        self._pictures = PictureIndex(file.parent)
+        self._sheet: Sheet = read_sheet(file, self._pictures)
+        self.file, _, self._headings, self._rows = self._sheet
+        self._classes, self._literal = set(map(label_key, classes)), literal
+        self._split = split or split_in(file.stem) or "train"
+        self.is_ours = not OUR_HEADINGS.isdisjoint(self._headings)
+        self.names_its_classes = bool(columns_named(CLASS_HEADINGS, self._headings))
+        self._used: set[int] = set()
+
+    def listed(self) -> list[Listed]:
+        """A picture that may go without a label, and has none, is left out with a warning."""
+        if (at_path := self._column("path", PATH_HEADINGS)) is None or not self._rows:
+            raise NoList(f"{self.file} lists no images. It needs a row for each, with its `path`.")
+        at_split, at_group = self._split_column(), self._column("group", ("group",))
+        paths = self._locate(at_path, at_split)
+        self._rows = [row for row in self._rows if row.line in paths]
+        label_of = self._labeller()
+        listed: dict[Path, Listed] = {}
+        repeated, unlabelled = [], []
+        for row in self._rows:
+            path, split = paths[row.line], self._split_of(row, at_split)
+            if not (label := label_of(row)):
+                self._check_may_lack_label(row, split)
+                unlabelled.append(row.line)
+                continue
+            group = "" if at_group is None else self._text(row, at_group)
+            entry = split, Item(path, (label,), group)
+            if (earlier := listed.setdefault(path, entry)) != entry:
+                raise CliptuneError(
+                    f"{row.where}: {row.cells[at_path]} is listed before with another class, split "
+                    "or group. Keep one of the rows."
+                )
+            repeated += [row.line] * (earlier is not entry)
+        if not listed:
+            raise NoList(f"{self.file} gives no picture a class. Put those in a column `class`.")
+        self._report(repeated, unlabelled)
+        return list(listed.values())
+
+    def _report(self, repeated: list[int], unlabelled: list[int]) -> None:
+        logger.info("Reading the list of images in %s", self.file)
+        if unused := [h for at, h in enumerate(self._headings) if h and at not in self._used]:
+            logger.info("Columns that are not used: %s.", some_of(dict.fromkeys(unused)))
+        if repeated:
+            logger.warning("Lines that repeat an earlier one count once: %s.", some_of(repeated))
+        if unlabelled:
+            what = f"no class, or {REJECTED!r}" if self.is_ours else "no class"
+            logger.warning("Left out, as they have %s: the lines %s.", what, some_of(unlabelled))
+
+    def _column(self, what: str, patterns: tuple[str, ...]) -> int | None:
+        if len(found := columns_named(patterns, self._headings)) > 1:
+            raise CliptuneError(self._could_be_any(what, found))
+        self._used.update(found)
+        return found[0] if found else None
+
+    def _could_be_any(self, what: str, columns: list[int]) -> str:
+        titles = some_of([self._sheet.titles[at].strip() for at in columns])
+        return (
+            f"In {self.file}, the {what} could be any of the columns {titles}. Name just one "
+            f"`{what}`."
+        )
+
+    def _cells(self, column: int) -> set[str]:
+        return {row.cells[column] for row in self._rows}
+
+    def _text(self, row: Row, column: int, clean: Callable[[str], str] = tidy) -> str:
+        if "\n" in (cell := row.cells[column]):
+            raise CliptuneError(f"{row.where}: a cell runs on into the next row. Check the quotes.")
+        return clean(FORMULA_GUARD.sub("", cell) if self.is_ours and not self._literal else cell)
+
+    def _split_column(self) -> int | None:
+        if (column := self._column("split", SPLIT_HEADINGS)) is not None or self._literal:
+            return column
+        for column in columns_named(OTHER_SPLIT_HEADINGS, self._headings):
+            if all(split_in(cell) and not stem_of(cell) for cell in self._cells(column)):
+                self._used.add(column)
+                return column
+        return None
+
+    def _split_of(self, row: Row, column: int | None) -> Split | None:
+        if column is None:
+            return None
+        if not (cell := self._text(row, column)):
+            raise CliptuneError(f"{row.where}: the split is empty. Fill it in or remove the row.")
+        if not (split := split_in(cell)) or stem_of(cell) in ("no", "not", "non"):
+            raise CliptuneError(f"{row.where}: the split {cell!r} is not train, val or test.")
+        return split
+
+    def _locate(self, at_path: int, at_split: int | None) -> dict[int, Path]:
+        """Each line's picture. Names are searched for only if no path is right as it stands:
+        otherwise a missing picture would be replaced by another of its name.
+        """
+        folder = self.file.parent
+        typed = {row.line: self._text(row, at_path, str) for row in self._rows}
+        for base in (*_recorded_roots(folder), folder) if self.is_ours else (folder,):
+            paths = {line: from_folder(locate(cell, base), folder) for line, cell in typed.items()}
+            if any(map(is_file, paths.values())):
+                for row in self._rows:
+                    _check_is_picture(row, typed[row.line], paths[row.line])
+                return paths
+        at_class = columns_named(CLASS_HEADINGS, self._headings)[:1]
+        found = {}
+        for row in self._rows:
+            split = (at_split is not None and split_in(row.cells[at_split])) or self._split
+            labels = [row.cells[at] for at in at_class]
+            if path := self._pictures.search(typed[row.line], row.where, split, *labels):
+                found[row.line] = path
+        if not found:
+            raise NoList(
+                f"None of the images in {self.file} exists; the first would be "
+                f"{next(iter(paths.values()))}, or have that name in a folder below. Paths start "
+                "from the file's own folder, or are absolute."
             )
-    if len(manifests) > 1:
+        if lost := [f"{typed[line]!r} (line {line})" for line in typed if line not in found]:
+            logger.warning("No picture below %s has the name of %s.", folder, some_of(lost))
+        return found
+
+    def _labeller(self) -> Callable[[Row], str]:
+        """From a column of classes, or from a column of 0 and 1 for each class."""
+        named = columns_named(CLASS_HEADINGS, self._headings)
+        free = [
+            at
+            for at, heading in enumerate(self._headings)
+            if at not in self._used and not BOOKKEEPING.fullmatch(heading)
+        ]
+        others = [at for at in free if not DESCRIPTION.fullmatch(self._headings[at])]
+        if flags := self._flag_columns(free, others):
+            self._used.update(flags)
+            return lambda row: self._flagged(row, flags)
+        column = self._class_column(named, others)
+        self._used.add(column)
+        ranks = columns_named((r"top\d+",), self._headings)
+        is_a_class = self._literal or any(REJECTED in self._cells(at) for at in ranks)
+        none = REJECTED if self._is_label_file and not is_a_class else ""
+        return lambda row: "" if label_key(row.cells[column]) == none else self._label(row, column)
+
+    @property
+    def _is_label_file(self) -> bool:
+        return "class" in self._headings and (self.is_ours or "probability" in self._headings)
+
+    def _class_column(self, named: list[int], others: list[int]) -> int:
+        if "labelname" in self._headings and self.is_ours and "class" not in self._headings:
+            return self._headings.index("labelname")
+        if len(named) != 1 or not columns_named(CLASS_HEADINGS[:1], self._headings):
+            fitting = [at for at in others if self._classes & set(map(label_key, self._cells(at)))]
+            named = named if set(named) & set(fitting) and len(fitting) > 1 else fitting or named
+        columns = named or others
+        # A class's number often stands beside its name.
+        in_words = [at for at in columns if not all(map(NUMBER.fullmatch, self._cells(at) - {""}))]
+        if len(columns) > 1 and not named:  # Whole numbers may as well be the classes.
+            in_words = in_words and [at for at in others if not self._is_measure(at)]
+        columns = in_words or columns
+        if not named and all(map(self._is_measure, columns)):
+            raise NoList(f"{self.file} has no column of classes. Add one, and name it `class`.")
+        if len(columns) > 1:
+            raise UnclearClasses(self._could_be_any("class", columns))
+        return columns[0]
+
+    def _flag_columns(self, free: list[int], others: list[int]) -> list[int]:
+        """Those of 0 and 1, if each is a class. One may be called `text`, or even `target`."""
+
+        if columns_named(CLASS_HEADINGS[:2], self._headings):
+            return []
+        flags = []
+        for at in free:
+            cells = [row.cells[at] for row in self._rows]
+            share = sum(map(_is_flag, cells)) / len(cells)
+            # A stray value is named later, and does not make it a column of another kind.
+            if share >= (MIN_FLAG_SHARE if at in others else 1):
+                flags.append(at)
+        if len(flags) < 2 or not set(others) <= set(flags):
+            return []
+        is_one_hot = all(len(_raised(row, flags)) == 1 for row in self._rows)
+        return flags if is_one_hot or not self.names_its_classes else []
+
+    def _is_measure(self, column: int) -> bool:
+        cells = self._cells(column) - {""}
+        are_whole = (label_key(cell).lstrip("-").isdecimal() for cell in cells)
+        return all(map(NUMBER.fullmatch, cells)) and not (cells and all(are_whole))
+
+    def _label(self, row: Row, column: int) -> str:
+        label = self._text(row, column)
+        if SEVERAL_LABELS.match(label) and self._is_export:
+            raise _several_labels(row, label)
+        if self._literal:
+            return label
+        label = label.replace(" ", "") if GROUPED_DIGITS.fullmatch(label) else label
+        return "" if MISSING.fullmatch(label) else label
+
+    def _flagged(self, row: Row, columns: list[int]) -> str:
+        if strays := [row.cells[at] for at in columns if not _is_flag(row.cells[at])]:
+            raise CliptuneError(f"{row.where}: {strays[0]!r} is neither 0 nor 1. Correct it.")
+        labels = [tidy(self._sheet.titles[at]) for at in _raised(row, columns)]
+        if len(labels) > 1:
+            raise _several_labels(row, some_of(labels))
+        is_labelled = labels and not re.fullmatch("unlabel+ed", label_key(labels[0]))  # Roboflow's.
+        return labels[0] if is_labelled else ""
+
+    @property
+    def _is_export(self) -> bool:
+        """Whether a program wrote it, so that an empty class is no slip of the hand."""
+        is_json = self.file.suffix.lower() in JSON_SUFFIXES
+        return not self._literal and (self.is_ours or is_json or "annotationid" in self._headings)
+
+    def _check_may_lack_label(self, row: Row, split: Split | None) -> None:
+        is_hidden = (split or self._split) == "test"  # As in a competition.
+        is_rejected = self._is_label_file and REJECTED in map(label_key, row.cells)
+        if self.names_its_classes and not (self._is_export or is_hidden or is_rejected):
+            raise CliptuneError(f"{row.where}: the class is empty. Fill it in or remove the row.")
+
+
+def _check_is_picture(row: Row, typed: str, path: Path) -> None:
+    if not typed:
+        raise CliptuneError(f"{row.where}: the path is empty. Fill it in or remove the row.")
+    if not (is_named_as_image(typed) or is_file(path)):
         raise CliptuneError(
-            f"{folder} holds several lists of images: {some_of([m.name for m in manifests])}. "
-            "Give --root one of them, or join them into one with a `split` column."
+            f"{row.where}: {typed!r} is not an image's path. Correct it or remove the row."
         )
-    return manifests[0] if manifests else None
 
 
-def read_manifest(file: Path) -> list[Listed]:
-    logger.info("Reading the list of images in %s", file)
-    examples: dict[Path, Listed] = {}
-    for where, record in _records(file):
-        split = _checked_split(record, file.parent, where)
-        path = _locate(record["path"], file.parent)
-        example = split, Item(path, (tidy(record["class"]),), tidy(record.get("group", "")))
-        earlier = examples.setdefault(path, example)
-        if earlier != example:
-            raise CliptuneError(
-                f"{where}: {record['path']} is listed before with another class, split or group. "
-                "Keep one of the rows."
-            )
-        if earlier is not example:
-            logger.warning("%s repeats an earlier row, and counts once.", where)
-    if not examples:
-        raise CliptuneError(f"{file} lists no images. Add a row for each below the header.")
-    if not any(map(os.path.exists, examples)):
-        raise CliptuneError(
-            f"None of the images in {file} exists; the first would be {next(iter(examples))}. "
-            "Paths start from the file's own folder, or are absolute."
-        )
-    return list(examples.values())
+def _is_flag(cell: str) -> bool:
+    return bool(YES.fullmatch(cell) or NO.fullmatch(cell))
 
 
-def _checked_split(record: dict[str, str], folder: Path, where: str) -> Split:
-    for column in ("path", "class", "split"):
-        if column in record and not tidy(record[column]):
-            raise CliptuneError(f"{where}: the {column} is empty. Fill it in or remove the row.")
-    if not _is_image(record["path"], folder):
-        raise CliptuneError(
-            f"{where}: {record['path']!r} is not an image's path. Correct it or remove the row."
-        )
-    split = SPLIT_NAMES.get(spelling_key(record.get("split", "train")))
-    if split is None:
-        raise CliptuneError(f"{where}: the split {record['split']!r} is not train, val or test.")
-    return split
+def _raised(row: Row, flags: list[int]) -> list[int]:
+    return [at for at in flags if YES.fullmatch(row.cells[at])]
 
 
-def _locate(typed: str, folder: Path) -> Path:
-    """Allows for Windows' separator, and for macOS storing accents apart from their letters."""
-    slashed = os.path.expanduser(typed.replace("\\", "/"))  # noqa: PTH111 (Path's fails on "~a.jpg")
-    spellings = (typed, slashed, *(unicodedata.normalize(f, slashed) for f in ("NFC", "NFD")))
-    path = next(filter(os.path.exists, (folder / s for s in spellings)), folder / slashed)
-    # Results name an image by its path from the folder, even where that starts with "..".
-    return path if path.is_relative_to(folder) else folder / os.path.relpath(path, folder.resolve())
+def _several_labels(row: Row, labels: str) -> CliptuneError:
+    return CliptuneError(
+        f"{row.where} gives one picture several classes: {labels}. Keep one, or remove the row."
+    )
 
 
-def _records(file: Path) -> Iterator[tuple[str, dict[str, str]]]:
-    """The place and the known cells of each row below the header."""
-    text = read_text(file)
-    if (header := _find_header(text)) is None:
-        raise CliptuneError(
-            f"{file} has no header row that names the columns `path` and `class`. Add one, with "
-            "commas, semicolons or tabs between the cells; `split` and `group` are optional."
-        )
-    columns = _choose_columns(header.headings, file)
-
-    def is_entry(cells: list[str]) -> bool:
-        return bool(cells[columns["class"]]) and _is_image(cells[columns["path"]], file.parent)
-
-    def may_span_lines(column: int, cell: str) -> bool:
-        """A note may, but one with a row in it comes of a stray quote."""
-        if column in columns.values() and "\n" in cell.strip():
-            return False
-        pieces = re.split(f"[\n{header.separator}]", cell) if header.separator in cell else []
-        return not any(_is_image(piece.strip(' "'), file.parent) for piece in pieces)
-
-    for where, line, cells in entries_of(file, text, header, is_entry, may_span_lines):
-        if line < header.line:  # Sorting a sheet can move its header down.
-            raise CliptuneError(f"{where} stands above the header. Move the header up.")
-        yield where, {column: cells[at] for column, at in columns.items()}
-
-
-def _is_image(typed: str, folder: Path) -> bool:
-    # Path's own test fails on a name that is too long.
-    return is_named_as_image(typed) or os.path.isfile(_locate(typed, folder))  # noqa: PTH113
-
-
-def _choose_columns(headings: list[str], file: Path) -> dict[str, int]:
-    columns = {}
-    for column in COLUMNS:
-        matches = _matches(column, headings)
-        if len(matches) > 1:
-            raise CliptuneError(
-                f"In {file}, the {column} could be any of the columns "
-                f"{some_of([headings[index] for index in matches])}. Name just one `{column}`."
-            )
-        if matches:
-            columns[column] = matches[0]
-    if unused := [h for index, h in enumerate(headings) if h and index not in columns.values()]:
-        logger.info("Columns that are not used: %s.", some_of(unused))
-    return columns
-
-
-def _find_header(text: str) -> Header | None:
-    return find_header(text, lambda row: _matches("path", row) and _matches("class", row))
-
-
-def _matches(column: str, headings: list[str]) -> list[int]:
-    names = (column,) if column in headings else COLUMNS[column]
-    return [index for index, heading in enumerate(headings) if heading in names]
+def _recorded_roots(folder: Path) -> list[Path]:
+    """Where the pictures of a fit or of a run lay: its predictions' paths start from there."""
+    roots = []
+    with suppress(CliptuneError, ValueError, LookupError, TypeError):
+        roots.append(Path(json.loads(read_text(folder / "results.json"))["root"]))
+    with suppress(CliptuneError, LookupError):  # The first release's results do not say.
+        roots.append(data_root(read_config(folder / "config.yaml")["DATASET.ROOT"]))
+    return [(root.parent if root.is_file() else root).absolute() for root in roots]

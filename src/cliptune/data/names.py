@@ -4,7 +4,7 @@ import logging
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import cache
 from pathlib import Path
 
@@ -30,29 +30,41 @@ def spelling_key(name: str) -> str:
 def label_key(label: str) -> str:
     """A spreadsheet turns the folder 007 into 7, or 7.0."""
     key = spelling_key(label)
-    return (number[1].lstrip("0") or "0") if (number := re.fullmatch(r"(\d+)(\.0+)?", key)) else key
+    number = re.fullmatch(r"(\d+)(\.0+|,00?)?", key)
+    return (number[1].lstrip("0") or "0") if number else key
 
 
-def unify_spellings(names: Iterable[str]) -> dict[str, str]:
-    """Maps each name to the first one that differs from it only as `spelling_key` allows."""
+def unify_spellings(names: Iterable[str], key: Callable[[str], str] = label_key) -> dict[str, str]:
+    """Maps each name to the first of its `key`; 017 comes before 17, which has lost its zero."""
     first: dict[str, str] = {}
     unified = {}
-    for name in dict.fromkeys(names):
-        unified[name] = first.setdefault(spelling_key(name), tidy(name))
+    for name in sorted(dict.fromkeys(names), key=lambda name: not re.fullmatch(r"0\d+", name)):
+        unified[name] = first.setdefault(key(name), tidy(name))
         if unified[name] != tidy(name):
             logger.warning("%r is taken to be the same as %r.", name, unified[name])
     return unified
 
 
-def names_for(labels: Sequence[str], table: NameTable, source: object = "the names") -> list[Names]:
-    """A label that the table lacks is read as it is, or as ImageNet's name for a WordNet id."""
-    by_key = _by_key(table)
+def names_for(
+    labels: Sequence[str],
+    table: NameTable,
+    source: object = "the names",
+    stored: NameTable | None = None,
+) -> list[Names]:
+    """A label that the table lacks keeps its `stored` names; failing those it is read as it is, or
+    as ImageNet's name for a WordNet id.
+    """
+    by_key, stored = _by_key(table), stored or {}
     entries = [label if label in table else by_key.get(label_key(label)) for label in labels]
-    names = [
-        table[entry] if entry is not None else (_imagenet_name(label) or label,)
-        for label, entry in zip(labels, entries, strict=True)
-    ]
-    missing = [own[0] for own, entry in zip(names, entries, strict=True) if entry is None]
+    kept = {label_key(label): names for label, names in stored.items()}
+    names: list[Names] = []
+    missing: list[str] = []
+    for label, entry in zip(labels, entries, strict=True):
+        known = stored.get(label, kept.get(label_key(label))) if entry is None else table[entry]
+        names.append(known or (_imagenet_name(label) or label,))
+        missing += [] if known else names[-1]
+    if table and entries.count(None) == len(labels):
+        missing = list(labels)
     if table and (len(missing) == len(labels) or any(map(CODE.fullmatch, missing))):
         raise CliptuneError(
             f"There is no name for {some_of(missing)} in {source}, whose labels are "

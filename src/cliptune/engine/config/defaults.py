@@ -17,6 +17,7 @@ _KEYS: dict[str, Any] = {
     "DATASET.NAME": "",
     "DATASET.ROOT": "",
     "DATASET.NAMES": "",
+    "DATASET.LAYOUT": "auto",
     "DATASET.NUM_SHOTS": -1,
     "DATASET.SUBSAMPLE_CLASSES": "all",
     "DATASET.SKIP_UNREADABLE": False,

@@ -24,7 +24,8 @@ SOURCE = "the digest of the trainer's source"
 def of_settings(cfg: CfgNode, options: Any) -> Settings:
     """With the automatic options as they turned out."""
     section = f"TRAINER.{cfg.TRAINER.NAME.upper()}"
-    left_out = (*INCIDENTAL, "DATASET.NAMES")  # The names count by their digest, not their file.
+    # The names and the images count by their digests, however they were read.
+    left_out = (*INCIDENTAL, "DATASET.NAMES", "DATASET.LAYOUT")
     own = {key: value for key, value in own_settings(cfg).items() if not key.startswith(left_out)}
     return own | {f"{section}.{name}": value for name, value in asdict(options).items()}
 

@@ -12,6 +12,7 @@ from yacs.config import CfgNode
 
 from cliptune.config_files import find_config, read_config
 from cliptune.data.base import LABELS_AS_NAMES
+from cliptune.data.layouts import layout_for
 from cliptune.engine.config.defaults import DASSL_ONLY
 from cliptune.engine.config.options import section_name
 from cliptune.engine.config.registry import TRAINER_REGISTRY
@@ -97,6 +98,9 @@ def build_config(job: Job) -> CfgNode:
     may_choose_names = _is_ours(trainer) and "DATASET.NAMES" not in given
     if may_choose_names and _continues_first_release(job, settings):
         settings["DATASET.NAMES"] = LABELS_AS_NAMES  # It read a WordNet id as it is.
+    if _is_ours(trainer) and "DATASET.LAYOUT" not in given:
+        resumed = settings["RESUME"], "" if job.overwrite else settings["OUTPUT_DIR"]
+        settings["DATASET.LAYOUT"] = layout_for(settings["DATASET.ROOT"], resumed, job.model_dir)
     return frozen_config(settings)
 
 
