@@ -11,6 +11,8 @@ import torch
 from PIL import Image
 from safetensors import safe_open
 
+from cliptune.adaptation.device_views import ViewPlan
+from cliptune.backbone import Precision
 from cliptune.backbone.loading import TOY_FOLDER
 from cliptune.cli.main import COMMANDS
 from cliptune.data.toy_pictures import SHAPES
@@ -234,11 +236,49 @@ def test_the_benchmark_command(cli):
     )
 
 
-def test_the_gpu_check_passes_where_both_sides_agree_and_not_otherwise(cli, monkeypatch):
+def test_the_gpu_check_passes_on_a_device_that_makes_its_own_views(monkeypatch):
+    pair = agreement._pair
+
+    def second_as_on_a_gpu(*arguments):
+        for on_cpu, trainer in zip((True, False), pair(*arguments), strict=True):
+            monkeypatch.setattr(Precision, "on_cpu", on_cpu)
+            yield trainer
+
     monkeypatch.setattr(agreement, "PICTURES", 2)
-    assert all(check.passed for check in agreement.agreements("fp32"))
-    sides = iter([torch.tensor([1.0, 2.0]), torch.tensor([2.0, 1.0])] * 20)
+    monkeypatch.setattr(agreement, "_pair", second_as_on_a_gpu)
+    checks = {check.name: check for check in agreement.agreements("fp32")}
+    assert all(check.passed for check in checks.values())
+    assert checks["ViewAverage"].difference < 1e-5 < checks["Views with AugMix"].difference
+
+
+def test_the_gpu_check_fails_on_other_answers_and_on_other_views(cli, monkeypatch):
+    sides = iter([torch.tensor([1.0, 2.0]), torch.tensor([2.0, 1.0])])
+    render = ViewPlan.render
+    monkeypatch.setattr(ViewPlan, "render", lambda plan: (v.roll(1, 3) for v in render(plan)))
+    monkeypatch.setattr(agreement, "PICTURES", 2)
     monkeypatch.setattr(agreement, "_logits", lambda *_: next(sides))
     monkeypatch.setattr(agreement, "ANSWERING", {"ZeroshotCLIP": ("ZeroshotCLIP", {})})
     monkeypatch.setattr(agreement, "LEARNING", ())
-    assert "not the CPU's: ZeroshotCLIP" in cli("benchmark", "--gpu", "--toy").err
+    failed = "not the CPU's: Views, Views with AugMix, ZeroshotCLIP"
+    assert failed in cli("benchmark", "--gpu", "--toy").err
+
+
+@pytest.mark.parametrize(
+    ("command", "error", "parts"),
+    [
+        ("predict", torch.OutOfMemoryError("Tried to allocate"), ("GPU", "--set N_VIEWS", "CUDA_")),
+        ("train", RuntimeError("CUDA error: out of memory"), ("GPU", "TEST.BATCH_SIZE")),
+        ("train", None, ("The computer", "TEST.BATCH_SIZE")),
+    ],
+)
+def test_running_out_of_memory_gets_one_line(cli, sketches, monkeypatch, command, error, parts):
+    def encode(*_arguments, **_settings):
+        raise error or torch.empty(2**60, dtype=torch.uint8)
+
+    monkeypatch.setattr("cliptune.backbone.ImageModel.encode_together", encode)
+    arguments = {
+        "predict": (sketches[0], "--backbone", "toy", "--classes", "a", "b", "--seed", 77),
+        "train": ("--trainer", "ZeroshotCLIP", *TOY, "CACHE.ENABLED", False),
+    }
+    done = cli(command, *arguments[command])
+    assert done.code == 1 and all(part in done.err.splitlines()[-1] for part in parts)

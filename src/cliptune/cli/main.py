@@ -4,6 +4,7 @@ import argparse
 import importlib
 import io
 import os
+import re
 import sys
 from collections.abc import Sequence
 
@@ -29,6 +30,17 @@ COMMANDS = {
     "benchmark": "time the fast path against the plain one",
 }
 INTERRUPTED = 130
+# As torch says it on a GPU and on a CPU. Only some of these have a class of their own.
+OUT_OF_MEMORY = re.compile(r"out of memory|DefaultCPUAllocator|_STATUS_ALLOC_FAILED")
+_FEWER_VIEWS = "or, for a method with views, give --set N_VIEWS 16"
+_SMALLER_BATCHES = (
+    "or lower DATALOADER.TRAIN_X.BATCH_SIZE, DATALOADER.TEST.BATCH_SIZE, TEST.TUNING_BATCH or the "
+    "method's N_VIEWS"
+)
+LESS_MEMORY = {
+    **dict.fromkeys(("predict", "explain"), _FEWER_VIEWS),
+    **dict.fromkeys(("train", "reproduce", "study"), _SMALLER_BATCHES),
+}
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -61,7 +73,23 @@ def _dispatch(argv: list[str]) -> int:
     from cliptune.progress import show_messages
 
     show_messages()
-    return command.run(args) or 0
+    try:
+        return command.run(args) or 0
+    except (MemoryError, RuntimeError) as error:
+        is_of_its_class = "MemoryError" in type(error).__name__
+        if not (is_of_its_class or OUT_OF_MEMORY.search(str(error))):
+            raise
+        raise _out_of_memory(name, error) from error
+
+
+def _out_of_memory(command: str, error: Exception) -> CliptuneError:
+    remedy = ", ".join(filter(None, ["Close other programs", LESS_MEMORY.get(command)]))
+    if isinstance(error, MemoryError) or "CPUAllocator" in str(error):
+        return CliptuneError(f"The computer ran out of memory. {remedy}.")
+    return CliptuneError(
+        f"The GPU ran out of memory. {remedy}. To use the CPU in place of CUDA, set "
+        "CUDA_VISIBLE_DEVICES=-1 in the environment."
+    )
 
 
 def _main_parser() -> argparse.ArgumentParser:
