@@ -36,7 +36,9 @@ def test_the_mixture_is_used_only_where_the_pictures_bear_it_out(finds, monkeypa
     pool, labels = world.draw([30] * 9 + [0])
     means = F.normalize(world.centres)
     if finds == "halves of one class":
-        means[9] = means[0] + 0.1 * (means[9] - means[9] @ means[0] * means[0])
+        across = means[9] - means[9] @ means[0] * means[0]
+        means = torch.zeros_like(means)
+        means[9] = (world.text[0] - world.text[9]) / 10 + across / 6
     if finds == "other classes":
         means[:3] = means[:3].roll(1, 0)
     monkeypatch.setattr(Mixture, "likelihood", lambda _: (400 * means, torch.zeros(10)))
