@@ -4,6 +4,7 @@ import atexit
 import itertools
 import logging
 import os
+import re
 import sys
 import threading
 import time
@@ -16,7 +17,7 @@ import torch
 import torch.distributed as dist
 from torch import Tensor
 
-from cliptune.errors import CliptuneError
+from cliptune.errors import CliptuneError, unknown_name
 
 logger = logging.getLogger(__name__)
 
@@ -32,19 +33,36 @@ _joined = False
 _store: dist.Store | None = None  # None where the host program made the group.
 
 
-def own_device(use_cuda: bool) -> torch.device:
-    if use_cuda and torch.backends.mps.is_available() and "WORLD_SIZE" not in os.environ:
-        logger.warning("Using Apple's MPS, which is untested. For the CPU, add: USE_CUDA False")
-        return torch.device("mps")
-    if not (use_cuda and torch.cuda.is_available()):
-        return torch.device("cpu")
-    index = int(os.environ.get("LOCAL_RANK", torch.cuda.current_device()))
-    if index >= torch.cuda.device_count():
-        raise CliptuneError(
-            f"There are more processes than the {torch.cuda.device_count()} GPUs. "
-            "Lower --nproc-per-node, or add: USE_CUDA False"
-        )
-    return torch.device("cuda", index)
+def own_device(use_cuda: bool = True, asked: str = "auto") -> torch.device:
+    """`asked` is cpu, cuda, cuda:N or mps; or auto: CUDA if `use_cuda` and there is one."""
+    if not re.fullmatch(r"auto|cpu|mps|cuda(:[0-9]+)?", asked):
+        raise unknown_name("device", asked, ("auto", "cpu", "cuda", "cuda:0", "mps"))
+    if asked == "auto":
+        asked = "cuda" if use_cuda and torch.cuda.is_available() else "cpu"
+    if asked not in ("cpu", "cuda") and int(os.environ.get("WORLD_SIZE", 1)) > 1:
+        raise CliptuneError(f"Several processes cannot share {asked}. Choose cuda or cpu.")
+    if asked.startswith("cuda"):
+        return _own_gpu(asked.partition(":")[2])
+    if asked == "mps":
+        if not torch.backends.mps.is_available():
+            raise CliptuneError("PyTorch finds no Apple GPU here. Choose the device auto or cpu.")
+        logger.warning("Using Apple's MPS, which is untested.")
+    return torch.device(asked)
+
+
+def _own_gpu(number: str) -> torch.device:
+    if not torch.cuda.is_available():
+        raise CliptuneError("PyTorch finds no CUDA GPU here. Choose the device auto or cpu.")
+    count = torch.cuda.device_count()
+    index = int(number or os.environ.get("LOCAL_RANK") or torch.cuda.current_device())
+    if index < count:
+        return torch.device("cuda", index)
+    if number:
+        raise CliptuneError(f"There is no cuda:{index}. The last GPU here is cuda:{count - 1}.")
+    raise CliptuneError(
+        f"There are more processes than the {count} GPUs. Lower --nproc-per-node, or choose the "
+        "device cpu."
+    )
 
 
 @contextmanager

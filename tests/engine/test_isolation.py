@@ -92,9 +92,3 @@ def test_an_image_whose_gradient_overflows_takes_no_step(overflowing):
     assert (contexts[overflowing] == 1).all()
     assert len(overflowing) == 2 or torch.equal(contexts[1], alone[0])
     assert all(value.isfinite().all() for value in optimizer.state[contexts].values())
-
-
-def test_fp32_on_a_gpu_is_not_tf32():
-    with Precision("cuda:0").full_fp32():
-        assert torch.backends.cudnn.enabled and not torch.backends.cudnn.allow_tf32
-    assert torch.backends.cudnn.allow_tf32

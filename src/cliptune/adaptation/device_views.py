@@ -13,6 +13,7 @@ from PIL import Image
 from torch import Tensor
 from torch.nn import functional as F
 
+from cliptune.backbone.precision import to_device
 from cliptune.backbone.preprocessing import as_pixels, centre_pixels
 
 from .augmix import CHAINS, MAX_CHAIN_DEPTH, Mix, Operation
@@ -42,7 +43,7 @@ class ViewPlan:
     def render(self) -> Iterator[Tensor]:
         """The views in order, in parts of [n, 3, H, W] from 0 to 255."""
         source, centre, crops, *mixes = (
-            tensor.to(self._device, non_blocking=True)
+            to_device(tensor, self._device)
             for tensor in (self._source, self._centre, self._crops, *self._mixes)
         )
         parts = [centre[None].float()]
@@ -124,5 +125,8 @@ def _warp(x: Tensor, matrices: Tensor) -> Tensor:
     across, down = (a * columns[:, None] + b * rows[:, None, None] + c).unbind(-1)
     grid = 2 * torch.stack([across / len(columns), down / len(rows)], dim=-1) - 1
     inside = (grid.abs() < 1).all(-1)[:, None]
-    sampled = F.grid_sample(x, grid, padding_mode="border", align_corners=False)
+    # Clamping to the outermost pixels' centres is padding_mode="border", which MPS long lacked.
+    sides = zip(grid.unbind(-1), (len(columns), len(rows)), strict=True)
+    grid = torch.stack([along.clamp(1 / side - 1, 1 - 1 / side) for along, side in sides], dim=-1)
+    sampled = F.grid_sample(x, grid, align_corners=False)
     return (sampled + 0.01).floor() * inside  # Pillow truncates.

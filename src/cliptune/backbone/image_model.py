@@ -12,12 +12,14 @@ from torch.utils.checkpoint import checkpoint
 
 from cliptune.errors import CliptuneError
 
-from .precision import Precision
+from .precision import Precision, gpu_graph_bytes, to_device
 from .preprocessing import Preprocess
 
 # On a CPU, small chunks stay in the processor's cache. On a GPU, the chunk only bounds memory.
-# The counts are for images of 224 by 224.
+# The figures are for images of 224 by 224.
 CPU_CHUNK, GPU_CHUNK, GRADIENT_CHUNK = 8, 256, 8
+# What the backward pass keeps of an image grows with the model, and is large in any ResNet.
+GRAPH_BYTES_PER_WEIGHT, MIN_GRAPH_BYTES = 2, 170e6
 
 # It gets each block's index from 0 and its input [N, tokens, W]; last, one index on, the tower's
 # output before pooling. What it returns, if anything, takes that tensor's place.
@@ -40,7 +42,7 @@ class ImageModel:
 
     def normalize(self, pixels: Tensor) -> Tensor:
         """[..., 3, H, W] from 0 to 255, on any device -> the network's input."""
-        return (pixels.to(self.device, non_blocking=True) / 255).sub_(self._mean).div_(self._std)
+        return (to_device(pixels, self.device) / 255).sub_(self._mean).div_(self._std)
 
     def encode_images(
         self, images: Tensor, prompts: Tensor | None = None, observe: Observer | None = None
@@ -53,8 +55,7 @@ class ImageModel:
             return self.encode_together(images, prompts, observe)
         learning = [*self.image_parameters(), *([] if prompts is None else [prompts])]
         needs_graph = torch.is_grad_enabled() and any(one.requires_grad for one in learning)
-        size = GRADIENT_CHUNK if needs_graph else CPU_CHUNK if self.precision.on_cpu else GPU_CHUNK
-        size = max(1, size * 224**2 // images[0, 0].numel())
+        size = max(1, int(self._chunk_size(needs_graph) * 224**2 / images[0, 0].numel()))
         if observe or len(images) <= size:
             return self.encode_together(images, prompts, observe)
 
@@ -65,6 +66,14 @@ class ImageModel:
             return self.encode_together(images[chunk], own)
 
         return torch.cat([encode(slice(at, at + size)) for at in range(0, len(images), size)])
+
+    def _chunk_size(self, needs_graph: bool) -> float:
+        if not needs_graph:
+            return CPU_CHUNK if self.precision.on_cpu else GPU_CHUNK
+        if self.device.type != "cuda":
+            return GRADIENT_CHUNK
+        weights = sum(weight.numel() for weight in self.image_parameters())
+        return gpu_graph_bytes(self.device) / max(GRAPH_BYTES_PER_WEIGHT * weights, MIN_GRAPH_BYTES)
 
     def encode_pixels(self, pixels: Sequence[Tensor]) -> Tensor:
         """`encode_images` of N pictures [3, H, W] from 0 to 255."""

@@ -4,7 +4,7 @@ import logging
 import platform
 import re
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -13,6 +13,7 @@ import torch
 logger = logging.getLogger(__name__)
 
 PRECISIONS = ("fp32", "fp16", "amp", "bf16")
+GPU_GRAPH_SHARE = 0.25
 _DTYPES = {"fp16": torch.float16, "bf16": torch.bfloat16}
 
 
@@ -51,13 +52,31 @@ class Precision:
         with self.full_fp32(), torch.autocast(kind, _DTYPES.get(self.name), self.approximate):
             yield
 
-    def full_fp32(self) -> AbstractContextManager[None]:
+    @contextmanager
+    def full_fp32(self) -> Iterator[None]:
         """Left to itself, cuDNN rounds the inputs of an fp32 convolution to TF32's 10 bits."""
         if self.approximate or not self.device.startswith("cuda"):
-            return nullcontext()
-        cudnn = torch.backends.cudnn
-        kept = {name: getattr(cudnn, name) for name in ("enabled", "benchmark", "deterministic")}
-        return cudnn.flags(allow_tf32=False, **kept)
+            yield
+            return
+        # Once a program has used PyTorch's newer setting, even reading the older one is an error.
+        newer = getattr(torch.backends.cudnn, "conv", None)
+        owner, name = (newer, "fp32_precision") if newer else (torch.backends.cudnn, "allow_tf32")
+        before = getattr(owner, name)
+        setattr(owner, name, "ieee" if newer else False)
+        try:
+            yield
+        finally:
+            setattr(owner, name, before)
+
+
+def to_device(tensor: torch.Tensor, device: torch.device) -> torch.Tensor:
+    """Only CUDA is not waited for. MPS may read the source after it has been freed."""
+    return tensor.to(device, non_blocking=device.type == "cuda")
+
+
+def gpu_graph_bytes(device: torch.device) -> float:
+    """The memory that one tower's pass may keep for its backward pass."""
+    return GPU_GRAPH_SHARE * torch.cuda.get_device_properties(device).total_memory
 
 
 def processor_name() -> str:

@@ -8,7 +8,7 @@ from typing import Any
 from .arguments import add_approximate, override_pairs, positive
 from .report import PAIRED_HELP
 
-CONFIG_KEY = re.compile(r"USE_CUDA|VERBOSE|[A-Z_]+(\.[A-Z][A-Z0-9_]*)+")
+CONFIG_KEY = re.compile(r"USE_CUDA|DEVICE|VERBOSE|[A-Z_]+(\.[A-Z][A-Z0-9_]*)+")
 
 
 class _List(argparse.Action):

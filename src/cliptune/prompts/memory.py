@@ -8,13 +8,13 @@ from torch import Tensor
 from torch.utils.checkpoint import checkpoint
 
 from cliptune.backbone import Clip
+from cliptune.backbone.precision import gpu_graph_bytes
 from cliptune.peak_memory import release_freed_memory
 
 from .layout import Prompt
 
 CPU_CHUNK_TOKENS, GPU_CHUNK_TOKENS = 1536, 65_536
 CPU_GRAPH_BYTES = 3 * 10**9
-GPU_GRAPH_SHARE = 0.25
 # The backward pass keeps about 11 fp32 vectors a token in each text block.
 BYTES_PER_TOKEN_AND_CHANNEL = 11 * 4
 
@@ -27,8 +27,7 @@ class MemoryBudget:
         if clip.device.type != "cuda":
             self.chunk_tokens, size = CPU_CHUNK_TOKENS, float(CPU_GRAPH_BYTES)
         else:
-            total = torch.cuda.get_device_properties(clip.device).total_memory
-            self.chunk_tokens, size = GPU_CHUNK_TOKENS, GPU_GRAPH_SHARE * total
+            self.chunk_tokens, size = GPU_CHUNK_TOKENS, gpu_graph_bytes(clip.device)
         self._tokens_left = size / (BYTES_PER_TOKEN_AND_CHANNEL * clip.text.width * clip.text.depth)
         self._half = self._tokens_left / 2
         self.chunk_tokens = min(self.chunk_tokens, int(self._tokens_left))

@@ -58,7 +58,7 @@ class Setup:
             self.cfg = cfg = resolve_config(cfg, type(self), dataset_is_ours)
             self.options = read_options(type(self), cfg)
             EVALUATOR_REGISTRY.get(cfg.TEST.EVALUATOR)  # A typo should fail before the work.
-            self.device = ranks.own_device(cfg.USE_CUDA)
+            self.device = ranks.own_device(cfg.USE_CUDA, cfg.DEVICE)
             self.approximation, asked = self._approximation(), self.options.PREC
             if self.approximation and cfg.APPROXIMATE.FASTEST_PREC and asked == "fp32":
                 asked = fastest_precision(self.device)
