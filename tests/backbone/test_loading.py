@@ -1,13 +1,15 @@
 import json
 import shutil
+from unittest import mock
 
+import huggingface_hub as hub
 import open_clip
 import pytest
 import torch
 from safetensors.torch import save_file
 from torch.testing import assert_close
 
-from cliptune.backbone import Precision, load_clip, loading
+from cliptune.backbone import Precision, load_clip, loading, transformers_format
 from cliptune.errors import CliptuneError
 from cliptune.prompts.learner import PromptLearner, initial_context
 from cliptune.prompts.templates import template_features
@@ -165,3 +167,35 @@ def test_the_fingerprint_follows_weights_and_activation():
     models = [small_model("vit"), small_model("vit"), changed, small_model("vit", quick_gelu=False)]
     first, again, *others = (load_clip(model).fingerprint for model in models)
     assert first == again and first not in others
+
+
+ON_THE_HUB = ["org/repo", "hf-hub:org/repo", "ViT-B-32/laion2b_s34b_b79k"]
+
+
+@pytest.mark.parametrize("name", ON_THE_HUB)
+@pytest.mark.parametrize(
+    ("kind", "advice"),
+    [
+        (hub.errors.GatedRepoError, "gated. Accept its terms"),
+        (hub.errors.RepositoryNotFoundError, "no public model.*Check the spelling"),
+        (hub.errors.LocalEntryNotFoundError, "Connect to the internet"),
+    ],
+)
+def test_the_hubs_refusals_are_told_apart(name, kind, advice, monkeypatch):
+    def refuse(*_, **__):
+        is_an_answer = issubclass(kind, hub.errors.HfHubHTTPError)
+        raise kind("401 Client Error.", **{"response": mock.Mock()} if is_an_answer else {})
+
+    monkeypatch.setattr(transformers_format, "snapshot_download", refuse)
+    monkeypatch.setattr(open_clip.pretrained, "hf_hub_download", refuse)
+    with pytest.raises(CliptuneError, match=advice):
+        load_clip(name)
+
+
+@pytest.mark.parametrize("name", ON_THE_HUB)
+def test_offline_mode_is_named_and_no_other_download_is_advised(name, monkeypatch, tmp_path):
+    monkeypatch.setattr(hub.constants, "HF_HUB_OFFLINE", True)
+    monkeypatch.setattr(hub.constants, "HF_HUB_CACHE", str(tmp_path))
+    with pytest.raises(CliptuneError, match="Unset HF_HUB_OFFLINE") as raised:
+        load_clip(name)
+    assert "google/siglip" not in str(raised.value)

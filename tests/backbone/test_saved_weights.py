@@ -7,11 +7,13 @@ import shutil
 import open_clip
 import pytest
 import torch
+from PIL import Image
 from safetensors.torch import load_file, save_file
 from torch.testing import assert_close
 
 from cliptune.backbone import load_clip
-from cliptune.backbone.loading import TOY_FOLDER
+from cliptune.backbone.loading import OPENAI_ARCHITECTURES, TOY_FOLDER
+from cliptune.backbone.preprocessing import centre_pixels
 from cliptune.errors import CliptuneError
 
 CONFIG = TOY_FOLDER / "open_clip_config.json"
@@ -148,3 +150,35 @@ def test_cocas_features_are_not_normalised():
     tokens = clip.text.padded([clip.text.frame(clip.text.tokenize("a cat"))])
     theirs = model.encode_text(open_clip.tokenize("a cat", 76), normalize=False)
     assert_close(clip.text.encode(tokens), theirs)
+
+
+@pytest.mark.parametrize(
+    ("model", "tag", "warns"),
+    [
+        ("ViT-B-16-SigLIP", "webli", False),
+        ("ViT-L-14-CLIPA", "datacomp1b", False),
+        ("ViT-L/14", "openai", False),
+        ("ViT-L-14", "laion400m_e32", True),
+        ("ViT-L-14/laion2b_s32b_b82k", "laion2b_s32b_b82k", False),
+    ],
+)
+def test_a_file_gets_the_preprocessing_of_its_architectures_tags(
+    model, tag, warns, tuned, tmp_path, monkeypatch, caplog
+):
+    architecture = OPENAI_ARCHITECTURES.get(model, model.partition("/")[0])
+    toy_config = open_clip.get_model_config(f"local-dir:{TOY_FOLDER}")
+    monkeypatch.setitem(open_clip.factory._MODEL_CONFIGS, architecture, toy_config)
+    monkeypatch.setattr(open_clip, "get_tokenizer", lambda _: open_clip.SimpleTokenizer())
+    save_file(tuned, file := tmp_path / "tuned.safetensors")
+    clip, own = load_clip(f"{model}:{file}"), open_clip.get_pretrained_cfg(architecture, tag)
+
+    settings = {key: own[key] for key in ("mean", "std", "interpolation", "resize_mode")}
+    theirs = open_clip.image_transform(clip.preprocess.size, is_train=False, **settings)
+    picture = Image.radial_gradient("L").resize((90, 50)).convert("RGB")
+    assert_close(clip.normalize(centre_pixels(picture, clip.preprocess)), theirs(picture))
+    assert (f"give ViT-L-14/laion2b_s32b_b82k:{file}" in caplog.text) == warns
+
+
+def test_a_mistyped_tag_before_a_file_is_named():
+    with pytest.raises(CliptuneError, match="Did you mean 'openai'"):
+        load_clip("ViT-B-32/opnai:tuned.pt")

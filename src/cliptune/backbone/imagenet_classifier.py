@@ -15,6 +15,7 @@ from .image_model import ImageModel
 from .open_clip_format import IMAGENET_CLASSNAMES
 from .precision import Precision
 from .preprocessing import Preprocess
+from .weights import raise_hub_refusal
 
 ORIGINAL_WEIGHTS = "IMAGENET1K_V1"
 
@@ -33,6 +34,7 @@ def load_imagenet_classifier(name: str, precision: Precision) -> ImageModel:
     try:
         model, preprocess = load(model_name)
     except (OSError, RuntimeError, ValueError) as error:
+        raise_hub_refusal(name, error)
         raise CliptuneError(
             f"Cannot load the weights of {name}: {error}\nConnect to the internet once, or copy "
             f"them into {library}'s cache (~/.cache/torch or ~/.cache/huggingface)."

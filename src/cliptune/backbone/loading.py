@@ -21,6 +21,7 @@ from .open_clip_format import (
     is_openai_archive,
     load_open_clip,
     load_pretrained,
+    settings_of_tag,
     untrained,
     with_clip_tokenizer,
 )
@@ -41,7 +42,7 @@ OPENAI_ARCHITECTURES = {
 BACKBONE_NAMES = (*OPENAI_ARCHITECTURES, "toy")
 OTHER_BACKBONES = (
     "a CLIP or SigLIP on the Hub such as google/siglip-base-patch16-224, an open_clip MODEL/TAG, "
-    "hf-hub:ORG/REPO, a model's folder or weights file, or MODEL:FILE"
+    "hf-hub:ORG/REPO, a model's folder or weights file, MODEL:FILE or MODEL/TAG:FILE"
 )
 TOY_FOLDER = Path(__file__).with_name("toy")
 _CONFIG_FILES = (open_clip_format.CONFIG_FILE, transformers_format.CONFIG_FILE)
@@ -95,11 +96,13 @@ def _load(name: str) -> Parts:
     if path.is_file():
         return _from_file(path)
 
-    architecture, _, file = name.partition(":")
-    architecture = OPENAI_ARCHITECTURES.get(architecture, architecture)
+    model, _, file = name.partition(":")
+    model = f"{OPENAI_ARCHITECTURES[model]}/openai" if model in OPENAI_ARCHITECTURES else model
+    architecture, _, tag = model.partition("/")
     if file and architecture in open_clip.list_models():
+        settings = settings_of_tag(architecture, tag, file)
         weights = unwrapped(read_stored(Path(file).expanduser()), file)
-        return load_open_clip(architecture, weights, name)
+        return load_open_clip(architecture, weights, name, **settings)
 
     architecture, _, tag = name.rpartition("/")
     if settings := open_clip.get_pretrained_cfg(architecture, tag):

@@ -15,16 +15,17 @@ import torch
 from torch import Tensor, nn
 from torchvision.transforms import Compose
 
-from cliptune.errors import CliptuneError
+from cliptune.errors import CliptuneError, unknown_name
 from cliptune.progress import only_errors_from
 
 from .clip import Parts
 from .preprocessing import Preprocess
-from .weights import Inert, Weights, check_keys, mismatch, unwrapped
+from .weights import Inert, Weights, check_keys, mismatch, raise_hub_refusal, unwrapped
 
 logger = logging.getLogger(__name__)
 
 CONFIG_FILE = "open_clip_config.json"
+_PREPROCESSING_KEYS = ("mean", "std", "interpolation", "resize_mode", "fill_color")
 _TENSOR_STEPS = 3  # An open_clip transform ends with: to RGB, to tensor, normalise.
 
 # The templates and ImageNet class names that were published with CLIP.
@@ -42,6 +43,7 @@ def load_pretrained(name: str, architecture: str, tag: str | None = None, **sett
         model = open_clip.create_model(architecture, tag, require_pretrained=True, **settings)
         return Parts(model, open_clip.get_tokenizer(architecture), _preprocess_of(model))
     except Exception as error:  # From the hub's client, open_clip, timm or safetensors.
+        raise_hub_refusal(name, error)
         reason = str(error).strip().partition("\n")[0]
         raise CliptuneError(
             f"Cannot load the weights of {name}: {reason}\n"
@@ -53,10 +55,11 @@ def load_pretrained(name: str, architecture: str, tag: str | None = None, **sett
         ) from error
 
 
-def load_open_clip(architecture: str, weights: Weights, source: object) -> Parts:
+def load_open_clip(architecture: str, weights: Weights, source: object, **settings: Any) -> Parts:
     """`architecture` is one of open_clip's names, or local-dir:FOLDER."""
     try:
-        model, tokenizer = untrained(architecture), open_clip.get_tokenizer(architecture)
+        model = untrained(architecture, **settings)
+        tokenizer = open_clip.get_tokenizer(architecture)
     except Exception as error:  # A config can be wrong in any way.
         raise CliptuneError(f"Cannot build {source} from its {CONFIG_FILE}: {error}") from error
     if _shapes(weights) == _shapes(model.state_dict()):
@@ -64,6 +67,34 @@ def load_open_clip(architecture: str, weights: Weights, source: object) -> Parts
     else:
         _load_converting(model, weights, source)
     return Parts(model, tokenizer, _preprocess_of(model))
+
+
+def settings_of_tag(architecture: str, tag: str, file: str) -> dict[str, Any]:
+    """For weights that were tuned from a tag's. open_clip keeps the preprocessing with the tags."""
+    tags = open_clip.list_pretrained_tags_by_model(architecture)
+    if not tag:
+        preprocessing = _usual_preprocessing(architecture, tags, file) if tags else {}
+        return {"force_preprocess_cfg": preprocessing}
+    if not (own := open_clip.get_pretrained_cfg(architecture, tag)):
+        raise unknown_name(f"{architecture} tag", tag, tags)
+    quick_gelu = own.get("quick_gelu", False)
+    return {"force_preprocess_cfg": _preprocessing(own), "force_quick_gelu": quick_gelu}
+
+
+def _usual_preprocessing(architecture: str, tags: list[str], file: str) -> dict[str, Any]:
+    by_tag = {tag: _preprocessing(open_clip.get_pretrained_cfg(architecture, tag)) for tag in tags}
+    usual = max(by_tag.values(), key=list(by_tag.values()).count)
+    if others := [tag for tag in tags if by_tag[tag] != usual]:
+        logger.warning(
+            "%s gets the preprocessing of %s's tags %s. If it began as %s, give %s/%s:%s.",
+            *(file, architecture, ", ".join(tag for tag in tags if tag not in others)),
+            *(" or ".join(others), architecture, others[0], file),
+        )
+    return usual
+
+
+def _preprocessing(of_tag: Mapping[str, Any]) -> dict[str, Any]:
+    return {key: of_tag[key] for key in _PREPROCESSING_KEYS if key in of_tag}
 
 
 def _shapes(weights: Weights) -> dict[str, torch.Size]:

@@ -20,7 +20,7 @@ from cliptune.progress import only_errors_from
 from .clip import Parts
 from .preprocessing import Preprocess, ResizeAndCrop
 from .transformers_model import check_model_type, from_transformers
-from .weights import Weights, unwrapped
+from .weights import Weights, raise_hub_refusal, unwrapped
 
 logger = logging.getLogger(__name__)
 
@@ -60,10 +60,11 @@ def _fetch(name: str, patterns: list[str]) -> Path:
     try:
         return Path(snapshot_download(name, allow_patterns=patterns, tqdm_class=_SlowBar))
     except Exception as error:  # From the Hub's client, or from the HTTP library under it.
+        raise_hub_refusal(name, error)
         reason = str(error).strip().partition("\n")[0]
         raise CliptuneError(
-            f"Cannot load {name}: there is no such file or folder here, and huggingface.co did "
-            f"not give a model of that name. {reason}"
+            f"Cannot load {name}: there is no such file or folder here, and fetching it from "
+            f"huggingface.co failed. {reason}"
         ) from error
 
 
