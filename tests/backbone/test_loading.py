@@ -1,3 +1,4 @@
+import hashlib
 import json
 import shutil
 from unittest import mock
@@ -6,6 +7,7 @@ import huggingface_hub as hub
 import open_clip
 import pytest
 import torch
+import torchvision
 from safetensors.torch import save_file
 from torch.testing import assert_close
 
@@ -199,3 +201,42 @@ def test_offline_mode_is_named_and_no_other_download_is_advised(name, monkeypatc
     with pytest.raises(CliptuneError, match="Unset HF_HUB_OFFLINE") as raised:
         load_clip(name)
     assert "google/siglip" not in str(raised.value)
+
+
+def test_the_fingerprint_follows_heads_and_preprocessing():
+    def fingerprint(heads=1, **preprocessing):
+        torch.manual_seed(0)
+        model = open_clip.CLIP(32, VISION["vit"], TEXT | {"heads": heads, "layers": 1})
+        model.visual.preprocess_cfg = {"size": 32, **preprocessing}
+        return load_clip(model).fingerprint
+
+    changes = [{}, {"heads": 2}, {"mean": [0.5] * 3}, {"interpolation": "bilinear"}]
+    changes += [{"resize_mode": mode} for mode in ("squash", "longest")]
+    assert len({fingerprint(**change) for change in changes}) == len(changes)
+
+
+def test_how_a_library_prints_a_layer_is_no_part_of_the_fingerprint(toy, monkeypatch):
+    before = toy.fingerprint
+    monkeypatch.setattr(torch.nn.LayerNorm, "extra_repr", lambda _: "x")
+    monkeypatch.setattr(torchvision.transforms.Resize, "__repr__", lambda _: "y")
+    assert load_clip("toy").fingerprint == before
+    assert before[:16] == "c8a0460e1acadbdc"  # Run folders and pickles store it.
+
+
+def test_an_earlier_releases_digest_is_accepted_from_either_pytorch(toy, monkeypatch):
+    def earlier_digest(bias):
+        norm = "{normalized_shape}, eps={eps}, elementwise_affine=True" + bias
+        batch_norm = "{num_features}, eps={eps}, momentum={momentum}, affine=True" + bias
+        batch_norm += ", track_running_stats=True"
+        for kind, text in ((torch.nn.LayerNorm, norm), (torch.nn.BatchNorm2d, batch_norm)):
+            monkeypatch.setattr(kind, "extra_repr", lambda own, text=text: text.format(**vars(own)))
+        digest = hashlib.sha256(f"{toy.model}{toy.preprocess}".encode())
+        for tensor in toy.model.state_dict().values():
+            digest.update(tensor.contiguous().numpy())
+        return digest.hexdigest()
+
+    newer, older = earlier_digest(", bias=True"), earlier_digest("")
+    assert toy.has_fingerprint(newer) and toy.has_fingerprint(older[:16])
+    monkeypatch.undo()
+    assert toy.has_fingerprint(newer[:16]) and toy.has_fingerprint(older)
+    assert not toy.has_fingerprint("") and not load_clip(small_model("vit")).has_fingerprint(newer)

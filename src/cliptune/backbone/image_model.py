@@ -1,9 +1,9 @@
 """A frozen network that takes images, with the preprocessing it was trained on."""
 
 import copy
-import hashlib
 from collections.abc import Callable, Sequence
 from functools import cached_property
+from itertools import chain
 from typing import Any, Self
 
 import torch
@@ -12,6 +12,7 @@ from torch.utils.checkpoint import checkpoint
 
 from cliptune.errors import CliptuneError
 
+from .fingerprint import model_digest, printed_digests
 from .precision import Precision, gpu_graph_bytes, to_device
 from .preprocessing import Preprocess
 
@@ -103,7 +104,7 @@ class ImageModel:
 
     @property
     def image_weights_sum(self) -> float:
-        """Tells a tuned tower from its original. Unlike `fingerprint`, it outlasts upgrades."""
+        """Tells a tuned tower from its original. Saved classifiers store it."""
         return sum(
             float(one.detach().cpu().abs().sum(dtype=torch.float64))
             for one in self.image_parameters()
@@ -112,7 +113,9 @@ class ImageModel:
     @cached_property
     def fingerprint(self) -> str:
         """A digest of the architecture, the weights and the preprocessing."""
-        digest = hashlib.sha256(f"{self.model}{self.preprocess}".encode())
-        for tensor in self.model.state_dict().values():
-            digest.update(tensor.cpu().contiguous().numpy())
-        return digest.hexdigest()
+        return model_digest(self.model, self.preprocess)
+
+    def has_fingerprint(self, stored: str) -> bool:
+        """Whether this release or an earlier one gave it that digest, or one that begins so."""
+        digests = chain([self.fingerprint], printed_digests(self.model, self.preprocess))
+        return bool(stored) and any(digest.startswith(stored) for digest in digests)

@@ -206,7 +206,7 @@ class Classifier:
         fingerprint = state.pop("_fingerprint")
         vars(self).update(state)
         self._set_model(build_model(*state["_model"]))
-        if self._model.image_model.fingerprint != fingerprint:
+        if not self._model.image_model.has_fingerprint(fingerprint):
             raise CliptuneError(
                 f"The backbone {self._model.config.backbone} has changed since this classifier "
                 "was made. Put it back, or make the classifier again."

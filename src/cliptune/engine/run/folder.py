@@ -19,7 +19,7 @@ from cliptune.files import read_text, write_atomically
 from cliptune.prompts.checkpoints import PROMPT_FOLDER, checkpoint_files
 from cliptune.report.runs import CONFIG_FILE, LOGITS_FILE, PREDICTIONS_FILE, RESULTS_FILE, RUN_FILE
 
-from .identity import REVISIONS, SOURCE, TEST_IMAGES, TRAINING_IMAGES, images_digest
+from .identity import BACKBONE, REVISIONS, SOURCE, TEST_IMAGES, TRAINING_IMAGES, images_digest
 from .setup import LOG_FILE, Setup
 
 logger = logging.getLogger(__name__)
@@ -159,6 +159,8 @@ class RunFolder:
     def _differences(self) -> dict[str, str]:
         run = self._stored_run()
         stored = self._migrated(run["identity"]) if run["format"] == 1 else run["identity"]
+        if self._setup.image_model.has_fingerprint(str(stored.get(BACKBONE))):
+            stored[BACKBONE] = self._identity.get(BACKBONE)
         # What one side does not record had its default.
         then = {REVISIONS: {}, **self._at_default(), **stored}
         now = {key: DASSL_ONLY[key] for key in stored.keys() & DASSL_ONLY} | self._identity

@@ -15,6 +15,7 @@ from cliptune.engine.config.defaults import INCIDENTAL
 from cliptune.engine.config.settings import Settings, own_settings
 from cliptune.files import content_digest, digest
 
+BACKBONE = "the digest of the backbone's weights"
 TEST_IMAGES = "the digest of the test images"
 TRAINING_IMAGES = "the digest of the training images"
 REVISIONS = "the trainer's revision"

@@ -118,7 +118,7 @@ class Setup:
             **identity.of_settings(self.cfg, self.options),
             "the precision": self.precision.name,
             "the checkpoint's digest": [checkpoint.digest for checkpoint in self.started_from],
-            "the digest of the backbone's weights": self.image_model.fingerprint[:16],
+            identity.BACKBONE: self.image_model.fingerprint[:16],
             **identity.of_trainer(type(self)),
             "the digest of the class names": digest(map("\t".join, self.dataset.wordings)),
             identity.TEST_IMAGES: identity.images_digest(self.dataset, self.test_items()),
