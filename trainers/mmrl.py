@@ -24,11 +24,14 @@ from cliptune.prompts import (
 )
 
 TOKENS = "representation_learner.compound_rep_tokens"
-# The authors' weight for each benchmark. Other data gets ImageNet's 0.5.
+# The authors' options for each benchmark. Other data gets ImageNet's.
 REG_WEIGHTS = {
     **{"StanfordCars": 7.0, "FGVCAircraft": 6.0, "SUN397": 6.0, "DescribableTextures": 6.0},
-    **{"Food101": 5.0, "OxfordFlowers": 4.0, "UCF101": 3.0, "OxfordPets": 0.2, "EuroSAT": 0.01},
+    **{"Food101": 5.0, "OxfordFlowers": 4.0, "UCF101": 3.0, "OxfordPets": 0.2},
+    **{"ImageNet": 0.5, "Caltech101": 0.5},
 }
+PUBLISHED = {name: {"REG_WEIGHT": weight} for name, weight in REG_WEIGHTS.items()}
+PUBLISHED["EuroSAT"] = {"REG_WEIGHT": 0.01, "REP_DIM": 2048}
 
 
 @dataclass(frozen=True)
@@ -137,6 +140,7 @@ class MMRL(ModelTrainer):
     revision = 1
     model_class, folder = SharedTokens, "MultiModalRepresentationLearner"
     authors_keys: ClassVar = {"TASK": "TASK"}
+    authors_table = PUBLISHED
 
     def loss(self, images: Tensor, labels: Tensor) -> Tensor:
         features, learned = self.model.both_features(images)
@@ -174,10 +178,8 @@ class MMRL(ModelTrainer):
         return super().recipe(settings) | own
 
     def automatic_options(self) -> dict[str, Any]:
-        name = self.dataset.name
-        weight, width = REG_WEIGHTS.get(name, 0.5), 2048 if name == "EuroSAT" else 512
+        own = PUBLISHED.get(self.dataset.name, PUBLISHED["ImageNet"])
         if self.options.TASK == "CD":
-            weight, width = 0.2, 512
+            own = {"REG_WEIGHT": 0.2}
         layers = last_blocks(self.clip, round(7 / 12 * last_blocks(self.clip, 1)[0]))
-        own = {"REG_WEIGHT": weight, "REP_DIM": width, "REP_LAYERS": layers}
-        return super().automatic_options() | own
+        return super().automatic_options() | {"REP_DIM": 512, "REP_LAYERS": layers} | own

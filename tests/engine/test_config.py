@@ -122,3 +122,23 @@ def test_a_setting_without_effect_is_warned_of(caplog, overrides, warning):
     toy_trainer("TPT", *overrides)
     warnings = [record.message for record in caplog.records if record.levelname == "WARNING"]
     assert [warning in message for message in warnings] == ([True] if warning else [])
+
+
+@pytest.mark.parametrize(
+    ("dataset", "in_file", "typed", "expected"),
+    [
+        ("stanford_cars", "", (), (7.0, 512)),
+        ("eurosat", "", (), (0.01, 2048)),
+        ("caltech101", "", (), (0.5, 512)),
+        ("imagenet", "", ("TASK", "CD", "TRAINER.MMRL.REG_WEIGHT", 0.2), (0.2, 512)),
+        ("folder", "", (), (1.0, 512)),
+        ("", "DATASET: {NAME: EuroSAT}", (), (1.0, 512)),  # As a run's own config.yaml.
+    ],
+)
+def test_mmrls_table_lies_between_its_authors_file_and_the_command_line(
+    tmp_path, dataset, in_file, typed, expected
+):
+    file = tmp_path / "vit_b16.yaml"
+    file.write_text("TRAINER: {MMRL: {REG_WEIGHT: 1.0, REP_DIM: 512}}\n" + in_file)
+    options = build_config(Job("MMRL", dataset, str(file), overrides=typed)).TRAINER.MMRL
+    assert (options.REG_WEIGHT, options.REP_DIM) == expected

@@ -149,3 +149,17 @@ def test_the_name_position_of_an_original_checkpoint_can_be_given(toy, tmp_path)
         toy_trainer("TPT", *front, model_dir=str(tmp_path / "file")).start.learner.position
         == "front"
     )
+
+
+def test_a_checkpoint_of_kgcoops_authors_is_its_context_alone(toy, tmp_path):
+    context = torch.randn(4, toy.text.width)
+    layer = {"meta_net.linear1.weight": torch.eye(8), "meta_net.linear1.bias": torch.ones(8)}
+    unused = {"bias_vectors": torch.ones(1, 8), **layer}
+    torch.save({"state_dict": {"ctx": context, **unused}}, tmp_path / "theirs")
+    kgcoop, tpt = (toy_trainer(name, model_dir=tmp_path / "theirs") for name in ("KgCoOp", "TPT"))
+    for learner in (kgcoop.prompt_learner, tpt.start.learner):
+        assert learner.meta_net is None and torch.equal(learner.ctx, context)
+
+    torch.save({"state_dict": {"ctx": context, **layer}}, tmp_path / "half of CoCoOp's")
+    with pytest.raises(CliptuneError, match="not a CoOp or CoCoOp prompt"):
+        toy_trainer("TPT", model_dir=tmp_path / "half of CoCoOp's")

@@ -28,6 +28,7 @@ BEST_FILE = "model-best.pth.tar"
 LORA_FILE = "lora_weights.pt"  # CLIP-LoRA's authors do not use Dassl's layout.
 CLASSIFIER_FILE = "classifier.pt"  # What `cliptune fit` writes.
 _EPOCH_FILE = re.compile(r"model\.pth\.tar-(\d+)")
+_UNUSED_BY_KGCOOP = ("bias_vectors", "meta_net.linear1.")  # Its authors' code saves them too.
 _ROUNDING = 0.01  # Far above what fp16 loses, far below the distance between two models.
 
 
@@ -183,6 +184,8 @@ def read_checkpoint(path: Path) -> Checkpoint:
         raise CliptuneError(f"{path} is not a checkpoint: it has no state_dict of tensors.")
     if stored.get("format", CHECKPOINT_FORMAT) > CHECKPOINT_FORMAT:
         raise CliptuneError(f"{path} was saved by a newer cliptune. Upgrade to read it.")
+    if "bias_vectors" in weights and "meta_net.linear2.weight" not in weights:
+        weights = {key: weights[key] for key in weights if not key.startswith(_UNUSED_BY_KGCOOP)}
     if not all(tensor.isfinite().all() for tensor in weights.values()):
         raise CliptuneError(f"{path} holds weights that are not finite: its training diverged.")
     return Checkpoint(

@@ -73,11 +73,15 @@ def run_job(job: Job) -> dict[str, Any] | None:
 
 
 def build_config(job: Job) -> CfgNode:
-    """Layered as in CoOp: defaults, dataset file, method file or recipe, flags, overrides."""
+    """Layered as in CoOp: defaults, dataset file, method file or recipe, flags, overrides.
+
+    A trainer's `authors_table` comes between the files and the flags.
+    """
     from_dataset = _from_file(job.dataset_config_file, "datasets")
     from_method = _from_file(job.config_file, f"trainers/{job.trainer}")
     typed = [*_from_flags(job).items(), *_pairs(job.overrides)]
-    changes = [*from_dataset.items(), *from_method.items(), *typed]
+    from_files = [*from_dataset.items(), *from_method.items()]
+    changes = [*from_files, *typed]
     given = {key.upper(): value for key, value in changes}
     if not given.get("TRAINER.NAME"):
         raise CliptuneError("No trainer was named. Give --trainer; `cliptune list` shows them.")
@@ -85,6 +89,8 @@ def build_config(job: Job) -> CfgNode:
     trainer = TRAINER_REGISTRY.get(given["TRAINER.NAME"])
     if _is_ours(trainer):
         changes = [(_own_key(trainer, key), value) for key, value in changes]
+        at = len(from_files)
+        changes[at:at] = _from_table(trainer, from_method, str(given.get("DATASET.NAME")))
         defaults = default_settings(trainer) | DASSL_ONLY
         defaults["MODEL.BACKBONE.NAME"] = trainer.default_backbone
         if not job.config_file:
@@ -123,6 +129,14 @@ def _own_key(trainer: Any, key: str) -> str:
 
 def _from_file(name: str, folder: str) -> Settings:
     return read_config(find_config(str(name), folder)) if name else {}
+
+
+def _from_table(trainer: Any, from_method: Settings, dataset: str) -> list[tuple[str, Any]]:
+    """What overrules a file for all datasets. One that names its own, as a run's does, stands."""
+    in_file = {_own_key(trainer, key).upper() for key in from_method}
+    table = {} if "DATASET.NAME" in in_file else trainer.authors_table.get(dataset, {})
+    by_key = {f"TRAINER.{section_name(trainer)}.{name}": value for name, value in table.items()}
+    return [(key, value) for key, value in by_key.items() if key in in_file]
 
 
 def _from_flags(job: Job) -> Settings:

@@ -41,6 +41,8 @@ class Setup:
     fixed_settings: ClassVar[Settings] = {}  # They hold whatever the config says.
     # Keys of its authors' config files, or their beginnings, and the options that they stand for.
     authors_keys: ClassVar[dict[str, str]] = {}
+    # Options by dataset, which its authors' train.py lays over their config files.
+    authors_table: ClassVar[dict[str, Settings]] = {}
     revision = 1  # A trainer raises it when the same settings come to give other results.
     trains = False
     can_approximate = False
