@@ -1,7 +1,9 @@
 """Each message about a run folder offers a remedy. Following it works, and keeps finished work."""
 
 import json
+import re
 import shutil
+from pathlib import Path
 from unittest import mock
 
 import pytest
@@ -10,7 +12,7 @@ from filelock import FileLock
 
 from cliptune.engine import TRAINER_REGISTRY
 from cliptune.errors import CliptuneError
-from runs import answers, run_toy
+from runs import answers, run_toy, toy_trainer
 
 ALL_SHOTS = ("DATASET.NUM_SHOTS", -1)
 SKIP = ("DATASET.SKIP_UNREADABLE", True)
@@ -70,6 +72,45 @@ def test_an_unreadable_image_is_met_before_any_training(tmp_path, own_folder, sk
     assert step.call_count == 0
     added = follow(remedy, bad, sketches[10])
     assert run_toy("CoOp", tmp_path / "run", *settings, *added, **own_folder)["total"]
+
+
+@pytest.mark.parametrize("remedy", ["put it back", "start again"])
+@pytest.mark.parametrize("flags", [(), SKIP], ids=["stopping", "skipping"])
+def test_an_image_that_is_damaged_in_the_middle_of_training(tmp_path, own_folder, flags, remedy):
+    sound, run = {}, tmp_path / "run"
+
+    def damage(trainer):
+        file = Path(trainer.train_loader_x.items[0].impath)
+        sound[file] = file.read_bytes()
+        file.write_bytes(sound[file][:100])
+
+    with (
+        mock.patch.object(TRAINER_REGISTRY.get("CoOp"), "after_epoch", damage),
+        pytest.raises(CliptuneError, match=r"Put it back as it was.*add: --overwrite") as raised,
+    ):
+        run_toy("CoOp", run, *flags, **own_folder)
+    advised = str(raised.value).partition("add: --overwrite")[2].split()
+    assert bool(advised) != bool(flags)
+
+    ((file, content),) = sound.items()
+    if remedy == "put it back":
+        file.write_bytes(content)
+        with counting("CoOp", "forward_backward") as step:
+            run_toy("CoOp", run, *flags, **own_folder)
+        assert step.call_count == 1
+    else:
+        results = run_toy("CoOp", run, *flags, *advised, overwrite=True, **own_folder)
+        assert any(file.name in note for note in results["notes"])
+
+
+def test_without_a_run_folder_no_flag_is_advised(own_folder):
+    trainer = toy_trainer("CoOp", *SKIP, **own_folder)
+    Path(trainer.train_loader_x.items[0].impath).write_text("not a picture")
+    too_fast = toy_trainer("CoOp", "OPTIM.LR", 1e38, "OPTIM.MAX_EPOCH", 4)
+    for failing, cause in ((trainer, "damaged"), (too_fast, "Lower OPTIM.LR")):
+        with pytest.raises(CliptuneError, match=cause) as raised:
+            failing.fit()
+        assert not re.search("--overwrite|SKIP_UNREADABLE|fp32", str(raised.value))
 
 
 @pytest.fixture(scope="module")

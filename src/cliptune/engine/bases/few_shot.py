@@ -3,6 +3,8 @@
 import json
 import logging
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, cast
@@ -10,6 +12,7 @@ from typing import Any, cast
 from torch import Tensor
 
 from cliptune import ranks
+from cliptune.data import UnreadableImage
 from cliptune.engine.config.settings import Settings
 from cliptune.engine.evaluation import results
 from cliptune.engine.run import identity
@@ -17,7 +20,7 @@ from cliptune.engine.run.dataset_source import signatures
 from cliptune.engine.run.folder import SHOTS_FILE, TENSORBOARD_FOLDER, open_run
 from cliptune.engine.training.batches import check_readable
 from cliptune.engine.training.epoch_store import EpochStore, scalar_writer
-from cliptune.engine.training.epochs import EpochLoop
+from cliptune.engine.training.epochs import Diverged, EpochLoop
 from cliptune.errors import CliptuneError
 from cliptune.features.encoders import ImageEncoder
 from cliptune.files import write_atomically
@@ -98,10 +101,26 @@ class FewShotTrainer(Trainer, EpochLoop):
         with open_run(self, [self._epoch_store(resume).best] if resume else []) as folder:
             if not checkpoint_files(self._final_checkpoint.parent):
                 check_readable(self)
-            self._train_in(folder)
+            with self._advising_how_to_go_on():
+                self._train_in(folder)
             self.load_weights(open_checkpoint(self._final_checkpoint))
             if not self.cfg.TEST.NO_TEST:
                 results.finish(self, self.score, folder)
+
+    @contextmanager
+    def _advising_how_to_go_on(self) -> Iterator[None]:
+        """Other pictures or another rate make it another run, which this folder would refuse."""
+        try:
+            yield
+        except Diverged as error:
+            raise CliptuneError(f"{error} Then start again with --overwrite.") from error
+        except UnreadableImage as error:
+            skipping = "" if self.cfg.DATASET.SKIP_UNREADABLE else " DATASET.SKIP_UNREADABLE True"
+            raise CliptuneError(
+                f"{error} Training had begun on it. Put it back as it was, and the same command "
+                "goes on from the last finished epoch. To start again, with it changed or "
+                f"without it, add: --overwrite{skipping}"
+            ) from error
 
     def _train_in(self, folder: Path) -> None:
         store, validates = self._epoch_store(folder), self.cfg.TEST.FINAL_MODEL == "best_val"

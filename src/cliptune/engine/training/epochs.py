@@ -10,8 +10,8 @@ import torch
 from torch import Tensor, nn
 
 from cliptune import ranks
-from cliptune.data import Datum, UnreadableImage
-from cliptune.engine.evaluation.scoring import read_batches, with_skipping_advice
+from cliptune.data import Datum
+from cliptune.engine.evaluation.scoring import read_batches
 from cliptune.engine.run.setup import Setup
 from cliptune.errors import CliptuneError
 from cliptune.progress import progress_bar
@@ -22,6 +22,10 @@ from .optimization import Gradients, Stepper, build_optimizer, set_rates
 logger = logging.getLogger(__name__)
 
 Metrics = dict[str, float]
+
+
+class Diverged(CliptuneError):
+    """A training whose loss or weights are no longer finite."""
 
 
 class EpochLoop(Setup):
@@ -155,15 +159,12 @@ class EpochLoop(Setup):
             if self.optim and not self.sched:
                 set_rates(self.optim, self.cfg.OPTIM, epoch)
             self.learned.train()
-            try:
-                with self.seeded(offset=epoch + 1), torch.enable_grad():
-                    self.before_epoch()
-                    metrics = self.run_epoch() or {}
-                    self.after_epoch()
-                    if epoch + 1 == count:
-                        self.after_train()
-            except UnreadableImage as error:
-                raise with_skipping_advice(error) from error
+            with self.seeded(offset=epoch + 1), torch.enable_grad():
+                self.before_epoch()
+                metrics = self.run_epoch() or {}
+                self.after_epoch()
+                if epoch + 1 == count:
+                    self.after_train()
             self.learned.eval()
             self._check_weights()
             summary = " ".join(f"{name} {value:.4g}" for name, value in metrics.items())
@@ -182,8 +183,8 @@ class EpochLoop(Setup):
                 "in one process."
             )
 
-    def _diverged(self) -> CliptuneError:
-        return CliptuneError(
-            f"The loss is not finite in epoch {self.epoch + 1}. Lower OPTIM.LR, or set the "
-            "trainer's PREC to fp32, and start again with --overwrite."
+    def _diverged(self) -> Diverged:
+        more_bits = ", or set the trainer's PREC to fp32" if self.precision.approximate else ""
+        return Diverged(
+            f"The loss is not finite in epoch {self.epoch + 1}. Lower OPTIM.LR{more_bits}."
         )
