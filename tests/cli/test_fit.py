@@ -486,3 +486,14 @@ def test_a_method_that_changes_the_tower_rejects_the_share_asked(register, monke
     classifier.fit(old, [0] * 10 + [1] * 10, methods=["Memoriser"]).reject = 0.2
     assert classifier.summary.chosen == "Memoriser"
     assert 1 <= sum(one.name == "unknown" for one in classifier.predict(new)) <= 8
+
+
+def test_the_device_is_the_one_asked_for(fit, cli, home, monkeypatch):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+    picture = home / "photos/01/00.png"
+    for how in (("--classifier", home / "mine"), ("--classes", "a", "b", *TOY)):
+        assert "no CUDA GPU" in cli("predict", picture, *how, "--device", "cuda").err
+    assert "no CUDA GPU" in fit("--device", "cuda:1").err
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    assert cli("predict", picture, "--classifier", home / "mine", "--device", "cpu").code == 0
+    assert Classifier.load(home / "mine", use_cuda=False).predict(picture).name == "01"

@@ -37,7 +37,7 @@ class Fitter:
         self._shared, self._methods, self._epochs = for_any_method(own.options), methods, epochs
         options = {"CACHE.ENABLED": True, **(own.options if own.method == AUTO else self._shared)}
         config = replace(own, method=AUTO, options=options, learned=None)
-        self.auto = auto = HeadModel(config, model.backbone, model.use_cuda)
+        self.auto = auto = HeadModel(config, model.backbone, model.device)
         self._text = auto.name_features(), auto.name_features(expand_templates(["openai7"]))
 
         read, self.features = auto.features_of([item.picture for item in examples])
@@ -61,7 +61,7 @@ class Fitter:
             # The templates themselves, as a file of them may go.
             config = replace(auto.config, options=self._shared | {"TEMPLATES": auto.templates})
             learned = auto.checkpoint_of(fit, [item.picture for item in self._examples])
-            model = HeadModel(config.having_learned(learned), auto.backbone, auto.use_cuda)
+            model = HeadModel(config.having_learned(learned), auto.backbone, auto.device)
         summary = summarize(fit, self._training, self._positions, auto.config.classes.labels)
         tried = {one.name for one in summary.candidates}
         summary.candidates.extend(Score(method) for method in self._methods if method not in tried)

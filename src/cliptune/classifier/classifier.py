@@ -61,6 +61,7 @@ class Classifier:
         options: Mapping[str, Any] | None = None,
         approximate: bool = False,
         seed: int = 1,
+        device: str = "auto",
         use_cuda: bool = True,
         verbose: bool = False,
     ) -> None:
@@ -73,7 +74,7 @@ class Classifier:
         options = {**(options or {}), **({"APPROXIMATE.ENABLED": True} if approximate else {})}
         config = ModelConfig(classes, backbone_name(backbone), method, options, seed, learned)
         self.classnames, self.method = labels, method
-        self._set_model(build_model(config, OwnBackbone(backbone), use_cuda))
+        self._set_model(build_model(config, OwnBackbone(backbone), _device(device, use_cuda)))
 
     @classmethod
     def load(
@@ -82,6 +83,7 @@ class Classifier:
         backbone: BackboneSource | None = None,
         *,
         reject: float | None = None,
+        device: str = "auto",
         use_cuda: bool = True,
     ) -> Self:
         """From `save`'s file, `fit`'s folder or a finished run. Give `backbone` if it has moved."""
@@ -91,7 +93,7 @@ class Classifier:
         classifier = cls.__new__(cls)
         classifier.classnames, classifier.method = config.classes.labels, config.method
         config = replace(config, backbone=backbone_name(backbone))
-        classifier._set_model(build_model(config, OwnBackbone(backbone), use_cuda))
+        classifier._set_model(build_model(config, OwnBackbone(backbone), _device(device, use_cuda)))
         return classifier
 
     # Tuning needs gradients, which a caller's inference mode would forbid for good.
@@ -199,7 +201,7 @@ class Classifier:
         """A trainer holds locks and gradients, so a copy builds its own, with an empty memory."""
         model, config = self._model, self._model.config
         config = config.having_learned(config.learned) if config.learned else config
-        parts = config, model.backbone, model.use_cuda
+        parts = config, model.backbone, model.device
         return vars(self) | {"_model": parts, "_fingerprint": model.image_model.fingerprint}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
@@ -211,6 +213,10 @@ class Classifier:
                 f"The backbone {self._model.config.backbone} has changed since this classifier "
                 "was made. Put it back, or make the classifier again."
             )
+
+
+def _device(device: str, use_cuda: bool) -> str:
+    return "cpu" if device == "auto" and not use_cuda else str(device)
 
 
 def _is_saved_classifier(path: Path) -> bool:

@@ -46,13 +46,14 @@ def fit_into(
     methods: Sequence[str],
     epochs: int,
     overwrite: bool,
+    device: str,
 ) -> tuple[FitSummary, dict[str, Any] | None]:
     """Returns what was tried, and the metrics on the test split if there is one."""
     config.check_rejectable()
     pictures = [f"{_digest_of(item)} {item.labels} {item.group}" for item in inputs.train]
     request = digest([ascii((config, methods, epochs)), *pictures])
     _claim(folder, request, overwrite)
-    fitter = Fitter(build_model(config), inputs.train, methods, epochs)
+    fitter = Fitter(build_model(config, device=device), inputs.train, methods, epochs)
     model, summary = fitter.fit()
     test = _test(model, fitter, inputs, summary.notes) if inputs.test else None
 
@@ -113,7 +114,8 @@ def _test(
             f"Not tested, as they are copies of training pictures: {len(copies):,} ({named})."
         )
     cached = replace(model.config, options={"CACHE.ENABLED": True, **model.config.options})
-    outcomes = build_model(cached, model.backbone).predict([item.picture for item in tested])
+    model = build_model(cached, model.backbone, model.device)
+    outcomes = model.predict([item.picture for item in tested])
     if not (answers := dict(one for one in outcomes if not isinstance(one, UnreadableImage))):
         return None
     labels = [tested[at].labels[0] for at in answers]

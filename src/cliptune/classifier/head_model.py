@@ -51,7 +51,7 @@ class HeadModel(Model):
 
     @cached_property
     def image_model(self) -> Clip:
-        precision = Precision.choose(self.settings["PREC"], own_device(self.use_cuda))
+        precision = Precision.choose(self.settings["PREC"], own_device(asked=self.device))
         clip = self.backbone.shared(precision, self.settings["MODEL.FAST_PATH"])
         if learned := self.config.learned:
             learned.check_backbone(clip)

@@ -26,10 +26,10 @@ def read_config(place: Path, epoch: int | None = None) -> ModelConfig:
 
 
 def build_model(
-    config: ModelConfig, backbone: OwnBackbone | None = None, use_cuda: bool = True
+    config: ModelConfig, backbone: OwnBackbone | None = None, device: str = "auto"
 ) -> Model:
     if config.method == AUTO:
-        return HeadModel(config, backbone, use_cuda)
+        return HeadModel(config, backbone, device)
     from .trainer_model import TrainerModel  # It needs the engine.
 
-    return TrainerModel(config, backbone, use_cuda)
+    return TrainerModel(config, backbone, device)

@@ -51,9 +51,9 @@ class Model(ABC):
     sees_other_pictures = False
 
     def __init__(
-        self, config: ModelConfig, backbone: OwnBackbone | None = None, use_cuda: bool = True
+        self, config: ModelConfig, backbone: OwnBackbone | None = None, device: str = "auto"
     ) -> None:
-        self.config, self.use_cuda = config, use_cuda
+        self.config, self.device = config, device
         self.backbone = backbone or OwnBackbone(config.backbone)
 
     # What a kind of model writes

@@ -71,7 +71,7 @@ class TrainedCandidates:
             confidence = replace(confidence, familiarity=confidence.familiarity.knowing(held_out))
         confidence = replace(confidence, logit_factor=choice.chosen.weights[fit.name])
         config = replace(model.config.with_confidence(confidence), reject=self._auto.config.reject)
-        return TrainerModel(config, model.backbone, model.use_cuda)
+        return TrainerModel(config, model.backbone, model.device)
 
     def _held_out_logits(self, method: str, split: Split) -> Tensor | None:
         try:
@@ -124,7 +124,7 @@ class TrainedCandidates:
     def _trained(self, method: str, pictures: Tensor) -> TrainerModel:
         auto = self._auto
         config = replace(auto.config, method=method, options=self._options, reject=0.0)
-        untrained = TrainerModel(config, auto.backbone, auto.use_cuda)
+        untrained = TrainerModel(config, auto.backbone, auto.device)
         return untrained.trained(self._items(pictures), self._epochs)
 
     def _items(self, pictures: Tensor) -> Collection:

@@ -127,14 +127,14 @@ class TrainerModel(Model):
         if self.config.reject:
             logger.warning("Only the method %s learns what to reject, so `reject` is now 0.", AUTO)
         config = self.config.having_learned(learner.checkpoint(Path()))
-        return TrainerModel(replace(config, reject=0.0), self.backbone, self.use_cuda)
+        return TrainerModel(replace(config, reject=0.0), self.backbone, self.device)
 
     def _build(self, method: str, options: Mapping[str, Any], **inputs: Any) -> Any:
         own = self.config
         settings = {
             "MODEL.BACKBONE.NAME": own.backbone,
             "SEED": own.seed,
-            "USE_CUDA": self.use_cuda,
+            "DEVICE": self.device,
         }
 
         def load(cfg: Any, precision: Any) -> Any:

@@ -53,6 +53,12 @@ def add_options(parser: ArgumentParser) -> None:
     )
 
 
+def add_device(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "--device", default="auto", help="cpu, cuda, cuda:N or mps (default: CUDA if there is one)"
+    )
+
+
 def add_reject(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--reject",
@@ -76,6 +82,7 @@ def add_method_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("--prompt", metavar="PATH", help="a run folder or checkpoint to start from")
     parser.add_argument("--seed", type=int, help="decides the views (default: 1)")
     add_options(parser)
+    add_device(parser)
 
 
 def open_prompt(args: Namespace) -> "Checkpoint":

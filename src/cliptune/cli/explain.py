@@ -29,7 +29,7 @@ def run(args: Namespace) -> None:
     outputs, unread = _outputs(args.image.expanduser(), args.output), 0
     if not args.image.expanduser().is_dir():
         open_picture(args.image)  # A bad one is refused before the model is loaded.
-    tpt = TrainerModel(config_from(args, "TPT")).trainer
+    tpt = TrainerModel(config_from(args, "TPT"), device=args.device).trainer
     for picture, output in outputs.items():
         try:
             write_explanation(_explain(tpt, open_picture(picture), picture), output)

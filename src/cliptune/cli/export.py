@@ -56,7 +56,7 @@ def run(args: Namespace) -> None:
     config = replace(config, options=config.options | {"PREC": "fp32"})
     if args.reject is not None:
         config = replace(config, reject=args.reject)
-    export(build_model(config, use_cuda=False), output)
+    export(build_model(config, device="cpu"), output)
     print(args.output)
 
 

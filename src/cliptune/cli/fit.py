@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from cliptune.report.table import table
 
-from .arguments import add_classes, add_options, add_reject, positive, typed_labels
+from .arguments import add_classes, add_device, add_options, add_reject, positive, typed_labels
 
 if TYPE_CHECKING:
     from cliptune.classifier.summary import FitSummary
@@ -29,6 +29,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     add_reject(parser)
     add("--seed", type=int, default=1, help="decides the shots and the folds (default: 1)")
     add_options(parser)
+    add_device(parser)
     add("--overwrite", action="store_true", help="replace another classifier in --output")
 
 
@@ -50,7 +51,9 @@ def run(args: Namespace) -> None:
     )
     methods = [name for word in args.methods for name in word.split(",") if name]
     folder = args.output.expanduser()
-    summary, test = fit_into(folder, config, inputs, methods, args.epochs, args.overwrite)
+    summary, test = fit_into(
+        folder, config, inputs, methods, args.epochs, args.overwrite, args.device
+    )
     print(_describe(summary, test, len(inputs.classes.labels)))
     print(f"\nThe classifier is {folder}. Look at {folder / 'report.html'}.")
 

@@ -55,7 +55,7 @@ def run(args: Namespace) -> None:
     paths = [path for name in args.images for path in _pictures_at(Path(name).expanduser())]
     if not paths:
         raise CliptuneError("There is nothing to classify. Name a picture, or a folder with some.")
-    model, given, unread = build_model(_config(args)), len(paths), 0
+    model, given, unread = build_model(_config(args), device=args.device), len(paths), 0
     _ = model.image_model, model.threshold  # Bad input fails before anything is printed.
     if args.output:
         results: Any = LabelFile(args.output, model, args.top_k, paths)

@@ -89,6 +89,6 @@ def checked(logits: Tensor, names: Sequence[str], advice: str = "") -> Tensor:
         if not row.softmax(0).isfinite().all():
             raise CliptuneError(
                 f"The loss or the logits for {name} are not finite. Lower the trainer's LR, "
-                f"or set its PREC to fp32{advice}."
+                f"or, if it runs in fp16, set its PREC to fp32{advice}."
             )
     return logits
