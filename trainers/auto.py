@@ -62,12 +62,10 @@ class Auto(FittedTrainer):
 
     def fit_features(self, train: Examples) -> None:
         features, labels = train.views.features[:, 0].cpu(), train.labels.cpu()
-        if self.options.USE_LABELS:
-            given = [self.train_loader_x.items[at].group for at in train.positions]
-            groups, _ = find_groups(features, labels, given)
-        else:
-            labels, groups = torch.full_like(labels, -1), None
-        training = TrainingSet.of(features, labels, self.dataset.num_classes, groups)
+        labels = labels if self.options.USE_LABELS else torch.full_like(labels, -1)
+        given = [self.train_loader_x.items[at].group for at in train.positions]
+        training = TrainingSet.of(features, labels, self.dataset.num_classes)
+        training, _ = find_groups(training, given, self.device)
         text, ensemble = (
             self.encode_wordings([*self.options.TEMPLATES, *more], cached=True).cpu()
             for more in ((), expand_templates(["openai7"]))

@@ -116,11 +116,12 @@ def test_shots_count_validation_and_the_test_split_changes_nothing(fit, tmp_path
     torch.testing.assert_close(first, second, atol=0, rtol=0)
 
 
-def test_one_label_a_class_and_a_class_with_none(fit, tmp_path):
+def test_one_label_a_class_and_a_class_with_none(fit, cli, tmp_path):
     out = fit("--shots", 1, "--output", "one").out
     assert (
         "not known" in out and "%" not in out and "accuracy" not in read_results(tmp_path / "one")
     )
+    assert "could hold no picture out" in cli("compare", "one", "one").err
     (tmp_path / "names.json").write_text(json.dumps(NAMES | {"04": "heart"}))
     done = fit()
     assert "no picture: 04" in done.err and "Estimate on 3 of the 4 classes: " in done.out
@@ -172,6 +173,9 @@ def test_a_trained_method_is_tried_and_kept_if_it_wins(monkeypatch, tmp_path):
         (("--classes", "01", "02", "04"), "lacks 03, and has 04"),
         (("--set", "DATASET.NUM_SHOTS", 3), "--shots"),
         (("--unlabelled", "--shots", 1), "have none"),
+        (("--seed", -1), None),
+        (("--seed", 2**32), "seed is 4294967296"),
+        (("--set", "INPUT.CUTOUT_N", 2), "cannot honour"),
         (("--output", "photos/01/00.png"), "Cannot use"),
     ],
 )
@@ -185,6 +189,14 @@ def test_it_replaces_no_run_and_survives_a_broken_picture(fit, coop_run, tmp_pat
     (tmp_path / "photos/01/broken.png").write_bytes(b"no")
     done = fit()
     assert "broken.png" in done.err and "could not be read: 1" in done.out
+    assert fit("--set", "DATASET.SKIP_UNREADABLE", False, "--output", "strict").code == 1
+
+
+def test_the_same_fit_again_keeps_corrected_predictions(fit, tmp_path):
+    assert fit().code == fit().code == 0
+    file = tmp_path / "classifier/predictions.csv"
+    file.write_text(corrected := file.read_text().replace(",01,", ",02,", 1))
+    assert "has been edited" in fit().err and file.read_text() == corrected
 
 
 def test_strangers_are_unknown(cli, home):
@@ -418,7 +430,7 @@ def test_copies_and_given_groups_are_held_out_whole(fit, cli, tmp_path, monkeypa
         *[("01/01.png", "03/misfiled.png"), ("02/04.png", "02/05.png")],
     ]:
         assert fold_of[one] == fold_of[other]
-    assert re.search(r"each held out whole: \d", out)
+    assert re.search(r"of related pictures: \d", out)
     assert re.search(r"labels differ: .*01/01.png and \S*03/misfiled.png", out)
     results = read_results(tmp_path / "classifier")
     assert results["accuracy_ci95"][0] < accuracy_interval(results["correct"], 22)[0] - 2

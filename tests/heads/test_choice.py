@@ -1,6 +1,7 @@
 """The choosing and the estimate, on made-up features whose truth is known."""
 
 import math
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -8,7 +9,7 @@ import torch
 from torch.nn import functional as F
 from torch.testing import assert_close
 
-from cliptune.classifier.summary import summarize
+from cliptune.classifier.summary import Score, summarize
 from cliptune.heads import Head, TrainingSet, choice, fit_head, learners, stacking
 from cliptune.heads.choice import choose, weights_by_rule
 from cliptune.heads.stacking import OutOfFoldLogits, effective_count, stack
@@ -231,9 +232,8 @@ def test_the_interval_holds_and_copies_do_not_narrow_it():
         world = World(noise=2.5, seed=seed)
         features, labels, groups = world.copied(5, times=4)
         fit, summary = summary_of(TrainingSet.of(features, labels, 10, groups), world)
-        assert summary.estimate.interval == pytest.approx(
-            accuracy_interval(summary.estimate.accuracy / 2, 50)
-        )
+        as_fifty = accuracy_interval(summary.estimate.accuracy / 2, 50)
+        assert summary.estimate.interval == pytest.approx(as_fifty)
         new, truth = world.draw(200)
         low, high = summary.estimate.interval
         held += low <= 100 * accuracy(fit.head(new), truth) <= high
@@ -247,3 +247,27 @@ def test_the_estimate_names_what_it_does_not_cover_or_is_not_given():
     assert len(summary.pictures) == 10 and 105 not in summary.pictures
     _, summary = summary_of(world.training([5, 1, 1, 1]), world)
     assert summary.estimate is None and "not known" in summary.notes[0]
+
+
+@pytest.mark.parametrize("sites", [1, 2, 20])
+def test_a_few_large_groups_cost_neither_confidence_nor_the_estimate(sites):
+    world = World(classes=3, noise=0.5, name_noise=5)
+    plain = world.training([100, 100, 2])
+    blocks = torch.arange(202) % sites * (plain.labels < 2)  # The rare class is at one site.
+    fit, summary = summary_of(replace(plain, blocks=blocks), world)
+    assert fit.head(world.draw([20, 20])[0]).softmax(1).amax(1).mean() > 0.95
+    assert summary.estimate.interval[0] > 95 and len(fit.choice.folds) == {2: 2}.get(sites, 10)
+    assert any("only one `group`" in note for note in summary.notes) == (sites == 1)
+    assert summary.uncovered == ["class 2"] * (sites > 1)
+
+
+@pytest.mark.parametrize(
+    ("wrong", "count"),
+    [([0] * 8 + [10] * 2, 10), ([1, 3] * 5, 100), ([0, 4] * 5, 36 * (1.96 / 2.2622) ** 2)],
+)
+def test_the_interval_widens_as_far_as_the_blocks_differ(wrong, count):
+    """Ten blocks of ten pictures, of which 80 are right."""
+    hits = (torch.arange(10) >= torch.tensor(wrong)[:, None]).flatten()
+    held_out = replace(World().training(10), blocks=torch.arange(100) // 10)
+    expected = accuracy_interval(0.8 * count, count)
+    assert Score.of("", hits, held_out, None).interval == pytest.approx(expected, abs=0.01)

@@ -2,7 +2,7 @@ import pytest
 import torch
 from torch.nn import functional as F
 
-from cliptune.heads import find_groups, mixture
+from cliptune.heads import TrainingSet, find_groups, mixture
 from cliptune.heads.copies import has_copy
 from worlds import World
 
@@ -12,7 +12,10 @@ def together(groups):
 
 
 def found(features, labels, given=None):
-    return find_groups(features, labels, given or [""] * len(labels))
+    training = TrainingSet.of(features, labels, int(labels.max()) + 1)
+    training, conflicts = find_groups(training, given or [""] * len(labels))
+    assert given is None or len(training.groups.unique()) == len(labels) - 1
+    return training.blocks, conflicts
 
 
 @pytest.mark.parametrize(

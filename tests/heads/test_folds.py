@@ -28,7 +28,8 @@ def test_a_group_is_held_out_whole_and_once_unless_it_is_all_of_a_class(
     folds = cross_validation(training, seed)
     for fold in folds:
         assert sorted([*fold.train.tolist(), *fold.held_out.tolist()]) == list(range(len(rows)))
-        assert not torch.isin(training.groups[fold.held_out], training.groups[fold.train]).any()
+        others = fold.train[training.sizes[training.labels[fold.train]] > 1]
+        assert not torch.isin(training.groups[fold.held_out], training.groups[others]).any()
         if not (grouped and across):
             assert training.rows(fold.train).sizes.bool().equal(training.sizes.bool())
     if not (grouped and across):

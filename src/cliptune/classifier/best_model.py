@@ -13,6 +13,7 @@ from cliptune.data.pictures import name_of
 from cliptune.errors import CliptuneError, some_of
 from cliptune.heads import Fit, TrainingSet, find_groups, fit_head
 from cliptune.prompts import expand_templates
+from cliptune.values import Setting
 
 from .config import AUTO, for_any_method
 from .head_model import HeadModel
@@ -36,7 +37,9 @@ class Fitter:
         _check_request(own.options, examples, len(own.classes.labels), methods)
         self._shared, self._methods, self._epochs = for_any_method(own.options), methods, epochs
         options = {"CACHE.ENABLED": True, **(own.options if own.method == AUTO else self._shared)}
-        config = replace(own, method=AUTO, options=options, learned=None)
+        seed = 1 if own.seed < 0 else own.seed  # As in a run, where it is Dassl's "no seed".
+        Setting(1, most=2**32 - 1).check("The seed", seed)
+        config = replace(own, method=AUTO, options=options, seed=seed, learned=None)
         self.auto = auto = HeadModel(config, model.backbone, model.device)
         self._text = auto.name_features(), auto.name_features(expand_templates(["openai7"]))
 
@@ -86,20 +89,18 @@ class Fitter:
                 return fit, model
 
     def _grouped(self, training: TrainingSet) -> TrainingSet:
-        if not len(training.labels):
-            return training
         given = [item.group for item in self._examples]
-        groups, conflicts = find_groups(training.features, training.labels, given)
-        if len(sizes := (counts := groups.bincount())[counts > 1]):
+        training, conflicts = find_groups(training, given, self.auto.image_model.device)
+        if len(sizes := (counts := training.blocks.bincount())[counts > 1]):
             self._notes.append(
-                f"Groups of copies or of related pictures, each held out whole: {len(sizes):,}, "
+                f"Groups of copies or of related pictures: {len(sizes):,}, "
                 f"with {int(sizes.sum()):,} pictures."
             )
         if len(conflicts):
             self._notes.append(
                 f"These look like copies, but their labels differ: {self._named(conflicts)}."
             )
-        return replace(training, groups=groups)
+        return training
 
     def _named(self, pairs: Tensor) -> str:
         names = [name_of(item.picture) for item in self._examples]

@@ -59,14 +59,19 @@ def fit_into(
 
     metrics, rows = _held_out(summary, inputs)
     results = _description(model, inputs, summary) | metrics | {"test": test, "fit": request}
+    results["predictions"] = digest([predictions := predictions_text(rows)])
     files: dict[str, str | bytes] = {
         CLASSIFIER_FILE: checkpoint_bytes(model.checkpoint(folder / CLASSIFIER_FILE)),
-        PREDICTIONS_FILE: predictions_text(rows),
+        PREDICTIONS_FILE: predictions,
         REPORT_FILE: report_page(results, rows, inputs.root),
         RESULTS_FILE: results_text(results),
     }
     write_files({folder / name: content for name, content in files.items()})
     return summary, test
+
+
+def _text_digest(file: Path) -> str:
+    return digest([file.read_bytes().decode(errors="replace")])
 
 
 def _digest_of(item: Item) -> str | None:
@@ -75,9 +80,10 @@ def _digest_of(item: Item) -> str | None:
 
 def _claim(folder: Path, request: str, overwrite: bool) -> None:
     """Before the work. The same request again replaces nothing but its own result."""
-    earlier = None
+    results: dict[str, Any] = {}
     with suppress(CliptuneError):
-        earlier = read_results(folder).get("fit")
+        results = read_results(folder)
+    earlier, predictions = results.get("fit"), folder / PREDICTIONS_FILE
     taken = [name for name in (*OWN_FILES, RUN_FILE) if (folder / name).exists()]
     if taken and not earlier:
         raise CliptuneError(
@@ -88,6 +94,12 @@ def _claim(folder: Path, request: str, overwrite: bool) -> None:
             f"{folder} holds a classifier from other pictures, settings or another release. "
             "Give another --output, which `cliptune compare` can then set against it, or add "
             "--overwrite."
+        )
+    is_edited = predictions.exists() and results.get("predictions") != _text_digest(predictions)
+    if is_edited and not overwrite:
+        raise CliptuneError(
+            f"{predictions} has been edited since `fit` wrote it. To learn from your corrections, "
+            "give that file and another --output; to drop them, add --overwrite."
         )
     try:
         folder.mkdir(parents=True, exist_ok=True)
@@ -157,7 +169,7 @@ def _description(model: Model, inputs: FitInputs, summary: FitSummary) -> dict[s
         "dataset": "Folder",
         "backbone": own.backbone,
         "seed": own.seed,
-        "split": "held out",
+        "split": "held out" if summary.estimate else "train",
         "classes": "all",
         "num_classes": len(own.classes.labels),
         "labels": own.classes.labels,

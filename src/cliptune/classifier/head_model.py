@@ -37,6 +37,7 @@ SETTINGS = {
     "MODEL.FAST_PATH": Setting(True),
     "DATALOADER.NUM_WORKERS": Setting(WORKERS, least=0),
     "DATALOADER.TEST.BATCH_SIZE": Setting(BATCH_SIZE, least=1),
+    "DATASET.SKIP_UNREADABLE": Setting(True),
     "CACHE.ENABLED": Setting(False),
     "CACHE.LIMIT_GB": Setting(LIMIT_GB, above=0),
     "USE_LABELS": Setting(True),
@@ -84,7 +85,10 @@ class HeadModel(Model):
         size, workers = (
             self.settings[f"DATALOADER.{key}"] for key in ("TEST.BATCH_SIZE", "NUM_WORKERS")
         )
-        return encode(pictures, self.encoders, self.store, size=size, workers=workers)
+        for batch in encode(pictures, self.encoders, self.store, size=size, workers=workers):
+            if batch.unreadable and not self.settings["DATASET.SKIP_UNREADABLE"]:
+                raise next(iter(batch.unreadable.values()))
+            yield batch
 
     def features_of(self, pictures: Sequence[Picture]) -> tuple[list[int], Tensor]:
         """The positions of those that can be read, and their unit features [N, D] on the CPU."""
@@ -160,7 +164,7 @@ def _read_settings(options: Mapping[str, Any]) -> dict[str, Any]:
             "Leave --approximate out."
         )
     if others:  # They are for the trained methods, or mistyped. Only the engine can tell.
-        from .method import method_config
+        from .method import check_options
 
-        method_config(AUTO, others, {})
+        check_options(AUTO, others)
     return settings

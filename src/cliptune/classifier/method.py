@@ -14,7 +14,7 @@ from cliptune.data.names import Names
 from cliptune.data.pictures import Picture, name_of, open_picture
 from cliptune.engine import TRAINER_REGISTRY, Skipped, Trainer
 from cliptune.engine.config.options import section_name
-from cliptune.engine.config.settings import Settings
+from cliptune.engine.config.settings import Settings, resolve_config
 from cliptune.engine.run.backbones import BackboneLoader, own_clip
 from cliptune.engine.run.job import Job, build_config
 from cliptune.errors import CliptuneError
@@ -85,6 +85,10 @@ def method_config(method: str, options: Mapping[str, Any], settings: Settings) -
         **{key if "." in key else f"{section}.{key}": value for key, value in options.items()},
     }
     return build_config(Job(method, overrides=[part for item in settings.items() for part in item]))
+
+
+def check_options(method: str, options: Mapping[str, Any]) -> None:
+    resolve_config(method_config(method, options, {}), trainer_class(method), dataset_is_ours=True)
 
 
 def build_method(

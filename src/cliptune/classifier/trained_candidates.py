@@ -50,6 +50,8 @@ class TrainedCandidates:
         self._auto, self._examples, self._training = auto, examples, training
         self._options, self._epochs = options, epochs
         self._answers = cache(self._stored_or_computed)
+        # With what its options' files hold now, such as the weights that it starts from.
+        self._resolved = cache(lambda method: self._untrained(method).options_and_weights())
         self.failures: dict[str, str] = {}
 
     def learners(self, methods: Sequence[str]) -> dict[str, OutsideLearner]:
@@ -112,7 +114,8 @@ class TrainedCandidates:
             for side in (split.train, split.held_out)
         ]
         code = __version__, of_trainer(trainer_class(method)), self._auto.encoders[0].fingerprint
-        return key_of(method, self._options, self._epochs, own.seed, own.classes, code, sides)
+        settings = self._options, self._resolved(method), self._epochs, own.seed, own.classes
+        return key_of(method, code, settings, sides)
 
     def _confidence(self, model: TrainerModel, pictures: Tensor) -> Confidence:
         """By the classes' places among the model's own features."""
@@ -122,10 +125,12 @@ class TrainedCandidates:
         return Confidence(text, Familiarity.fit(training, text))
 
     def _trained(self, method: str, pictures: Tensor) -> TrainerModel:
+        return self._untrained(method).trained(self._items(pictures), self._epochs)
+
+    def _untrained(self, method: str) -> TrainerModel:
         auto = self._auto
         config = replace(auto.config, method=method, options=self._options, reject=0.0)
-        untrained = TrainerModel(config, auto.backbone, auto.device)
-        return untrained.trained(self._items(pictures), self._epochs)
+        return TrainerModel(config, auto.backbone, auto.device)
 
     def _items(self, pictures: Tensor) -> Collection:
         return [self._examples[at] for at in pictures.tolist()]

@@ -133,8 +133,10 @@ def compute(batch: Sequence[Pending], encoder: Encoder) -> dict[str, Tensor]:
 
 def keep(batch: Sequence[Pending], encoder: Encoder, store: FeatureStore | None) -> None:
     """Adds what was computed to the store. It waits for a GPU, so call it last."""
+    if store is None:
+        return
     computed = [one for one in batch if one.inputs is not None and not one.source.is_stale]
-    if store and computed and encoder.matches_fingerprint(every_value=True):
+    if computed and encoder.matches_fingerprint(every_value=True):
         for pending in computed:
             for name, key in pending.keys.items():
                 store.put(key, torch.atleast_2d(pending.features[name]).cpu().numpy())

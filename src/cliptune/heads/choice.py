@@ -13,7 +13,6 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.nn import functional as F
 
 from . import learners
 from .folds import Split, cross_validation, rehearsals
@@ -52,7 +51,7 @@ class Candidate:
     head: Head | None  # None for an outside learner, which is only given a temperature.
     weights: Weights
     hits: Tensor  # bool [n], of the held-out pictures
-    log_loss: float | None
+    log_loss: float | None  # As it decides: every class alike, and with the rehearsals.
 
 
 @dataclass(frozen=True)
@@ -105,6 +104,10 @@ def winner(losses: Mapping[str, float]) -> str:
     return min(losses, key=losses.__getitem__)
 
 
+def _best(losses: Mapping[str, float], weights: Mapping[str, Weights]) -> str:
+    return winner({name: loss + TIE * len(weights[name]) for name, loss in losses.items()})
+
+
 def _mixture(part: Callable[[str], Head], weights: Weights) -> Head:
     return reduce(add, (part(name) * weight for name, weight in weights.items()))
 
@@ -136,17 +139,19 @@ class _Trial:
     def choose(self) -> Choice:
         held_out = torch.cat([fold.held_out for fold in self._folds])
         labels, of_folds = self._training.labels[held_out], torch.arange(len(held_out))
-        best, weights = self._best(torch.arange(len(self._training.labels)))
-        candidates, part = {}, cache(self._learned_from_all)
+        losses, weights = self._weigh(torch.arange(len(self._training.labels)))
+        best, candidates, part = _best(losses, weights), {}, cache(self._learned_from_all)
         for name, of_parts in weights.items():
             logits = self._mixed(of_parts, of_folds)
             head = None if name in self._outside else _mixture(part, of_parts)
-            loss = float(F.cross_entropy(logits, labels))
-            candidates[name] = Candidate(name, head, of_parts, logits.argmax(1) == labels, loss)
+            candidates[name] = Candidate(
+                name, head, of_parts, logits.argmax(1) == labels, losses[name]
+            )
 
         unbiased = []
         for fold in self._folds:
-            name, weights = self._best(fold.train)
+            others, weights = self._weigh(fold.train)
+            name = _best(others, weights)
             unbiased.append(
                 self._mixed(weights[name], of_folds[torch.isin(held_out, fold.held_out)])
             )
@@ -164,8 +169,8 @@ class _Trial:
         recipes[f"Zero-shot + {GAUSSIAN}"] = [*zero_shot, GAUSSIAN]
         return recipes | {name: [name] for name in self._outside if self._logits(name) is not None}
 
-    def _best(self, pictures: Tensor) -> tuple[str, dict[str, Weights]]:
-        """The name of the best by these pictures' labels, and everyone's weights."""
+    def _weigh(self, pictures: Tensor) -> tuple[dict[str, float], dict[str, Weights]]:
+        """Each candidate's log loss and weights, by these pictures' labels alone."""
         training, rows = self._training, torch.isin(self._pictures, pictures)
         own = self._pictures[rows]
         weights, losses = {}, {}
@@ -177,8 +182,8 @@ class _Trial:
             limits = torch.tensor([self._limit(part) for part in parts])
             found = stack(seen, limits)
             weights[name] = dict(zip(parts, found.tolist(), strict=True))
-            losses[name] = seen.log_loss(found) + TIE * len(parts)
-        return winner(losses), weights
+            losses[name] = seen.log_loss(found)
+        return losses, weights
 
     def _limit(self, part: str) -> float:
         sizes = self._training.sizes

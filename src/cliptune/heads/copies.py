@@ -4,11 +4,13 @@ How near two pictures are says little by itself: satellite tiles are all alike, 
 not. So a distance, one minus the cosine, is set against the other distances around it.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
 
 import torch
 from torch import Tensor
 
+from .learners import TrainingSet
 from .mixture import nearest
 
 NEIGHBOURS = 24  # The farthest of these shows how crowded a picture's surroundings are.
@@ -20,12 +22,18 @@ FRAME_SHARE, FRAME_SHARE_OF_NEXT_CLASS = 0.52, 0.75
 MAX_PICTURES_MEASURED = 256  # For a class's usual distance.
 
 
-def find_groups(features: Tensor, labels: Tensor, given: Sequence[str]) -> tuple[Tensor, Tensor]:
-    """Unit features [N, D], labels [N], and the names of the groups that are known, or "".
+def find_groups(
+    training: TrainingSet, given: Sequence[str], device: torch.device | str = "cpu"
+) -> tuple[TrainingSet, Tensor]:
+    """`given` names each picture's group where the user knows it, and is "" elsewhere.
 
-    Returns each picture's group [N], and the pairs [K, 2] of copies whose labels differ.
+    Returns the set with its groups and blocks, and the pairs [K, 2] of copies whose labels differ.
     """
-    cosines, neighbours = nearest(features, features, NEIGHBOURS + 1)
+    features, labels = training.features, training.labels
+    if not len(labels):
+        return training, labels.view(0, 2)
+    searched = features.to(device)
+    cosines, neighbours = (one.cpu() for one in nearest(searched, searched, NEIGHBOURS + 1))
     distances, same_class = 1 - cosines, labels[neighbours] == labels[:, None]
     copy_reach = _copy_reach(distances[:, -1])
     next_class = distances.masked_fill(same_class, torch.inf).amin(1)
@@ -38,8 +46,13 @@ def find_groups(features: Tensor, labels: Tensor, given: Sequence[str]) -> tuple
     are_copies = within(copy_reach)
     copies = torch.stack([are_copies.nonzero()[:, 0], neighbours[are_copies]], 1)
     frames = _around_centres(neighbours, same_class & within(frame_reach))
-    differing = copies[labels[copies[:, 0]] != labels[copies[:, 1]]]
-    return _connected(torch.cat([copies, frames]), given), differing.sort(1).values.unique(dim=0)
+    first: dict[str, int] = {}
+    named = _pairs((at, first.setdefault(name, at)) for at, name in enumerate(given) if name)
+    groups, blocks = (
+        _connected(torch.cat([copies, frames, *more]), len(labels)) for more in ((), [named])
+    )
+    differing = copies[labels[copies[:, 0]] != labels[copies[:, 1]]].sort(1).values.unique(dim=0)
+    return replace(training, groups=groups, blocks=blocks), differing
 
 
 def has_copy(queries: Tensor, features: Tensor) -> Tensor:
@@ -73,16 +86,17 @@ def _around_centres(neighbours: Tensor, linked: Tensor) -> Tensor:
         if centre not in centres:
             for picture in neighbours[centre, linked[centre]].tolist():
                 centres.setdefault(picture, centre)
-    return torch.tensor(list(centres.items()), dtype=torch.long).view(-1, 2)
+    return _pairs(centres.items())
 
 
-def _connected(pairs: Tensor, given: Sequence[str]) -> Tensor:
-    """One number, from 0, for pictures that the pairs [K, 2] or a given name link."""
+def _pairs(pairs: Iterable[tuple[int, int]]) -> Tensor:
+    return torch.tensor(list(pairs), dtype=torch.long).view(-1, 2)
+
+
+def _connected(pairs: Tensor, count: int) -> Tensor:
+    """[count]: one number, from 0, for all the pictures that the pairs [K, 2] link."""
     from scipy.sparse import coo_array
     from scipy.sparse.csgraph import connected_components
 
-    first: dict[str, int] = {}
-    named = [(at, first.setdefault(name, at)) for at, name in enumerate(given) if name]
-    pairs = torch.cat([pairs, torch.tensor(named, dtype=torch.long).view(-1, 2)])
-    links = coo_array((torch.ones(len(pairs)).numpy(), tuple(pairs.T.numpy())), (len(given),) * 2)
+    links = coo_array((torch.ones(len(pairs)).numpy(), tuple(pairs.T.numpy())), (count, count))
     return torch.from_numpy(connected_components(links, directed=False)[1]).long()

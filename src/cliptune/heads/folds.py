@@ -1,7 +1,7 @@
 """Which pictures are held out together, and from what."""
 
 import warnings
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
@@ -27,21 +27,22 @@ class Split:
 
 
 def cross_validation(training: TrainingSet, seed: int, is_cheap: bool = False) -> list[Split]:
-    """Each group is held out once, with every class spread evenly.
+    """Each block is held out once, with every class spread evenly.
 
-    A group that is all that its class has is never held out: that would tell nothing of the class.
+    A class that lies in one block is never held out: that would tell nothing of it. If this is so
+    of most pictures, as where all have one `group`, the blocks are let go and the groups are kept.
     """
     from sklearn.model_selection import StratifiedGroupKFold, StratifiedKFold
 
-    labels, groups = training.labels, training.groups
-    sizes = training.sizes[labels]
-    rows = (~torch.isin(groups, groups[sizes < 2])).nonzero()[:, 0]
-    if len(labels[rows].unique()) < 2:
+    labels, by_blocks = training.labels, replace(training, groups=training.blocks)
+    if 2 * (by_blocks.sizes[labels] > 1).sum() >= (training.sizes[labels] > 1).sum():
+        training = by_blocks
+    if (training.sizes > 1).sum() < 2:
         return []
+    rows = (training.sizes[labels] > 1).nonzero()[:, 0]
     kept = training.rows(rows)
     most = MAX_CHEAP_FOLDS if is_cheap and len(rows) <= SMALL_SET else MAX_FOLDS
-    if (count := min(most, int(kept.sizes[kept.labels].median()))) < 2:
-        return []
+    count = min(most, int(kept.sizes[kept.labels].median()))
     # The first goes through the groups one by one, which takes a minute at 100,000.
     kind = StratifiedGroupKFold if len(kept.groups.unique()) < len(rows) else StratifiedKFold
     with warnings.catch_warnings(action="ignore"):  # Of classes that are smaller than the count.

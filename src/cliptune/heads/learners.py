@@ -6,7 +6,7 @@ docs/methods.md says how the constants were set.
 
 import warnings
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Self
 
@@ -28,17 +28,20 @@ class TrainingSet:
 
     features: Tensor  # [N, D]
     targets: Tensor  # bool [N, C]
-    groups: Tensor  # [N]: the same number for pictures that are copies, or frames of one film
     unlabelled: Tensor  # [M, D]
+    # Each is [N], and numbers the pictures.
+    groups: Tensor  # Copies, or frames of one film. They tell no more than one picture does.
+    blocks: Tensor  # What is held out together: the groups, joined by those that the user gave.
 
     @classmethod
     def of(
         cls, features: Tensor, labels: Tensor, classes: int, groups: Tensor | None = None
     ) -> Self:
         """From one label a picture [N], which is below zero where there is none."""
-        known, groups = labels >= 0, torch.arange(len(labels)) if groups is None else groups
+        known = labels >= 0
+        groups = (torch.arange(len(labels)) if groups is None else groups)[known]
         targets = labels[known, None] == torch.arange(classes)
-        return cls(features[known], targets, groups[known], features[~known])
+        return cls(features[known], targets, features[~known], groups, groups)
 
     @property
     def classes(self) -> int:
@@ -65,8 +68,8 @@ class TrainingSet:
         return self.labels.bincount(self.shares, self.classes).round().long()
 
     def rows(self, which: Tensor) -> Self:
-        kept = self.features[which], self.targets[which], self.groups[which]
-        return type(self)(*kept, self.unlabelled)
+        per_picture = "features", "targets", "groups", "blocks"
+        return replace(self, **{name: getattr(self, name)[which] for name in per_picture})
 
 
 Learner = Callable[[TrainingSet], Head]

@@ -11,7 +11,13 @@ import numpy as np
 from cliptune.errors import CliptuneError, some_of
 from cliptune.grouping import Key, grouped
 from cliptune.report.metrics import Calibration, calibration
-from cliptune.report.runs import PREDICTIONS_FILE, PredictionRow, read_predictions
+from cliptune.report.runs import (
+    PREDICTIONS_FILE,
+    RESULTS_FILE,
+    PredictionRow,
+    read_predictions,
+    read_results,
+)
 
 from .estimates import Estimate, Gain, rate
 
@@ -147,6 +153,11 @@ def _by_image(folder: Path, notes: list[str]) -> Images:
             f"The pictures of {folder} have no labels, so none of its answers is known to be right "
             "or wrong. To see where two classifiers differ, give each to `cliptune predict "
             "PICTURES --classifier FOLDER --format csv`."
+        )
+    if (folder / RESULTS_FILE).is_file() and read_results(folder).get("split") == "train":
+        raise CliptuneError(
+            f"{folder} could hold no picture out, and answers on its own training pictures say "
+            "nothing. Fit it with two or more different pictures a class."
         )
     if unlabelled := len(rows) - len(labelled):
         notes.append(f"Left out {unlabelled:,} pictures that have no label in {folder}.")
