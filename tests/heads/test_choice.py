@@ -125,8 +125,10 @@ def test_an_outside_learner_can_win_and_one_that_fails_is_left_out():
         "oracle": lambda split: F.one_hot(training.labels[split.held_out], 10).float(),
         "broken": lambda split: None,
     }
-    found = choose(training, world.zero_shot, 1, outside)
-    assert (found.chosen.name, found.chosen.head) == ("oracle", None) and found.chosen.hits.all()
+    fit = fit_head(training, world.text, world.text, 20, 1, outside)
+    found = fit.choice
+    assert (fit.name, found.chosen.head) == ("oracle", None) and found.chosen.hits.all()
+    assert fit.confidence.familiarity(training.features).shape == (40,)
     assert "broken" not in [one.name for one in found.candidates]
 
 
@@ -193,6 +195,39 @@ def test_the_rule_for_single_pictures_by_hand(wrong, classes, ratio):
         assert weights["Gaussian"] == pytest.approx(6)
     if wrong == 0:  # Five in six are taken to be right: odds of 15 against each other class.
         assert weights["first"] == pytest.approx(math.log(23) / 3, abs=0.2)
+
+
+def test_the_rule_counts_every_class_alike():
+    """Zero-shot misses one class of four, whose five pictures count as 1.25 errors in 5."""
+    labels, text = torch.tensor([0] * 5 + [1, 2, 3]), torch.diag(torch.tensor([-1.0, 1, 1, 1]))
+    training = TrainingSet.of(torch.eye(4)[labels], labels, 4)
+    weights = weights_by_rule(training, {"names": Head.linear(text)})
+    assert weights["Gaussian"] / weights["names"] == pytest.approx(14 * 1.75 / 4.75)
+
+
+@pytest.mark.parametrize(("unnamed", "taken"), [(1, "first"), (3, "second")])
+def test_one_picture_is_too_little_evidence_for_other_words(unnamed, taken):
+    first = torch.diag(1.0 * (torch.arange(4) >= unnamed))
+    zero_shot = {"first": Head.linear(first), "second": Head.linear(torch.eye(4))}
+    assert taken in weights_by_rule(TrainingSet.of(torch.eye(4), torch.arange(4), 4), zero_shot)
+
+
+def test_folds_and_rehearsals_count_as_the_classes_that_they_stand_for():
+    world = World(classes=4, noise=4)
+    features, classes = world.draw([1, 1, 1])
+    labels = torch.tensor([0, 0, 0, 0, 1, 1, 2])
+    found = choose(TrainingSet.of(features[labels], labels, 4), world.zero_shot, 1)
+    names = found.candidates[0]
+    logits = names.weights["names"] * world.by_names(features)
+    losses = F.cross_entropy(logits, classes, reduction="none")
+    # Two classes are folded, one is rehearsed on those two, and the absent one on all three.
+    assert names.log_loss == pytest.approx(float(3 * losses[:2].mean() + losses.mean()) / 4)
+
+
+@pytest.mark.parametrize(("least", "count"), [(1, 2), (2, 5)])
+def test_the_probe_and_the_votes_are_tried_only_with_two_pictures_of_every_class(least, count):
+    world = World(classes=3)
+    assert len(choose(world.training([4, 4, least]), world.zero_shot, 1).candidates) == count
 
 
 def test_other_words_are_taken_on_evidence_and_only_where_every_class_has_pictures():

@@ -51,6 +51,8 @@ def test_familiarity_finds_strangers_and_turns_away_the_share_asked(shots, name_
 
 def test_names_alone_give_their_cosine_and_no_threshold():
     of_names = Confidence.from_state(Confidence.of_names(torch.eye(2)).state())
+    assert of_names.name_features.equal(torch.eye(2))
+    assert Confidence.from_state(of_names.state() | {"logit_factor": 0.5}).logit_factor == 0.5
     assert of_names.familiarity(torch.tensor([[0.6, 0.8]])).item() == pytest.approx(0.8)
     assert of_names.logit_factor == 1
     with pytest.raises(CliptuneError, match="cliptune fit"):

@@ -1,8 +1,10 @@
+import math
+
 import pytest
 import torch
 from torch.nn import functional as F
 
-from cliptune.heads import TrainingSet, find_groups, mixture
+from cliptune.heads import TrainingSet, copies, find_groups, mixture
 from cliptune.heads.copies import has_copy
 from worlds import World
 
@@ -75,3 +77,28 @@ def test_a_copy_among_other_pictures_is_told_from_a_new_one():
     queries = torch.cat([known[:2], F.normalize(known[2:5] + 0.02 * world.random(3)), new])
     assert has_copy(queries, known).tolist() == [True] * 5 + [False] * 10
     assert has_copy(queries[:2], known[:1]).tolist() == [True, False]
+
+
+def on_a_circle(*angles):
+    angles = torch.tensor(angles)
+    return torch.stack([angles.cos(), angles.sin()], 1)
+
+
+def test_a_classs_usual_distance_by_hand():
+    features = on_a_circle(0.0, 1, 2, 1.5, 0.2, 0.7)
+    usual = copies._usual_distances(features, torch.tensor([0, 1, 2, 1, 0, 0]))
+    assert usual.tolist() == pytest.approx([1 - math.cos(0.5), 1 - math.cos(0.5), 0], abs=1e-6)
+
+
+def test_a_film_gathers_around_its_middle_frame_and_may_have_two():
+    neighbours = torch.tensor([[0, 1, 2], [1, 0, 2], [2, 1, 0], [3, 4, 0], [4, 3, 0], [5, 0, 1]])
+    linked = torch.arange(3) < torch.tensor([2, 3, 2, 2, 2, 1])[:, None]
+    pairs = copies._around_centres(neighbours, linked)
+    assert dict(pairs.tolist()) == {0: 1, 1: 1, 2: 1, 3: 3, 4: 3}
+
+
+def test_classes_that_touch_in_one_place_hide_no_film_elsewhere():
+    features, labels, truth = World(noise=1).copied(6, 4, 0.04)
+    twins = World(seed=1).draw([1])[0].repeat(2, 1)
+    groups, _ = found(torch.cat([features, twins]), torch.cat([labels, torch.tensor([0, 1])]))
+    assert (together(groups[:-2]) >= together(truth)).all()

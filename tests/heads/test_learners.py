@@ -106,6 +106,13 @@ def test_the_probe_is_scikit_learns(counts):
     assert ours.sum(1).abs().max() < 1e-2 and not ours[:, ~present].any()
 
 
+def test_each_stage_of_a_regression_goes_on_from_the_last():
+    features, labels = World().draw(5)
+    converged = learners.logistic_regression(features, labels, 10, {"C": 50})
+    once_more = learners.logistic_regression(features, labels, 10, {"C": 50}, {"max_iter": 1})
+    assert_close(once_more.weight, converged.weight, atol=0.05, rtol=0)
+
+
 @pytest.mark.parametrize("learn", [learners.gaussian, learners.probe, learners.votes])
 def test_each_learner_learns_and_copes_with_one_picture(learn):
     world = World(classes=5, noise=0.8)

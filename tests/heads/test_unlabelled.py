@@ -64,7 +64,8 @@ def test_a_handful_of_pictures_or_of_copies_leaves_a_sound_classifier(count):
     pool = world.draw([1])[0].repeat(count, 1)
     training = TrainingSet.of(pool, torch.full([count], -1), 10)
     fit = fit_head(training, world.text, -world.text, 20, 1)
-    assert (fit.name == "Zero-shot") == (count < 6) and fit.choice is None
+    assert fit.name.startswith("Zero-shot + neighbours") == (count == 6) and fit.choice is None
+    assert fit.confidence.name_features is world.text
     new, labels = world.draw(20)
     assert accuracy(fit.head(new), labels) > accuracy(world.by_names(new), labels) - 0.1
     assert fit.confidence.familiarity(pool)[0] > fit.confidence.familiarity(new).median()

@@ -50,7 +50,7 @@ def _independent_count(hits: Tensor, held_out: TrainingSet) -> float:
 
     most, fewest = effective_count(held_out.groups), effective_count(held_out.blocks)
     share, blocks = hits.double().mean(), len(held_out.blocks.unique())
-    spread = held_out.blocks.bincount(hits - share).square().sum() / len(hits) ** 2
+    spread = held_out.blocks.bincount(hits.double() - share).square().sum() / len(hits) ** 2
     if blocks < 2 or not spread:
         return most
     # Korn and Graubard's: by the variance between the blocks, and by how few they are.
