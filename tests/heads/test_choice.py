@@ -176,9 +176,9 @@ def test_few_pictures_teach_names_that_mean_nothing(counts):
 
 
 def test_the_gaussians_weight_is_bounded_where_few_classes_have_pictures():
-    world = World(noise=0.3, name_noise=100)
-    found = choose(world.training([9] * 2 + [0] * 8), world.zero_shot, 1)
-    assert found.candidates[-1].weights["Gaussian"] <= 16 / math.sqrt(8) + 1e-4
+    world = World(name_noise=100)  # Unbounded, the weight would be 19.
+    found = choose(world.training([9] * 3 + [0] * 7), world.zero_shot, 1)
+    assert found.candidates[-1].weights["Gaussian"] == pytest.approx(16 * 2 / math.sqrt(7))
 
 
 @pytest.mark.parametrize(
