@@ -1,6 +1,7 @@
 """A user's own images: --root names a folder of class folders, or a CSV file."""
 
 import hashlib
+import logging
 import math
 import os
 from pathlib import Path
@@ -9,9 +10,12 @@ from typing import Any
 from cliptune.data.base import SPLITS, DatasetBase, Datum, Split, by_label
 from cliptune.data.class_folders import UnclearClasses
 from cliptune.data.layouts import read_own_images
+from cliptune.data.manifest import Reading
 from cliptune.data.names import Names, warn_of_doubtful_names
 from cliptune.engine import DATASET_REGISTRY
-from cliptune.errors import CliptuneError, unknown_name
+from cliptune.errors import CliptuneError, some_of, unknown_name
+
+logger = logging.getLogger(__name__)
 
 HELD_OUT_ONE_IN = 5
 LAYOUTS = ("auto", "literal")
@@ -38,7 +42,8 @@ class Folder(DatasetBase):
 
     def read_classnames(self) -> list[str]:
         try:
-            names, items = read_own_images(self._source, literal=self._layout == "literal")
+            reading = Reading(literal=self._layout == "literal")
+            names, items, unlabelled = read_own_images(self._source, reading)
         except UnclearClasses as error:
             raise CliptuneError(
                 f"{error} --root takes a folder or a table. If the outer folders are the classes, "
@@ -55,8 +60,11 @@ class Folder(DatasetBase):
                 f"{self._source} has only one class, {names[0]!r}. Give --root the "
                 "folder just above two or more class folders, or a CSV file of path and class."
             )
+        if rest := [Path(str(item.picture)) for own in unlabelled.values() for item in own]:
+            paths = [os.path.relpath(path, self.folder) for path in rest]
+            logger.warning("Without a label, so left out: %s.", some_of(paths))
         given = {
-            split: [Datum(str(path), label, group=group) for path, (label,), group in items[split]]
+            split: [Datum(str(one.picture), one.labels[0], group=one.group) for one in items[split]]
             for split in SPLITS
         }
         self._splits = self._with_test_split(given)

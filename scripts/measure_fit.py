@@ -1,216 +1,216 @@
-"""Measures `fit` on even and lopsided draws from four datasets, for docs/results.md.
+"""Measures `fit` and `suggest`, for docs/results.md. It prints a CSV row for each fit.
 
-    python scripts/measure_fit.py google/siglip-base-patch16-224 eurosat ucf101 trashnet coffee
+python scripts/measure_fit.py google/siglip-base-patch16-224 eurosat trashnet leaves > fit.csv
 
-It prints a CSV row for each fit. Beside the two benchmarks, $DATA holds TrashNet's class folders in
-`trashnet`, and the coffee leaves' `train` and `test` folders in `coffee/symptom`.
+fit_data.py says where the datasets lie.
 """
 
 import csv
 import sys
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 from random import Random
 from tempfile import TemporaryDirectory
 from typing import Any
 
 import torch
-from PIL import ImageOps
-from sklearn.metrics import roc_auc_score
+from fit_data import MAX_POOL, SEEDS, five_times, labelled_draws, lopsided_draws, read_data
+from sklearn.linear_model import LogisticRegression
+from sklearn.metrics import average_precision_score, roc_auc_score
+from sklearn.multiclass import OneVsRestClassifier
 from torch import Tensor
 
 from cliptune.classifier.best_model import Fitter
 from cliptune.classifier.config import AUTO, ModelConfig, OwnBackbone
+from cliptune.classifier.decision import EVERY_CLASS, Decision
 from cliptune.classifier.head_model import HeadModel
-from cliptune.data import find_images, read_image
-from cliptune.data.classes import Classes
+from cliptune.classifier.suggesting import suggest_pictures
 from cliptune.data.collection import Collection, Item
-from cliptune.engine.run.dataset_source import build_dataset
-from cliptune.engine.run.job import Job, build_config
-from cliptune.files import data_root
+from cliptune.data.manifest import RANDOM
+from cliptune.heads.thresholds import answers_of
 from cliptune.report.metrics import calibration
 
-SEEDS = (1, 2, 3)
-REJECTED_SHARE = 0.05
-MAX_UNLABELLED, LONGEST_TAIL = 1000, 40
-MAX_TESTED = {"eurosat": 2000, "ucf101": 1500}
-COFFEE = ("leaf miner", "rust", "phoma", "cercospora")
+Row = dict[str, Any]
+
+REJECTED_SHARE, RECALL, STRANGERS, LABELLED_LEAVES = 0.05, 0.95, 0.3, 100
+MANY_CLASSES = 20  # With more, a pool of 1,000 is too small for the loop and the lopsided pools.
+PROBE_STRENGTHS = (1, 100)  # scikit-learn's default C, and one that suits unit features.
 COLUMNS = (
     *("dataset", "draw", "seed", "pictures", "chosen", "zero_shot", "fit", "ece"),
+    *(f"probe_{strength}" for strength in PROBE_STRENGTHS),
     *("zero_shot_by_class", "fit_by_class", "low", "high", "covered"),
-    *("zero_shot_on_new", "fit_on_new", "zero_shot_confidence", "confidence"),
+    *("zero_shot_on_new", "fit_on_new", "zero_shot_confidence", "fit_confidence"),
     *("auroc", "known_rejected", "unknown_rejected"),
 )
 
 
-@dataclass(frozen=True)
-class Data:
-    classes: Classes
-    train: Collection
-    test: Collection
-
-
-def read_data(name: str) -> Data:
-    if name == "trashnet":
-        labels, items = _class_folders(data_root() / name)
-        Random(0).shuffle(items)
-        return Data(Classes.named(labels), items[: len(items) // 2], items[len(items) // 2 :])
-    if name == "coffee":
-        names = ["healthy coffee leaf", *(f"coffee leaf with {one}" for one in COFFEE)]
-        folders = (data_root() / "coffee/symptom" / split for split in ("train", "test"))
-        return Data(Classes.named(names), *(_class_folders(folder)[1] for folder in folders))
-    dataset = build_dataset(build_config(Job("ZeroshotCLIP", name)), training=True)
-    train, test = (
-        [Item(Path(datum.impath), (datum.label,)) for datum in split]
-        for split in (dataset.train_x, dataset.test)
-    )
-    Random(0).shuffle(test)
-    classes = replace(Classes.named(dataset.classnames), template=dataset.template)
-    return Data(classes, train, test[: MAX_TESTED[name]])
-
-
-def _class_folders(root: Path) -> tuple[list[str], list[Item[int]]]:
-    files = find_images(root)
-    labels = sorted({file.parent.name for file in files})
-    return labels, [Item(file, (labels.index(file.parent.name),)) for file in files]
-
-
-def by_class(items: Collection, classes: int) -> list[list[Item[int]]]:
-    return [[item for item in items if item.labels == (label,)] for label in range(classes)]
-
-
-def labelled_draws(data: Data, seed: int) -> dict[str, Collection]:
-    """The seeds draw from one part of the training split, so that fewer pictures are encoded."""
-    classes = len(data.classes.labels)
-    members, fixed, rng = by_class(data.train, classes), Random(0), Random(seed)
-    size = 24 if classes > 20 else 4000 // classes
-    pools = [fixed.sample(own, min(len(own), size)) for own in members]
-    orders = [
-        rng.sample(pool, len(pool)) + [item for item in own if item not in pool]
-        for pool, own in zip(pools, members, strict=True)
-    ]
-    ranks = rng.sample(range(classes), classes)
-    counts = {f"{shots} a class": [shots] * classes for shots in (1, 4, 16)}
-    counts["long tail"] = [round(LONGEST_TAIL ** (1 - rank / (classes - 1))) for rank in ranks]
-    for shots in (4, 16):
-        counts[f"{shots} for half"] = [shots * (rank < classes / 2) for rank in ranks]
-    return {
-        name: [item for order, count in zip(orders, own, strict=True) for item in order[:count]]
-        for name, own in counts.items()
-    }
-
-
-def unlabelled_draws(data: Data, seed: int) -> dict[str, Collection]:
-    classes, rng = len(data.classes.labels), Random(seed)
-    test, ranked = rng.sample(data.test, len(data.test)), rng.sample(range(classes), classes)
-    present = ranked[: max(2, classes // 5)]
-    common = by_class(test, classes)[ranked[0]]
-    others = [item for item in test if item.labels != (ranked[0],)][: 2 * len(common) // 3]
-    return {
-        "unlabelled": test[:MAX_UNLABELLED],
-        "unlabelled, a fifth": [item for item in test if item.labels[0] in present],
-        "unlabelled, one 60%": common + others,
-    }
-
-
-def five_times(items: Collection, folder: Path) -> Collection:
-    """Each picture twice as it is, saved again, mirrored and cropped."""
-    copies = []
-    for number, item in enumerate(items):
-        image = read_image(str(item.picture))
-        cropped = ImageOps.crop(image, min(image.size) // 20)
-        for kind, copy in enumerate((image, ImageOps.mirror(image), cropped)):
-            copy.save(path := folder / f"{number}-{kind}.jpg", quality=85)
-            copies.append(item._replace(picture=path))
-    return [*items, *items, *copies]
-
-
 class Bench:
-    def __init__(self, backbone: OwnBackbone, name: str, data: Data) -> None:
-        self._data, self._backbone = data, backbone
-        self._config = ModelConfig(data.classes, name, AUTO, {"CACHE.ENABLED": True})
+    def __init__(self, backbone: OwnBackbone, name: str, dataset: str) -> None:
+        self.data, self._backbone = read_data(dataset), backbone
+        options, several = {"CACHE.ENABLED": True}, dataset == "leaves"
+        self._config = ModelConfig(self.data.classes, name, AUTO, options, multi_label=several)
         self._model = HeadModel(self._config, backbone)
         self._text = self._model.image_model.logit_scale * self._model.name_features()
-        self._test = self._encode(data.test)
+        self._test = self._encode(self.data.test)
 
-    def labelled(self, items: Collection, seed: int) -> dict[str, Any]:
-        model, summary = self._fit(items, seed)
-        features, labels = self._test
-        row = self._scores(model, features, labels)
+    def labelled(self, items: Collection, seed: int, pool: Collection = ()) -> Row:
+        model, summary = self._fit(items, seed, pool)
+        features, targets = self._test
+        row = self._scores(model, features, targets)
         row |= {"pictures": len(items), "chosen": summary.chosen}
         if summary.estimate:
-            hits = (model.head(features).argmax(1) == labels).float()
-            covered = torch.isin(
-                labels, torch.tensor([items[at].labels for at in summary.pictures])
+            hits = (answers_of(_logits(model, features), model.config.multi_label) == targets).all(
+                1
             )
+            left_out = [model.config.classes.labels.index(label) for label in summary.uncovered]
             row |= dict(zip(("low", "high"), summary.estimate.interval, strict=True))
-            row["covered"] = 100 * float(hits[covered].mean())
+            row["covered"] = _percent(hits[~targets[:, left_out].any(1)])
         return row
 
-    def unlabelled(self, items: Collection, new: Collection, seed: int) -> dict[str, Any]:
+    def probes(self, items: Collection) -> Row:
+        """Plain logistic regression on the embedding; one against all for several labels."""
+        (features, targets), (test, truth), row = self._encode(items), self._test, {}
+        features, test = (one[:, : self._text.shape[1]] for one in (features, test))
+        for strength in PROBE_STRENGTHS:
+            probe = LogisticRegression(C=strength, max_iter=300)
+            if self._config.multi_label:
+                scores = OneVsRestClassifier(probe).fit(features, targets).decision_function(test)
+                row[f"probe_{strength}"] = 100 * average_precision_score(truth, scores)
+            else:
+                probe.fit(features, _labels(targets))
+                row[f"probe_{strength}"] = 100 * probe.score(test, _labels(truth))
+        return row
+
+    def unlabelled(self, items: Collection, new: Collection, seed: int) -> Row:
         """On the pictures themselves, and on `new` ones with the classes weighed alike."""
-        model, summary = self._fit([Item(item.picture) for item in items], seed)
-        (features, labels), (others, truth) = self._encode(items), self._encode(new)
-        row = self._scores(model, features, labels)
-        weights = (labels.bincount(minlength=len(self._text)) / truth.bincount())[truth]
-        for name, logits in (("zero_shot", others @ self._text.T), ("fit", model.head(others))):
-            row[f"{name}_on_new"] = (
-                100 * float(weights[logits.argmax(1) == truth].sum()) / len(items)
-            )
+        model, summary = self._fit([], seed, items)
+        (features, targets), (others, truth) = self._encode(items), self._encode(new)
+        row = self._scores(model, features, targets)
+        weights = (targets.sum(0) / truth.sum(0))[_labels(truth)] / len(items)
+        for name, logits in (("zero_shot", self._by_names(others)), ("fit", model.head(others))):
+            row[f"{name}_on_new"] = 100 * float(weights[logits.argmax(1) == _labels(truth)].sum())
         return row | {"pictures": len(items), "chosen": summary.chosen}
 
-    def strangers(self, items: Collection, seed: int) -> dict[str, Any]:
+    def rejection(self, items: Collection, seed: int) -> Row:
         """A classifier of the first half of the classes, on pictures of all."""
-        own, half = self._data.classes, (len(self._text) + 1) // 2
+        own, half = self.data.classes, (len(self._text) + 1) // 2
         classes = replace(own, labels=own.labels[:half], names=own.names[:half])
-        model, _ = self._fit(
-            [item for item in items if item.labels[0] < half], seed, classes=classes
-        )
-        (features, labels), familiarity = self._test, model.confidence.familiarity
-        rejected = 100.0 * (familiarity(features) < familiarity.threshold(REJECTED_SHARE))
+        model, _ = self._fit([one for one in items if one.labels[0] < half], seed, classes=classes)
+        (features, targets), familiarity = self._test, model.confidence.familiarity
+        is_known, scores = _labels(targets) < half, familiarity(features[:, : self._text.shape[1]])
+        rejected = scores < familiarity.threshold(REJECTED_SHARE)
         return {
-            "auroc": 100 * roc_auc_score(labels < half, familiarity(features)),
-            "known_rejected": float(rejected[labels < half].mean()),
-            "unknown_rejected": float(rejected[labels >= half].mean()),
+            "auroc": 100 * roc_auc_score(is_known, scores),
+            "known_rejected": _percent(rejected[is_known]),
+            "unknown_rejected": _percent(rejected[~is_known]),
         }
 
-    def _fit(self, items: Collection, seed: int, **changes: Any) -> Any:
-        config = replace(self._config, seed=seed, **changes)
-        return Fitter(HeadModel(config, self._backbone), items).fit()
+    def recalls(self, items: Collection, seed: int, label: str) -> Iterator[Row]:
+        model, summary = self._fit(items, seed, decision=Decision(recall={label: RECALL}))
+        features, targets = self._test
+        answers = answers_of(_logits(model, features), model.config.multi_label)
+        for threshold in summary.thresholds:
+            at, (low, high) = self.data.classes.labels.index(threshold.label), threshold.interval
+            recall = _percent(answers[targets[:, at], at])
+            yield {"pictures": threshold.pictures, "low": low, "high": high, "covered": recall}
+
+    def suggested(self, earlier: Collection, pool: Collection, count: int, seed: int) -> Collection:
+        """The earlier labelled pictures, and `count` more that `suggest` asks for."""
+        model = self._fit(earlier, seed, pool)[0] if earlier else self._model
+        config = replace(model.config, seed=seed)
+        by_path = {Path(str(item.picture)): item for item in pool}
+        found = suggest_pictures(HeadModel(config, self._backbone), list(by_path), [], count)
+        new = [by_path[one.picture]._replace(is_picked=one.reason != RANDOM) for one in found]
+        return [*earlier, *new]
+
+    def _fit(self, items: Collection, seed: int, pool: Collection = (), **changes: Any) -> Any:
+        model = HeadModel(replace(self._config, seed=seed, **changes), self._backbone)
+        return Fitter(model, items, [Item(item.picture) for item in pool]).fit()
 
     def _encode(self, items: Collection) -> tuple[Tensor, Tensor]:
-        _, features = self._model.features_of([item.picture for item in items])
-        return features, torch.tensor([item.labels[0] for item in items])
+        features = self._model.features_of([item.picture for item in items]).joined
+        classes = range(len(self._text))
+        return features, torch.tensor([[one in item.labels for one in classes] for item in items])
 
-    def _scores(self, model: HeadModel, features: Tensor, labels: Tensor) -> dict[str, Any]:
-        row = {}
-        for name, logits in (("zero_shot", features @ self._text.T), ("fit", model.head(features))):
+    def _by_names(self, features: Tensor) -> Tensor:
+        return features[:, : self._text.shape[1]] @ self._text.T
+
+    def _scores(self, model: HeadModel, features: Tensor, targets: Tensor) -> Row:
+        both = {"zero_shot": self._by_names(features), "fit": _logits(model, features)}
+        if model.config.multi_label:
+            return {name: 100 * average_precision_score(targets, own) for name, own in both.items()}
+        row, labels = {}, _labels(targets)
+        for name, logits in both.items():
             hits, confidences = (logits.argmax(1) == labels).float(), logits.softmax(1).amax(1)
-            row[name] = 100 * float(hits.mean())
-            row[f"{name}_by_class"] = 100 * float(
-                (labels.bincount(hits) / labels.bincount()).nanmean()
-            )
-            row[f"{name}_confidence".removeprefix("fit_")] = 100 * float(confidences.mean())
+            row[name], row[f"{name}_confidence"] = _percent(hits), _percent(confidences)
+            row[f"{name}_by_class"] = _percent(labels.bincount(hits) / labels.bincount())
         return row | {"ece": calibration(hits.numpy(), confidences.numpy()).expected_error}
 
 
-def rows(backbone: str, datasets: Sequence[str]) -> Iterator[dict[str, Any]]:
+def _logits(model: HeadModel, features: Tensor) -> Tensor:
+    return model.outputs(model.head(features), None)["logits"]
+
+
+def _labels(targets: Tensor) -> Tensor:
+    return targets.byte().argmax(1)
+
+
+def _percent(shares: Tensor) -> float:
+    return 100 * float(shares.float().nanmean())
+
+
+def random_labels(bench: Bench, seed: int) -> Iterator[Row]:
+    draws = labelled_draws(bench.data, seed)
+    for draw, items in draws.items():
+        row = {"draw": draw} | bench.labelled(items, seed)
+        row |= bench.probes(items) if draw.endswith("a class") else {}
+        yield row | (bench.rejection(items, seed) if draw == "4 a class" else {})
+    for draw, items in lopsided_draws(bench.data, bench.data.test, seed).items():
+        yield {"draw": f"unlabelled, {draw}"} | bench.unlabelled(items, draws["16 a class"], seed)
+    if len(bench.data.classes.labels) < MANY_CLASSES:
+        with TemporaryDirectory() as folder:
+            copies = five_times(draws["4 a class"], Path(folder))
+            yield {"draw": "4 a class, each five times"} | bench.labelled(copies, seed)
+        for label in bench.data.classes.labels:
+            recalls = bench.recalls(draws["40 a class"], seed, label)
+            yield from ({"draw": "recall"} | row for row in recalls)
+
+
+def with_pools(bench: Bench, seed: int, strangers: Collection) -> Iterator[Row]:
+    data, classes = bench.data, len(bench.data.classes.labels)
+    pools, draws = lopsided_draws(data, data.part, seed), labelled_draws(data, seed)
+    pool, count = pools["as it is"], int(STRANGERS * MAX_POOL)
+    pools["30% strangers"] = [*pool[: MAX_POOL - count], *Random(seed).sample(strangers, count)]
+    for shots in (4, 16):
+        for name in ("as it is", "one 60%", "30% strangers"):
+            row = bench.labelled(draws[f"{shots} a class"], seed, pools[name])
+            yield {"draw": f"{shots} a class, pool {name}"} | row
+    for draw in ("1 a class", "long tail", "4 for half"):
+        yield {"draw": f"{draw}, pool as it is"} | bench.labelled(draws[draw], seed, pool)
+    for shots in (1, 4, 2):
+        items = bench.suggested([], pool, shots * classes, seed)
+        yield {"draw": f"suggested, {shots} a class"} | bench.labelled(items, seed, pool)
+    for shots in (4, 8, 16) if classes < MANY_CLASSES else ():
+        items = bench.suggested(items, pool, shots * classes - len(items), seed)
+        yield {"draw": f"suggested in rounds, {shots} a class"} | bench.labelled(items, seed, pool)
+
+
+def several_labels(bench: Bench, seed: int) -> Iterator[Row]:
+    items = Random(seed).sample(bench.data.train[: 4 * LABELLED_LEAVES], LABELLED_LEAVES)
+    yield {"draw": "several labels"} | bench.labelled(items, seed) | bench.probes(items)
+    yield from ({"draw": "recall"} | row for row in bench.recalls(items, seed, EVERY_CLASS))
+
+
+def rows(backbone: str, datasets: Sequence[str]) -> Iterator[Row]:
     loaded = OwnBackbone(backbone)
     for name in datasets:
-        data = read_data(name)
-        bench = Bench(loaded, backbone, data)
+        bench = Bench(loaded, backbone, name)
+        strangers = read_data("trashnet" if name == "caltech101" else "caltech101").part
         for seed in SEEDS:
-            draws, which = labelled_draws(data, seed), {"dataset": name, "seed": seed}
-            for draw, items in draws.items():
-                strangers = bench.strangers(items, seed) if draw == "4 a class" else {}
-                yield which | {"draw": draw} | bench.labelled(items, seed) | strangers
-            if name not in MAX_TESTED:
-                with TemporaryDirectory() as folder:
-                    copies = five_times(draws["4 a class"], Path(folder))
-                    yield which | {"draw": "4, each five times"} | bench.labelled(copies, seed)
-            for draw, items in unlabelled_draws(data, seed).items():
-                yield which | {"draw": draw} | bench.unlabelled(items, draws["16 a class"], seed)
+            parts = [random_labels(bench, seed), with_pools(bench, seed, strangers)]
+            for part in [several_labels(bench, seed)] if name == "leaves" else parts:
+                yield from ({"dataset": name, "seed": seed} | row for row in part)
 
 
 if __name__ == "__main__":

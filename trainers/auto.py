@@ -1,4 +1,4 @@
-"""The best of the methods that need only features. `cliptune fit` makes the same choice."""
+"""The best of the methods that need only features. It is `cliptune fit` on the embedding alone."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -35,6 +35,13 @@ class ChosenHead(LearnedModel):
     def from_checkpoint(cls, checkpoint: Checkpoint, clip: Clip, classnames: Sequence[str]) -> Self:
         if not cls.holds(checkpoint.weights) or checkpoint.metadata["classnames"] != [*classnames]:
             raise checkpoint.mismatch("it is not a classifier of Auto's for just these classes.")
+        if checkpoint.metadata.get("blocks") or checkpoint.metadata.get("encoder"):
+            raise checkpoint.mismatch(
+                "it reads more of a picture than its embedding. Use `cliptune predict`, or fit it "
+                "with --encoder none --set MIDDLE_BLOCKS False."
+            )
+        if checkpoint.metadata.get("classifier", {}).get("multi_label"):
+            raise checkpoint.mismatch("it gives a picture several labels. Use `cliptune predict`.")
         model = cls(clip, classnames)
         model.set_head(Head.from_state(checkpoint.weights))
         return model
@@ -48,10 +55,10 @@ class AutoOptions(Options):
 
 @TRAINER_REGISTRY.register()
 class Auto(FittedTrainer):
-    """Chooses among zero-shot, Tip-Adapter, a probe and their mixtures, and calibrates it."""
+    """Chooses among zero-shot and its mixtures with other heads, and calibrates it."""
 
     options: AutoOptions
-    revision = 2
+    revision = 3
     model: ChosenHead
     fitted: Fit | None = None
 

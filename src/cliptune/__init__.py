@@ -10,6 +10,7 @@ from .version import __version__
 if TYPE_CHECKING:
     from .classifier.bongard import solve_bongard
     from .classifier.classifier import Classifier
+    from .classifier.estimator import ImageClassifier
     from .classifier.prediction import Prediction
     from .engine.config.settings import extend_cfg
     from .engine.run.dassl_bridge import register_with_dassl
@@ -17,6 +18,7 @@ if TYPE_CHECKING:
 __all__ = [
     "Classifier",
     "CliptuneError",
+    "ImageClassifier",
     "Prediction",
     "__version__",
     "extend_cfg",
@@ -27,6 +29,7 @@ __all__ = [
 # These import torch, which takes seconds, so they load on first use.
 _HOMES = {
     "Classifier": ".classifier.classifier",
+    "ImageClassifier": ".classifier.estimator",
     "Prediction": ".classifier.prediction",
     "extend_cfg": ".engine.config.settings",
     "register_with_dassl": ".engine.run.dassl_bridge",

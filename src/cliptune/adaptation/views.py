@@ -10,7 +10,7 @@ from PIL import Image, ImageOps
 from torch import Tensor
 
 from cliptune.backbone.preprocessing import Preprocess, as_pixels, centre_pixels
-from cliptune.features.encoders import image_digest
+from cliptune.data.pictures import image_digest
 
 from .augmix import BLACK, Colour, Mix
 

@@ -1,11 +1,12 @@
 """A CLIP model behind the few operations that prompt tuning needs."""
 
 import copy
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cached_property
 from types import SimpleNamespace
 from typing import Any, NamedTuple, Self
 
+import torch
 from torch import Tensor, nn
 
 from cliptune.errors import CliptuneError
@@ -73,6 +74,32 @@ class Clip(ImageModel):
                 "needs. Choose a backbone such as ViT-B/16 or google/siglip-base-patch16-224."
             )
         return self.model.visual.transformer.resblocks
+
+    @property
+    def middle_blocks(self) -> tuple[int, ...]:
+        """Half and three quarters of a vision transformer's depth; none of another tower's."""
+        transformer = getattr(self.model.visual, "transformer", None)
+        depth = len(transformer.resblocks) if is_standard(transformer) else 0  # type: ignore[union-attr]
+        return tuple(sorted({depth // 2, 3 * depth // 4} - {0}))
+
+    def encode_with_blocks(self, images: Tensor, blocks: Sequence[int]) -> list[Tensor]:
+        """`encode_images`, and then the mean token [N, W'] after each of these many blocks."""
+        if not blocks:
+            return [self.encode_images(images)]
+
+        def encode(chunk: Tensor) -> list[Tensor]:
+            means = {}
+
+            def observe(index: int, tokens: Tensor) -> None:
+                if index in blocks:
+                    means[index] = tokens.float().mean(1)
+
+            return [self.encode_images(chunk, observe=observe), *(means[at] for at in blocks)]
+
+        if torch.compiler.is_compiling():  # Chunks would fix the size of the batch.
+            return encode(images)
+        chunks = map(encode, images.split(self.chunk_size(images)))
+        return [torch.cat(parts) for parts in zip(*chunks, strict=True)]
 
     @property
     def text_blocks(self) -> nn.ModuleList:

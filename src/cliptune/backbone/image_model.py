@@ -56,7 +56,7 @@ class ImageModel:
             return self.encode_together(images, prompts, observe)
         learning = [*self.image_parameters(), *([] if prompts is None else [prompts])]
         needs_graph = torch.is_grad_enabled() and any(one.requires_grad for one in learning)
-        size = max(1, int(self._chunk_size(needs_graph) * 224**2 / images[0, 0].numel()))
+        size = self.chunk_size(images, needs_graph)
         if observe or len(images) <= size:
             return self.encode_together(images, prompts, observe)
 
@@ -67,6 +67,9 @@ class ImageModel:
             return self.encode_together(images[chunk], own)
 
         return torch.cat([encode(slice(at, at + size)) for at in range(0, len(images), size)])
+
+    def chunk_size(self, images: Tensor, needs_graph: bool = False) -> int:
+        return max(1, int(self._chunk_size(needs_graph) * 224**2 / images[0, 0].numel()))
 
     def _chunk_size(self, needs_graph: bool) -> float:
         if not needs_graph:

@@ -50,6 +50,12 @@ def fetch_model(name: str) -> Path:
             f"If it is an open_clip model, give it as hf-hub:{name}."
         )
     _read_settings(folder, name)
+    return fetch_files(name)
+
+
+def fetch_files(name: str) -> Path:
+    """The same for a model of any kind."""
+    folder = _fetch(name, _PROCESSOR_FILES)
     for pattern in _WEIGHT_FILES:
         if any(_fetch(name, [pattern]).glob(pattern)):
             break
@@ -177,16 +183,20 @@ def read_preprocess(folder: Path | None, config: Any, source: object) -> Preproc
             f"The image processor of {source} does not make pictures of {side} by {side}, which "
             "its model takes. Save the model's own processor there."
         )
-    # Our pixels come divided by 255, so another factor goes into the mean and the spread.
+    interpolation = Image.Resampling(processor.resample).name.lower()
+    centre_view = ResizeAndCrop(size, interpolation, (side, side))
+    return Preprocess((side, side), *normalization(processor), interpolation, centre_view)
+
+
+def normalization(processor: Any) -> tuple[tuple[float, ...], tuple[float, ...]]:
+    """The mean and the spread. Our pixels come divided by 255: another factor goes into these."""
     factor = 255 * processor.rescale_factor if processor.do_rescale else 255
     mean, std = (processor.image_mean, processor.image_std) if processor.do_normalize else (0, 1)
     mean, std = (
         tuple((torch.tensor(values, dtype=torch.float64).expand(3) / factor).tolist())
         for values in (mean, std)
     )
-    interpolation = Image.Resampling(processor.resample).name.lower()
-    centre_view = ResizeAndCrop(size, interpolation, (side, side))
-    return Preprocess((side, side), mean, std, interpolation, centre_view)
+    return mean, std
 
 
 def _no_processor(source: object, what: str) -> CliptuneError:

@@ -5,83 +5,116 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-import torch
 from torch import Tensor
 
 from cliptune.data.collection import Collection
-from cliptune.data.pictures import name_of
 from cliptune.errors import CliptuneError, some_of
+from cliptune.features.encoders import SECOND
 from cliptune.heads import Fit, TrainingSet, find_groups, fit_head
-from cliptune.prompts import expand_templates
+from cliptune.heads.choice import POOL, FeatureSet
+from cliptune.heads.fitting import fit_multi_label_head
+from cliptune.prompts import expand_templates, unit
 from cliptune.values import Setting
 
 from .config import AUTO, for_any_method
-from .head_model import HeadModel
+from .examples import Example, Examples
+from .head_model import NO_ENCODER, HeadModel
 from .model import Model
-from .prediction import NO_LABEL
 from .summary import FitSummary, Score, summarize
 
 logger = logging.getLogger(__name__)
 
 MAX_LOGITS = 200_000_000  # Pictures times classes. Several such tables are held at once.
 CHOOSES_THE_DATA = ("DATASET.NUM_SHOTS", "DATASET.SUBSAMPLE_CLASSES", "DATASET.NAMES")
+# Words that fit any picture. With several labels, zero-shot names the classes that fit it better.
+NEUTRAL_NAMES = ("thing", "scene", "something")
+MAX_SHARES_SHOWN = 12
 
 
 class Fitter:
-    """`model` gives the classes, the backbone and the options. What it has learned is dropped."""
+    """`model` gives the classes, the backbone and the options. What it has learned is dropped, but
+    for the `earlier` examples if those are given. The `pool` has no labels.
+    """
 
     def __init__(
-        self, model: Model, examples: Collection, methods: Sequence[str] = (), epochs: int = 50
+        self,
+        model: Model,
+        examples: Collection,
+        pool: Collection = (),
+        methods: Sequence[str] = (),
+        epochs: int = 50,
+        earlier: Examples | None = None,
     ) -> None:
-        own = model.config
-        _check_request(own.options, examples, len(own.classes.labels), methods)
+        own, self._items = model.config, [*examples, *pool]
+        labelled = len(examples) + (len(earlier.labelled) if earlier else 0)
+        unlabelled = len(pool) + (len(earlier.rows) - len(earlier.labelled) if earlier else 0)
+        _check_request(model, labelled, unlabelled, methods)
         self._shared, self._methods, self._epochs = for_any_method(own.options), methods, epochs
         options = {"CACHE.ENABLED": True, **(own.options if own.method == AUTO else self._shared)}
         seed = 1 if own.seed < 0 else own.seed  # As in a run, where it is Dassl's "no seed".
         Setting(1, most=2**32 - 1).check("The seed", seed)
         config = replace(own, method=AUTO, options=options, seed=seed, learned=None)
-        self.auto = auto = HeadModel(config, model.backbone, model.device)
-        self._text = auto.name_features(), auto.name_features(expand_templates(["openai7"]))
-
-        read, self.features = auto.features_of([item.picture for item in examples])
-        self._notes = []
-        if unread := len(examples) - len(read):
-            self._notes.append(f"Left out, as they could not be read: {unread:,} pictures.")
-        self._positions = [at for at in read if examples[at].labels] or read
-        self._examples = [examples[at] for at in self._positions]
-        labels = torch.tensor([(*examples[at].labels, NO_LABEL)[0] for at in read])
-        self._training = self._grouped(
-            TrainingSet.of(self.features, labels, len(own.classes.labels))
-        )
+        self.auto = HeadModel(config, model.backbone, model.device)
+        self._notes: list[str] = []
+        self._examples = self._encoded(len(examples), earlier)
+        if labelled and not self._examples.labelled:
+            raise CliptuneError("None of the labelled pictures could be read.")
+        self.training = self._grouped(self._examples.training_set(len(own.classes.labels)))
 
     def fit(self) -> tuple[Model, FitSummary]:
-        auto = self.auto
-        if self._methods:
-            fit, model = self._against_trained_methods()
-        else:
-            fit, model = self._fit_head({}), None
-        if model is None:
-            # The templates themselves, as a file of them may go.
-            config = replace(auto.config, options=self._shared | {"TEMPLATES": auto.templates})
-            learned = auto.checkpoint_of(fit, [item.picture for item in self._examples])
-            model = HeadModel(config.having_learned(learned), auto.backbone, auto.device)
-        summary = summarize(fit, self._training, self._positions, auto.config.classes.labels)
+        own, training = self.auto.config, self.training
+        labels, decision = own.classes.labels, own.decision
+        fit, model = self._against_trained_methods() if self._methods else (self._fit_head(), None)
+        model = model or self._head_model(fit)
+        shares = decision.shares(fit, training, labels)
+        offsets, thresholds = decision.offsets(shares, fit, training, labels, own.multi_label)
+        if offsets is not None:
+            model = model.with_offsets(offsets)
+        positions = [row.position for row in self._examples.labelled or self._examples.rows]
+        summary = summarize(fit, training, positions, labels, own.multi_label, offsets)
         tried = {one.name for one in summary.candidates}
         summary.candidates.extend(Score(method) for method in self._methods if method not in tried)
-        summary.notes.extend(self._notes)
-        return model, summary
+        summary.notes.extend([*self._notes, *self._notes_on(fit, shares)])
+        return model, replace(summary, thresholds=thresholds)
 
-    def _fit_head(self, outside: Any) -> Fit:
-        scale, seed = self.auto.image_model.logit_scale, self.auto.config.seed
-        return fit_head(self._training, *self._text, scale, seed, outside)
+    def _encoded(self, labelled: int, earlier: Examples | None) -> Examples:
+        """Only labels can show whether a second encoder is worth its time."""
+        auto = self.auto
+        wanted = auto if labelled or earlier else auto.with_options(ENCODER=NO_ENCODER)
+        read, features, widths = wanted.features_of([item.picture for item in self._items])
+        if unread := len(self._items) - len(read):
+            self._notes.append(f"Left out, as they could not be read: {unread:,} pictures.")
+        rows = [Example.of(self._items[at], at < labelled, at) for at in read]
+        examples = Examples(rows, features, widths)
+        self._notes += wanted.notes
+        return (examples.after(earlier) if earlier else examples).each_once()
+
+    def _fit_head(self, outside: Any = None) -> Fit:
+        auto, names = self.auto, list(self._examples.widths)
+        text, scale, seed = auto.name_features(), auto.image_model.logit_scale, auto.config.seed
+        free = len(names) - (SECOND in names)
+        feature_sets = [FeatureSet("middle blocks", free)] * (free > 1)
+        feature_sets += [FeatureSet("two encoders", len(names), True)] * (SECOND in names)
+        if auto.config.multi_label:
+            neutral = unit(auto.text_features(NEUTRAL_NAMES).mean(0))
+            return fit_multi_label_head(self.training, text, neutral, scale, seed, feature_sets)
+        ensemble = auto.name_features(expand_templates(["openai7"]))
+        return fit_head(self.training, text, ensemble, scale, seed, outside, feature_sets)
+
+    def _head_model(self, fit: Fit) -> HeadModel:
+        auto, rows = self.auto, self._examples.labelled or self._examples.rows
+        pictures = [self._items[row.position].picture for row in rows if row.position >= 0]
+        config = replace(auto.config, options=self._shared | auto.kept_options)
+        learned = auto.checkpoint_of(fit, self._examples, pictures)
+        return auto.with_config(config.having_learned(learned))
 
     def _against_trained_methods(self) -> tuple[Fit, Model | None]:
         """The model is None if a head wins. If the winner's last training fails, the next does."""
         from .trained_candidates import TrainedCandidates  # It needs the engine.
 
-        trained = TrainedCandidates(
-            self.auto, self._examples, self._training, self._shared, self._epochs
-        )
+        examples = [self._items[row.position] for row in self._examples.labelled]
+        training = self.training.leading()
+        trained = TrainedCandidates(self.auto, examples, training, self._shared, self._epochs)
         while True:
             fit, model = self._fit_head(trained.learners(self._methods)), None
             if fit.name not in self._methods or (model := trained.winner(fit)):
@@ -89,7 +122,7 @@ class Fitter:
                 return fit, model
 
     def _grouped(self, training: TrainingSet) -> TrainingSet:
-        given = [item.group for item in self._examples]
+        given = [row.group for row in self._examples.labelled]
         training, conflicts = find_groups(training, given, self.auto.image_model.device)
         if len(sizes := (counts := training.blocks.bincount())[counts > 1]):
             self._notes.append(
@@ -97,31 +130,49 @@ class Fitter:
                 f"with {int(sizes.sum()):,} pictures."
             )
         if len(conflicts):
+            names = [row.name for row in self._examples.labelled]
+            pairs = [f"{names[one]} and {names[other]}" for one, other in conflicts.tolist()]
             self._notes.append(
-                f"These look like copies, but their labels differ: {self._named(conflicts)}."
+                f"These look like copies, but their labels differ: {some_of(pairs)}."
             )
         return training
 
-    def _named(self, pairs: Tensor) -> str:
-        names = [name_of(item.picture) for item in self._examples]
-        return some_of([f"{names[one]} and {names[other]}" for one, other in pairs.tolist()])
+    def _notes_on(self, fit: Fit, shares: Tensor | None) -> list[str]:
+        own, training, notes = self.auto.config, self.training, []
+        if len(training.features) and len(training.unlabelled) and not fit.name.endswith(POOL):
+            reason = "They are too few, or too unlike the labelled ones"
+            if own.multi_label:
+                reason = "With several labels a picture, only `suggest` uses them"
+            elif fit.choice and fit.choice.candidates[-1].name.endswith(POOL):
+                reason = "They made the answers for the held-out pictures worse"
+            notes.append(f"Nothing was learned from the pictures without labels. {reason}.")
+        if shares is not None and own.decision.prior in ("labelled", "pool"):
+            pairs = zip(own.classes.labels, shares.tolist(), strict=True)
+            each = [f"{label} {share:.1%}" for label, share in pairs]
+            notes.append(f"The prior is: {some_of(each, MAX_SHARES_SHOWN)}.")
+        return notes
 
 
-def _check_request(
-    options: dict[str, Any], examples: Collection, classes: int, methods: Sequence[str]
-) -> None:
-    if len(examples) * classes > MAX_LOGITS:
+def zero_shot_model(model: Model) -> Model:
+    """The head for its classes that their names alone give."""
+    return Fitter(model, []).fit()[0]
+
+
+def _check_request(model: Model, labelled: int, unlabelled: int, methods: Sequence[str]) -> None:
+    own = model.config
+    classes, pictures = len(own.classes.labels), labelled + unlabelled
+    if pictures * classes > MAX_LOGITS:
         raise CliptuneError(
-            f"{len(examples):,} pictures of {classes:,} classes are too many to fit at once. Give "
+            f"{pictures:,} pictures of {classes:,} classes are too many to fit at once. Give "
             f"at most {MAX_LOGITS // classes:,} pictures, as with --shots."
         )
-    if any(len(item.labels) > 1 for item in examples):
-        raise CliptuneError("A picture has several labels, and `fit` takes one a picture.")
-    if methods and not any(item.labels for item in examples):
-        raise CliptuneError(f"{methods[0]} needs labelled pictures. Leave it out.")
+    own.decision.check(own.classes.labels, own.multi_label, labelled, unlabelled)
+    own.check_rejectable()
+    if methods and (own.multi_label or not labelled):
+        raise CliptuneError(f"{methods[0]} needs pictures with one label each. Leave it out.")
     if methods:
         from .trained_candidates import check_methods  # It needs the engine.
 
         check_methods(methods)
-    if keys := [key for key in options if key.upper() in CHOOSES_THE_DATA]:
+    if keys := [key for key in own.options if key.upper() in CHOOSES_THE_DATA]:
         raise CliptuneError(f"{keys[0]} cannot be set here. Use --shots, --classes or --names.")

@@ -4,6 +4,7 @@ import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from itertools import chain, islice
 from pathlib import Path
 from typing import IO, Any, Self, cast, overload
 
@@ -20,10 +21,12 @@ from cliptune.data.classes import (
     ClassNames,
     GivenNames,
     check_classnames,
+    each_label,
     label_indices,
     plain_text,
 )
 from cliptune.data.collection import Item
+from cliptune.data.names import other_labels
 from cliptune.data.pictures import Encoded, Picture, is_one_picture, listed, open_picture
 from cliptune.errors import CliptuneError
 from cliptune.files import write_atomically
@@ -32,11 +35,15 @@ from cliptune.prompts.checkpoints import checkpoint_bytes, open_checkpoint, read
 
 from .best_model import Fitter
 from .config import AUTO, ModelConfig, OwnBackbone
+from .decision import EVEN, Decision
+from .examples import MAX_LABELLED_KEPT
 from .export import export
 from .loading import build_model, read_config
 from .model import Model
-from .prediction import Prediction, metrics_of
+from .prediction import JOINER, Prediction, metrics_of
 from .summary import FitSummary
+
+Labels = Iterable[Any]  # For each picture a name or an index; None; or a list of names.
 
 
 class Classifier:
@@ -59,6 +66,7 @@ class Classifier:
         *,
         names: GivenNames = None,
         options: Mapping[str, Any] | None = None,
+        multi_label: bool = False,
         approximate: bool = False,
         seed: int = 1,
         device: str = "auto",
@@ -73,6 +81,10 @@ class Classifier:
         backbone = plain_text(backbone) if isinstance(backbone, str) else backbone
         options = {**(options or {}), **({"APPROXIMATE.ENABLED": True} if approximate else {})}
         config = ModelConfig(classes, backbone_name(backbone), method, options, seed, learned)
+        if multi_label and method != AUTO:
+            raise CliptuneError(f'Only method="{AUTO}" takes several labels a picture.')
+        stored = learned.metadata.get("classifier", {}) if learned else {}
+        config = replace(config, multi_label=bool(stored.get("multi_label", multi_label)))
         self.classnames, self.method = labels, method
         self._set_model(build_model(config, OwnBackbone(backbone), _device(device, use_cuda)))
 
@@ -99,7 +111,7 @@ class Classifier:
     # Tuning needs gradients, which a caller's inference mode would forbid for good.
     @torch.inference_mode(False)
     def _set_model(self, model: Model) -> None:
-        _ = model.image_model, model.threshold  # Bad input fails now.
+        model.check()
         self._model = model
 
     @property
@@ -126,15 +138,17 @@ class Classifier:
         return predictions[0] if is_one_picture(images) else predictions
 
     @torch.inference_mode(False)
-    def evaluate(self, images: Iterable[Picture], labels: Iterable[str | int]) -> dict[str, Any]:
+    def evaluate(self, images: Iterable[Picture], labels: Labels) -> dict[str, Any]:
         """The metrics of a run's results.json. They take no account of rejection.
 
         An online method starts from its present memory, and keeps nothing of these pictures.
         """
-        examples = self._examples(images, labels)
+        examples, unlabelled = self._examples(images, labels, self.classnames)
+        if unlabelled:
+            raise CliptuneError(f"{len(unlabelled):,} of the pictures to evaluate have no label.")
         with self._model.remembering_nothing():
             predictions = list(self._each_prediction([item.picture for item in examples]))
-        return metrics_of(predictions, [item.labels[0] for item in examples], self.classnames)
+        return metrics_of(predictions, [item.labels for item in examples], self.classnames)
 
     @torch.inference_mode(False)
     def embed(self, images: Any) -> np.ndarray:
@@ -146,26 +160,68 @@ class Classifier:
     def fit(
         self,
         images: Iterable[Picture],
-        labels: Iterable[str | int] | None = None,
+        labels: Labels | None = None,
         epochs: int = 50,
         *,
         methods: Sequence[str] = (),
+        prior: str | Mapping[str, float] = EVEN,
+        recall: Mapping[str, float] | None = None,
+        precision: Mapping[str, float] | None = None,
     ) -> Self:
         """Learn afresh from a few pictures, labelled by class name or index.
 
         A test-time method learns its starting prompt with CoOp, and goes on tuning from there.
-        The method "Auto" chooses, also among the trained `methods`, and needs no labels.
+        The method "Auto" chooses, also among the trained `methods`. It learns from pictures whose
+        label is None too, or goes without labels.
         """
-        if self.method != AUTO and (labels is None or methods):
-            raise CliptuneError(f'Only method="{AUTO}" takes `methods`, or goes without labels.')
-        examples = self._examples(images, labels)
-        for item in examples:
+        examples, pool = self._examples(images, labels, self.classnames)
+        prior = prior if isinstance(prior, str) else dict(prior)
+        decision = Decision(prior, dict(recall or {}), dict(precision or {}))
+        if self.method != AUTO and (pool or methods or decision != Decision()):
+            raise CliptuneError(
+                f'Only method="{AUTO}" takes `methods`, a prior or thresholds, or goes without '
+                "labels."
+            )
+        for item in (*examples, *pool):
             open_picture(item.picture)
         if self.method == AUTO:
-            model, self.summary = Fitter(self._model, examples, methods, epochs).fit()
+            model = self._model.with_config(replace(self._model.config, decision=decision))
+            model, self.summary = Fitter(model, examples, pool, methods, epochs).fit()
         else:
             model = cast(Any, self._model).trained(examples, epochs)
         self._set_model(model)
+        return self
+
+    @torch.inference_mode(False)
+    def add(
+        self, images: Iterable[Picture], labels: Labels | None = None, *, names: GivenNames = None
+    ) -> Self:
+        """Fit again, on these pictures and on the features that it has kept of its earlier ones.
+
+        A label that it does not know becomes a further class, whose words `names` may give.
+        """
+        if not (earlier := getattr(self._model, "examples", None)):
+            raise CliptuneError(
+                f'Only a classifier that method="{AUTO}" or `cliptune fit` has made keeps its '
+                f"examples, since format 2 and up to {MAX_LABELLED_KEPT:,}. Fit on all pictures."
+            )
+        config, labels = self._model.config, labels if labels is None else each_label(labels)
+        given = chain.from_iterable(self._as_several(label) for label in labels or ())
+        new = other_labels(
+            self.classnames, [plain_text(one) for one in given if isinstance(one, str)]
+        )
+        classnames, own = check_classnames([*self.classnames, *dict.fromkeys(new)]), config.classes
+        stored = dict(zip(own.labels, own.names, strict=True))
+        classes = replace(
+            own, labels=classnames, names=Classes.named(classnames, names, stored).names
+        )
+        examples, pool = self._examples(images, labels, classnames)
+        for item in (*examples, *pool):
+            open_picture(item.picture)
+        model = self._model.with_config(replace(config, classes=classes))
+        model, summary = Fitter(model, examples, pool, earlier=earlier).fit()
+        self._set_model(model)
+        self.classnames, self.summary = classnames, summary
         return self
 
     def reset(self) -> None:
@@ -188,14 +244,33 @@ class Classifier:
                 raise outcome
             yield outcome[1]
 
-    def _examples(self, images: Any, labels: Iterable[str | int] | None) -> list[Item]:
+    def _examples(
+        self, images: Any, labels: Labels | None, classnames: Sequence[str]
+    ) -> tuple[list[Item], list[Item]]:
+        """The labelled pictures, and the others."""
         pictures = listed(images)
-        if labels is None and pictures:
-            return [Item(picture) for picture in pictures]
-        indices = [] if labels is None else label_indices(labels, self.classnames)
-        if not pictures or len(pictures) != len(indices):
-            raise CliptuneError(f"There are {len(pictures)} pictures and {len(indices)} labels.")
-        return [Item(picture, (index,)) for picture, index in zip(pictures, indices, strict=True)]
+        given = [None] * len(pictures) if labels is None else each_label(labels)
+        if not pictures or len(pictures) != len(given):
+            raise CliptuneError(f"There are {len(pictures)} pictures and {len(given)} labels.")
+        several = list(map(self._as_several, given))
+        indices = iter(label_indices(list(chain.from_iterable(several)), classnames))
+        examples, pool = list[Item](), list[Item]()
+        for picture, label, own in zip(pictures, given, several, strict=True):
+            item = Item(picture, tuple(sorted(set(islice(indices, len(own))))))
+            (pool if label is None else examples).append(item)
+        return examples, pool
+
+    def _as_several(self, label: Any) -> list[Any]:
+        multi_label = self._model.config.multi_label
+        if isinstance(label, str) and multi_label:
+            return [name.strip() for name in label.split(JOINER) if name.strip()]
+        if not isinstance(label, list | tuple | set):
+            return [] if label is None else [label]
+        if not multi_label:
+            raise CliptuneError(f"A picture has the labels {label}. Give one, or multi_label=True.")
+        if not all(isinstance(name, str) for name in label):  # [0, 1] could be indices or flags.
+            raise CliptuneError(f"Give a picture's several labels as names, and not as {label}.")
+        return list(label)
 
     def __getstate__(self) -> dict[str, Any]:
         """A trainer holds locks and gradients, so a copy builds its own, with an empty memory."""

@@ -2,20 +2,24 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any, Self
 
+import numpy as np
+
 from cliptune.backbone import Clip, ImageModel, Precision, load_clip
+from cliptune.backbone.image_only import load_image_only
 from cliptune.backbone.loading import BackboneSource, from_anywhere
 from cliptune.data.classes import Classes
 from cliptune.errors import CliptuneError
 from cliptune.heads import Confidence
 from cliptune.prompts.checkpoints import Checkpoint
 
+from .decision import Decision
 from .prediction import UNKNOWN
 
-CLASSIFIER_FORMAT = 1
+CLASSIFIER_FORMAT = 2
 AUTO = "Auto"  # The method that chooses a head.
 
 
@@ -30,6 +34,8 @@ class ModelConfig:
     is_on_disk: bool = True  # Whether `learned` can be read from its path.
     reject: float = 0.0
     image_weights_sum: float | None = None  # Of the backbone that it was made with, if known.
+    multi_label: bool = False
+    decision: Decision = field(default_factory=Decision)
 
     @property
     def confidence(self) -> Confidence | None:
@@ -61,6 +67,11 @@ class ModelConfig:
             )
 
     def check_rejectable(self) -> None:
+        if self.reject and self.multi_label:
+            raise CliptuneError(
+                "With several labels a picture, one that shows none of the classes gets none. "
+                "Leave --reject out."
+            )
         if self.reject and UNKNOWN in map(str.lower, self.classes.labels):
             raise CliptuneError(
                 f"A class is called {UNKNOWN!r}, as a rejected picture is. Rename it."
@@ -84,6 +95,8 @@ class ModelConfig:
             "image_weights_sum": self.image_weights_sum,
             "seed": int(self.seed),
             "reject": float(self.reject),
+            "multi_label": self.multi_label,
+            "decision": _plain(asdict(self.decision)),
         }
         metadata = self.learned.metadata | {"classifier": own}
         return replace(self.learned, path=path, optimizer=None, metadata=metadata)
@@ -110,17 +123,25 @@ class ModelConfig:
                 f"{checkpoint.path} was saved by a newer cliptune. Upgrade to read it."
             )
         classes = Classes.recorded(own, template=own["template"], family=own["family"])
-        kept = ("backbone", "method", "options", "seed", "reject", "image_weights_sum")
-        return cls(classes, learned=checkpoint, **{key: own[key] for key in kept})
+        kept = "backbone", "method", "options", "seed", "reject", "image_weights_sum", "multi_label"
+        settings = {key: own[key] for key in kept if key in own}
+        decision = Decision(**own.get("decision", {}))
+        return cls(classes, learned=checkpoint, decision=decision, **settings)
 
 
 class OwnBackbone:
-    """Loads a classifier's backbone once. A pickle holds only its source."""
+    """Loads a classifier's backbone and second encoder once. A pickle holds only its source."""
 
     def __init__(self, source: BackboneSource) -> None:
         self._source = source
         self._loaded: dict[tuple[Precision, bool], Clip] = {}
         self._is_lent: set[tuple[Precision, bool]] = set()
+        self._seconds: dict[tuple[str, Precision], ImageModel] = {}
+
+    def second(self, name: str, clip: Clip) -> ImageModel:
+        if (key := (name, clip.precision)) not in self._seconds:
+            self._seconds[key] = load_image_only(name, clip)
+        return self._seconds[key]
 
     def shared(self, precision: Precision, fast: bool) -> Clip:
         """For those who never change it."""
@@ -160,4 +181,6 @@ def _plain(value: Any) -> Any:
         return {str(key): _plain(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
         return [_plain(item) for item in value]
+    if isinstance(value, np.number):
+        return value.item()
     return value if type(value) in (bool, int, float, type(None)) else str(value)

@@ -12,11 +12,13 @@ import torch
 
 from cliptune.data import UnreadableImage
 from cliptune.data.collection import FitInputs, Item
+from cliptune.data.manifest import NO_CLASS
+from cliptune.data.pictures import identity_of
 from cliptune.errors import CliptuneError, some_of
-from cliptune.files import content_digest, digest, write_files
+from cliptune.features.encoders import EMBEDDING
+from cliptune.files import digest, write_files
 from cliptune.heads.copies import has_copy
 from cliptune.prompts.checkpoints import CLASSIFIER_FILE, checkpoint_bytes
-from cliptune.report.evaluator import Classification
 from cliptune.report.runs import (
     PREDICTIONS_FILE,
     RESULTS_FILE,
@@ -30,9 +32,10 @@ from cliptune.version import __version__
 
 from .best_model import Fitter
 from .config import ModelConfig
+from .head_model import NO_ENCODER
 from .loading import build_model
 from .model import Model
-from .prediction import NO_LABEL, metrics_of
+from .prediction import JOINER, NO_LABEL, Prediction, metrics_of
 from .report_page import REPORT_FILE, report_page
 from .summary import FitSummary
 
@@ -49,15 +52,15 @@ def fit_into(
     device: str,
 ) -> tuple[FitSummary, dict[str, Any] | None]:
     """Returns what was tried, and the metrics on the test split if there is one."""
-    config.check_rejectable()
-    pictures = [f"{_digest_of(item)} {item.labels} {item.group}" for item in inputs.train]
-    request = digest([ascii((config, methods, epochs)), *pictures])
+    given = [*inputs.train, *inputs.pool]
+    pictures = [f"{identity_of(item.picture)} {item[1:]}" for item in given]
+    request = digest([ascii((config, methods, epochs, len(inputs.train))), *pictures])
     _claim(folder, request, overwrite)
-    fitter = Fitter(build_model(config, device=device), inputs.train, methods, epochs)
+    fitter = Fitter(build_model(config, device=device), inputs.train, inputs.pool, methods, epochs)
     model, summary = fitter.fit()
     test = _test(model, fitter, inputs, summary.notes) if inputs.test else None
 
-    metrics, rows = _held_out(summary, inputs)
+    metrics, rows = _held_out(summary, inputs, config.multi_label)
     results = _description(model, inputs, summary) | metrics | {"test": test, "fit": request}
     results["predictions"] = digest([predictions := predictions_text(rows)])
     files: dict[str, str | bytes] = {
@@ -72,10 +75,6 @@ def fit_into(
 
 def _text_digest(file: Path) -> str:
     return digest([file.read_bytes().decode(errors="replace")])
-
-
-def _digest_of(item: Item) -> str | None:
-    return content_digest(Path(str(item.picture)))
 
 
 def _claim(folder: Path, request: str, overwrite: bool) -> None:
@@ -111,14 +110,15 @@ def _test(
     model: Model, fitter: Fitter, inputs: FitInputs, notes: list[str]
 ) -> dict[str, Any] | None:
     """After the choice, and of the chosen alone. It adds a note of the pictures left out."""
+    one_pass = fitter.auto.with_options(ENCODER=NO_ENCODER)
     try:
-        read, features = fitter.auto.features_of([item.picture for item in inputs.test])
+        read, features, widths = one_pass.features_of([item.picture for item in inputs.test])
     except UnreadableImage as error:
         notes.append(f"No test picture could be read. {error}")
         return None
-    is_copy, positions = has_copy(features, fitter.features), torch.tensor(read)
+    is_copy = has_copy(features[:, : widths[EMBEDDING]], fitter.training.leading().features)
     tested, copies = (
-        [inputs.test[at] for at in positions[own].tolist()] for own in (~is_copy, is_copy)
+        [inputs.test[at] for at in torch.tensor(read)[own].tolist()] for own in (~is_copy, is_copy)
     )
     if copies:
         named = some_of([_path_of(item, inputs) for item in copies])
@@ -126,12 +126,11 @@ def _test(
             f"Not tested, as they are copies of training pictures: {len(copies):,} ({named})."
         )
     cached = replace(model.config, options={"CACHE.ENABLED": True, **model.config.options})
-    model = build_model(cached, model.backbone, model.device)
-    outcomes = model.predict([item.picture for item in tested])
+    outcomes = model.with_config(cached).predict([item.picture for item in tested])
     if not (answers := dict(one for one in outcomes if not isinstance(one, UnreadableImage))):
         return None
-    labels = [tested[at].labels[0] for at in answers]
-    metrics = metrics_of(answers.values(), labels, inputs.classes.labels)
+    labels = [tested[at].labels for at in answers]
+    metrics = metrics_of(list(answers.values()), labels, inputs.classes.labels)
     return {key: value for key, value in metrics.items() if key != "per_class"}
 
 
@@ -139,27 +138,40 @@ def _path_of(item: Item[int], inputs: FitInputs) -> str:
     return Path(os.path.relpath(str(item.picture), inputs.root)).as_posix()
 
 
-def _held_out(summary: FitSummary, inputs: FitInputs) -> tuple[dict[str, Any], list[PredictionRow]]:
-    items, names = [inputs.train[at] for at in summary.pictures], inputs.classes.labels
-    labels = np.array([item.labels[0] if item.labels else NO_LABEL for item in items])
-    evaluator = Classification(None, dict(enumerate(names)))
-    evaluator.process(summary.logits, torch.from_numpy(labels))
+def _held_out(
+    summary: FitSummary, inputs: FitInputs, multi_label: bool
+) -> tuple[dict[str, Any], list[PredictionRow]]:
+    given, names = [*inputs.train, *inputs.pool], inputs.classes.labels
+    items = [given[at] for at in summary.pictures]
+    predictions = [Prediction.from_logits(row, names, multi_label) for row in summary.logits]
 
-    def row(item: Item, label: int, answer: int, confidence: float) -> PredictionRow:
-        path, name = _path_of(item, inputs), "" if label == NO_LABEL else names[label]
-        return PredictionRow(path, label, answer, confidence, name, names[answer], item.group)
+    def row(item: Item[int], answer: Prediction) -> PredictionRow:
+        label, prediction = (*item.labels, NO_LABEL)[0], answer.label
+        if answer.labels is not None:
+            label = _number_of(item.labels) if inputs.train else NO_LABEL
+            prediction = _number_of(answer.labels)
+        path, name = _path_of(item, inputs), JOINER.join(names[one] for one in item.labels)
+        name = name or (NO_CLASS if inputs.train else "")
+        answered = answer.probability, name, answer.name or NO_CLASS
+        return PredictionRow(path, label, prediction, *answered, item.group)
 
-    rows = list(map(row, items, evaluator.labels, evaluator.predictions, evaluator.confidences))
+    rows = list(map(row, items, predictions))
     if summary.estimate is None:
         return {}, rows
-    metrics = evaluator.evaluate()
+    metrics = metrics_of(predictions, [item.labels for item in items], names)
     metrics["accuracy_ci95"] = summary.estimate.interval  # That counts a group as one picture.
-    for score in metrics["per_class"]:
+    labels = np.array([one.label for one in rows])
+    for score in () if multi_label else metrics["per_class"]:
         answers = summary.by_names_alone[labels == score["label"]]
         wrong = answers[answers != score["label"]]
         score["zero_shot_correct"] = len(answers) - len(wrong)
         score["zero_shot_rival"] = int(np.bincount(wrong).argmax()) if len(wrong) else None
     return metrics, rows
+
+
+def _number_of(labels: Sequence[int]) -> int:
+    """Stands for a set of classes in predictions.csv, and fits into 64 bits."""
+    return sum(2**label for label in labels) % (2**61 - 1)
 
 
 def _description(model: Model, inputs: FitInputs, summary: FitSummary) -> dict[str, Any]:
@@ -175,7 +187,9 @@ def _description(model: Model, inputs: FitInputs, summary: FitSummary) -> dict[s
         "labels": own.classes.labels,
         "names": own.classes.names,
         "root": str(inputs.root),
-        "shots": inputs.shots if inputs.labelled else 0,
+        "shots": inputs.shots if inputs.train else 0,
+        "unlabelled": len(inputs.pool),
+        "multi_label": own.multi_label,
         "official_data": False,
         "approximate": model.image_model.precision.approximate,
         "notes": summary.notes,

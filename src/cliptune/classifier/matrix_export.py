@@ -2,7 +2,7 @@
 
 import json
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import NamedTuple
 
 import safetensors.torch
@@ -14,6 +14,7 @@ from cliptune.backbone.loading import OPENAI_ARCHITECTURES
 from cliptune.errors import CliptuneError
 from cliptune.prompts import unit
 
+from .config import AUTO, ModelConfig
 from .model import FixedClassifier, Model
 
 # The first has unit rows and no bias for each class. Its readers must not be given one silently.
@@ -32,10 +33,8 @@ class Linear(NamedTuple):
 def as_matrix(model: Model, instead: str) -> bytes:
     """A safetensors file. `instead` is the advice for a classifier that no matrix holds."""
     fixed, name = model.fixed(), model.config.method
-    if (head := fixed.head) is None:
-        raise CliptuneError(
-            f"{name} changes the image tower, which a matrix cannot hold. {instead}"
-        )
+    if isinstance(head := fixed.head, str):
+        raise CliptuneError(f"{'This classifier' if name == AUTO else name} {head} {instead}")
 
     def logits(features: Tensor) -> Tensor:
         return model.outputs(head(features.to(fixed.clip.device)).cpu(), None)["logits"]
@@ -46,7 +45,7 @@ def as_matrix(model: Model, instead: str) -> bytes:
         raise CliptuneError(
             f"A matrix has no threshold to reject by. Add --reject 0. Or: {instead}"
         )
-    return _serialized(fixed.clip, model.config.classes.labels, layer)
+    return _serialized(fixed.clip, model.config, layer)
 
 
 def _trial_features(fixed: FixedClassifier) -> Tensor:
@@ -68,13 +67,15 @@ def as_linear(logits: Callable[[Tensor], Tensor], trial: Tensor) -> Linear | Non
     return None
 
 
-def _serialized(clip: Clip, labels: Sequence[str], layer: Linear) -> bytes:
+def _serialized(clip: Clip, config: ModelConfig, layer: Linear) -> bytes:
     """In the first format if that can hold it."""
     metadata = {
         "format": "pt",  # The key that other readers of safetensors expect.
         "backbone": clip.name,
-        "classnames": json.dumps(list(labels)),
+        "classnames": json.dumps(list(config.classes.labels)),
     }
+    if config.multi_label:
+        metadata["multi_label"] = "true"
     if architecture := OPENAI_ARCHITECTURES.get(clip.name):
         # The like-named architecture without -quickgelu would load too, and score worse.
         metadata |= {"open_clip_model": architecture, "open_clip_pretrained": "openai"}

@@ -40,9 +40,10 @@ class FixedClassifier:
     """A classifier as an export needs it: the same function for every picture."""
 
     clip: Clip
-    forward: Callable[[Tensor], tuple[Tensor, Tensor | None]]  # Images -> logits and features.
-    head: Callable[[Tensor], Tensor] | None  # On the backbone's own features, if it reads those.
+    # From pixels [N, 3, H, W] between 0 and 255 to logits and features.
+    forward: Callable[[Tensor], tuple[Tensor, Tensor | None]]
     learned: torch.nn.Module
+    head: Callable[[Tensor], Tensor] | str  # On the backbone's own features; or why it has none.
 
 
 class Model(ABC):
@@ -108,6 +109,19 @@ class Model(ABC):
         has_sigmoid = getattr(self.image_model, "logit_bias", 0)
         return ["familiarity", "sigmoid"] if has_sigmoid else ["familiarity"]
 
+    def check(self) -> None:
+        """Loads what it needs, so that bad input fails now."""
+        _ = self.image_model, self.threshold
+
+    def with_config(self, config: ModelConfig) -> Self:
+        return type(self)(config, self.backbone, self.device)
+
+    def with_offsets(self, offsets: Tensor) -> Self:
+        """These [C] are added to its calibrated logits."""
+        confidence: Any = self.config.confidence
+        confidence = replace(confidence, logit_offsets=offsets)
+        return self.with_config(self.config.with_confidence(confidence))
+
     def rejecting(self, share: float) -> Self:
         twin = copy.copy(self)
         twin.config = replace(self.config, reject=share)
@@ -118,7 +132,7 @@ class Model(ABC):
     def outputs(self, logits: Tensor, features: Tensor | None) -> dict[str, Tensor]:
         """[B, C], and [B, D] not of unit length -> the calibrated logits, and scores [B]."""
         sure = self.confidence
-        logits = logits * (sure.logit_factor if sure else 1)
+        logits = sure.calibrated(logits) if sure else logits
         if not sure or features is None or features.shape[1] != sure.name_features.shape[1]:
             return {"logits": logits, "familiarity": logits.amax(1)}
         features = unit(features.detach().cpu())
@@ -133,7 +147,7 @@ class Model(ABC):
         self, pictures: Sequence[Picture]
     ) -> Iterator[tuple[int, Prediction] | UnreadableImage]:
         """Each picture's position and its prediction, or why it could not be read."""
-        threshold = self.threshold
+        threshold, labels = self.threshold, self.config.classes.labels
         for batch in self.score(pictures):
             if isinstance(batch, UnreadableImage):
                 yield batch
@@ -145,14 +159,14 @@ class Model(ABC):
                     own |= {"name": UNKNOWN, "label": NO_LABEL}
                 if batch.views_used:
                     own["views_used"] = batch.views_used[row]
-                prediction = Prediction.from_logits(logits, self.config.classes.labels)
+                prediction = Prediction.from_logits(logits, labels, self.config.multi_label)
                 yield batch.positions[row], replace(prediction, **own)
 
     def embed(self, pictures: Sequence[Picture]) -> Tensor:
         """Unit [N, D] on the CPU, from the centre view alone."""
         if not pictures:
             return torch.empty(0, getattr(self.image_model, "feature_width", 0))
-        encoded = gather(encode(pictures, self.encoders), len(pictures))
+        encoded = gather(encode(pictures, self.encoders[:1]), len(pictures))
         if encoded.unreadable:
             raise next(iter(encoded.unreadable.values()))
         return unit(encoded.features[EMBEDDING]).cpu()
@@ -170,7 +184,9 @@ class Model(ABC):
         approximation = [(k, str(value)) for k, value in own.options.items() if "APPROXIMATE." in k]
         described = own.method, own.seed, own.reject, own.classes.labels, own.classes.names
         weights = learned, sorted(approximation), f"{self.image_model.image_weights_sum:.8g}"
-        return digest([*map(ascii, described), options, *map(ascii, weights)])
+        offsets = own.confidence.logit_offsets if own.confidence else None
+        moved = [] if offsets is None else [ascii(offsets.tolist())]
+        return digest([*map(ascii, described), options, *map(ascii, weights), *moved])
 
     def _check_learned(self) -> None:
         if self.config.learned is None:

@@ -20,10 +20,11 @@ from cliptune.errors import CliptuneError
 from cliptune.progress import only_errors_from
 
 from .model import Model
+from .prediction import probabilities_of
 
 logger = logging.getLogger(__name__)
 
-ONNX_FORMAT = 1
+ONNX_FORMAT, MULTI_LABEL_FORMAT = 1, 2
 OPSET = 18
 TOLERANCE = 1e-3  # Of a probability or a score.
 MAX_BYTES = 2**31 - 1  # Protocol Buffers'.
@@ -33,15 +34,15 @@ class _Graph(nn.Module):
     def __init__(self, model: Model) -> None:
         super().__init__()
         self.fixed, self._outputs = model.fixed(), model.outputs
+        self._multi_label = model.config.multi_label
         # Registered, so that their weights are the graph's and not traced as loose constants.
         self.parts = nn.ModuleList([self.fixed.clip.model.visual, self.fixed.learned])
 
     def forward(self, pixels: Tensor) -> dict[str, Tensor]:
         """uint8 [N, H, W, 3] -> probabilities and logits [N, C], and scores [N]."""
-        images = self.fixed.clip.normalize(pixels.permute(0, 3, 1, 2).float())
-        logits, features = self.fixed.forward(images)
+        logits, features = self.fixed.forward(pixels.permute(0, 3, 1, 2).float())
         outputs = self._outputs(logits.cpu(), features)
-        return {"probabilities": outputs["logits"].softmax(1), **outputs}
+        return {"probabilities": probabilities_of(outputs["logits"], self._multi_label), **outputs}
 
 
 @torch.no_grad()
@@ -94,7 +95,8 @@ def _check_size(graph: _Graph, model: Model) -> None:
 def _metadata(model: Model) -> dict[str, str]:
     name = model.image_model.name
     described: dict[str, Any] = {
-        "cliptune_format": ONNX_FORMAT,
+        "cliptune_format": MULTI_LABEL_FORMAT if model.config.multi_label else ONNX_FORMAT,
+        "multi_label": model.config.multi_label,
         "labels": model.config.classes.labels,
         "resize": describe_resizing(model.image_model.preprocess),
         "unknown_below": model.threshold if np.isfinite(model.threshold) else None,

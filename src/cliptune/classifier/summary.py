@@ -1,7 +1,8 @@
 """What a fit tried, what it chose, and how far its estimate can be believed."""
 
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
+from statistics import fmean
 from typing import Any, Self
 
 import numpy as np
@@ -10,9 +11,14 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from cliptune.errors import some_of
-from cliptune.heads import Fit, TrainingSet
+from cliptune.heads import Fit, Head, TrainingSet
+from cliptune.heads.choice import Choice
+from cliptune.heads.multi_label import log_loss
 from cliptune.heads.stacking import effective_count
-from cliptune.report.metrics import Z_95, accuracy_interval
+from cliptune.heads.thresholds import answers_of
+from cliptune.report.metrics import Z_95, accuracy_interval, average_precisions
+
+from .decision import Threshold
 
 NO_LABELS = "With no labels its accuracy is not known, and it is no surer than zero-shot."
 TOO_FEW_GROUPS = (
@@ -22,6 +28,13 @@ TOO_FEW_GROUPS = (
 NOTHING_HELD_OUT = (
     "Fewer than two classes have two different pictures, so nothing can be held out. Its accuracy "
     "is not known, and its probabilities are not calibrated. Label a second picture of each class."
+)
+TOO_FEW_FOR_SEVERAL = "With fewer than five different pictures, it goes by the names alone."
+MIN_RANDOM = 10
+TOO_FEW_RANDOM = (
+    "Its accuracy cannot be estimated yet, as typical and unsure pictures are no fair sample. That "
+    "takes {} labelled pictures that were drawn at random, and there are {}. A quarter of what "
+    "`suggest --classifier` gives are such."
 )
 
 
@@ -33,6 +46,7 @@ class Score:
     accuracy: float | None = None
     interval: tuple[float, float] | None = None
     log_loss: float | None = None
+    mean_average_precision: float | None = None  # Only with several labels a picture.
 
     @classmethod
     def of(cls, name: str, hits: Tensor, held_out: TrainingSet, log_loss: float | None) -> Self:
@@ -70,6 +84,7 @@ class FitSummary:
     logits: Tensor
     by_names_alone: np.ndarray
     uncovered: Sequence[str] = ()  # The labels of the classes that the estimate says nothing of.
+    thresholds: Sequence[Threshold] = ()
 
     def record(self) -> dict[str, Any]:
         """What is kept of it in results.json."""
@@ -77,39 +92,75 @@ class FitSummary:
             "chosen": self.chosen,
             "candidates": list(map(asdict, self.candidates)),
             "uncovered": list(self.uncovered),
+            "thresholds": [one._asdict() | {"text": str(one)} for one in self.thresholds],
         }
 
 
 def summarize(
-    fit: Fit, training: TrainingSet, positions: Sequence[int], labels: Sequence[str]
+    fit: Fit,
+    training: TrainingSet,
+    positions: Sequence[int],
+    labels: Sequence[str],
+    multi_label: bool = False,
+    offsets: Tensor | None = None,
 ) -> FitSummary:
     """`positions` are those of the labelled pictures, or of all if none has a label."""
-    choice, text = fit.choice, fit.confidence.name_features
-    if choice is None or not choice.folds:
+    choice, by_names = fit.choice, Head.linear(fit.confidence.name_features)
+    offsets = torch.zeros(len(labels)) if offsets is None else offsets
+    is_fair = ~training.is_picked[choice.held_out] if choice else torch.empty(0)
+    if choice is None or not choice.folds or (not is_fair.all() and is_fair.sum() < MIN_RANDOM):
         features = training.features if choice else training.unlabelled
-        notes, by_names = [NOTHING_HELD_OUT if choice else NO_LABELS], (features @ text.T).argmax(1)
-        logits = fit.head(features)
-        return FitSummary(fit.name, [], None, notes, list(positions), logits, by_names.numpy())
+        tried = choice.candidates if choice and choice.folds else []
+        note = NOTHING_HELD_OUT if choice else NO_LABELS
+        if multi_label and choice:
+            note = TOO_FEW_FOR_SEVERAL
+        if tried:
+            note = TOO_FEW_RANDOM.format(MIN_RANDOM, int(is_fair.sum()))
+        scores = [Score(one.name, log_loss=one.log_loss) for one in tried]
+        answers = fit.head(features) + offsets, by_names(features).argmax(1).numpy()
+        return FitSummary(fit.name, scores, None, [note], list(positions), *answers)
 
-    held_out, notes = training.rows(choice.held_out), []
-    if uncovered := [label for label, size in zip(labels, held_out.sizes, strict=True) if not size]:
+    pictures = choice.held_out[is_fair]
+    held_out, order = training.leading().rows(pictures), pictures.argsort()
+    logits = choice.logits[is_fair] + offsets
+    targets = held_out.targets.float()
+    loss = log_loss(logits, targets) if multi_label else F.cross_entropy(logits, targets)
+    is_covered = training.targets[choice.held_out].any(0)
+    uncovered = [label for label, covered in zip(labels, is_covered, strict=True) if not covered]
+
+    def score(name: str, logits: Tensor, loss: float | None) -> Score:
+        hits = (answers_of(logits, multi_label) == held_out.targets).all(1)
+        each = average_precisions(targets.numpy(), logits.numpy()) if multi_label else {}
+        mean = fmean(each.values()) if each else None
+        return replace(Score.of(name, hits, held_out, loss), mean_average_precision=mean)
+
+    return FitSummary(
+        fit.name,
+        [score(one.name, one.logits[is_fair], one.log_loss) for one in choice.candidates],
+        score("Estimate", logits, float(loss)),
+        _notes_on_estimate(choice, training, uncovered, multi_label),
+        [positions[at] for at in pictures[order].tolist()],
+        logits[order],
+        by_names(held_out.features[order]).argmax(1).numpy(),
+        uncovered,
+    )
+
+
+def _notes_on_estimate(
+    choice: Choice, training: TrainingSet, uncovered: Sequence[str], multi_label: bool
+) -> list[str]:
+    notes = []
+    if uncovered and multi_label:
+        notes.append(f"No picture has {some_of(uncovered)}, so it will seldom be answered.")
+    elif uncovered:
         notes.append(
             f"The estimate says nothing of {some_of(uncovered)}, as a class needs two different "
             "pictures to be held out. Over all classes the accuracy may be much lower."
         )
-    covered = training.blocks.masked_fill(held_out.sizes[training.labels] == 0, -1)
+    if training.is_picked.any():
+        notes.append("The estimate leaves out the pictures that were picked as typical or unsure.")
+    covered = torch.full_like(training.blocks, -1)
+    covered[choice.held_out] = training.blocks[choice.held_out]
     if any(torch.isin(covered[one.held_out], covered[one.train]).any() for one in choice.folds):
         notes.append(TOO_FEW_GROUPS)
-    hits = choice.logits.argmax(1) == held_out.labels
-    loss = float(F.cross_entropy(choice.logits, held_out.labels))
-    order = choice.held_out.argsort()
-    return FitSummary(
-        fit.name,
-        [Score.of(one.name, one.hits, held_out, one.log_loss) for one in choice.candidates],
-        Score.of("Estimate", hits, held_out, loss),
-        notes,
-        [positions[at] for at in choice.held_out[order].tolist()],
-        choice.logits[order],
-        (held_out.features[order] @ text.T).argmax(1).numpy(),
-        uncovered,
-    )
+    return notes

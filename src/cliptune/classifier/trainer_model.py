@@ -27,6 +27,8 @@ from .model import FixedClassifier, Model, Scores
 
 logger = logging.getLogger(__name__)
 
+CHANGES_THE_TOWER = "changes the image tower, which a matrix cannot hold."
+
 
 class TrainerModel(Model):
     @cached_property
@@ -78,16 +80,17 @@ class TrainerModel(Model):
         if trainer.trains:
             self._check_learned()
 
-        def forward(images: Tensor) -> tuple[Tensor, Tensor | None]:
+        def forward(pixels: Tensor) -> tuple[Tensor, Tensor | None]:
+            images = trainer.clip.normalize(pixels)
             if not trainer.reads_features_alone:
                 return trainer.model_inference(images), None
             features = (trainer.learned_encoder() or trainer.clip.encode_images)(images)
             return trainer.classify_features(features), features
 
         has_head = trainer.reads_features_alone and not self.changes_image_tower
-        head = trainer.classify_features if has_head else None
+        head = trainer.classify_features if has_head else CHANGES_THE_TOWER
         learned = getattr(trainer, "learned", torch.nn.Module())
-        return FixedClassifier(trainer.clip, forward, head, learned)
+        return FixedClassifier(trainer.clip, forward, learned, head)
 
     def _why_it_is_not_fixed(self) -> str:
         trainer = self.trainer

@@ -42,6 +42,24 @@ def add_classes(parser: ArgumentParser, default: str = "those of the learned pro
     )
 
 
+def add_backbone(parser: ArgumentParser) -> None:
+    parser.add_argument("--backbone", help="a name, folder or file (default: ViT-B/16)")
+
+
+def add_encoder(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "--encoder",
+        metavar="NAME",
+        help="a second one from timm or transformers, or none (default: facebook/dinov2-small)",
+    )
+
+
+def add_multi_label(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "--multi-label", action="store_true", help="a picture may have several classes, or none"
+    )
+
+
 def add_options(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--set",
@@ -137,6 +155,35 @@ def config_from(args: Namespace, method: str) -> "ModelConfig":
         raise CliptuneError(f"{method} needs what it learned. Give --prompt a finished run.")
     seed = 1 if args.seed is None else args.seed
     return ModelConfig(classes, backbone, method, dict(args.set), seed, checkpoint)
+
+
+def head_config(args: Namespace, classes: "Classes | None" = None) -> "ModelConfig":
+    """Of a head that has learned nothing. It has no classes if none are given."""
+    from cliptune.classifier.config import AUTO, ModelConfig
+    from cliptune.data.classes import Classes
+
+    if classes is None:
+        classes = classes_from(args, None) if args.classes or args.names else Classes([], [])
+    options = dict(args.set) | ({"ENCODER": args.encoder} if args.encoder else {})
+    backbone, seed = backbone_name(args, None), 1 if args.seed is None else args.seed
+    return ModelConfig(classes, backbone, AUTO, options, seed, multi_label=args.multi_label)
+
+
+def stored_config(args: Namespace) -> "ModelConfig":
+    """That of --classifier."""
+    from cliptune.classifier.loading import read_config
+
+    given = vars(args)
+    if flags := [
+        one for one in ("method", "prompt", "classes", "names", "encoder") if given.get(one)
+    ]:
+        raise CliptuneError(f"A --classifier has its own {flags[0]}. Leave --{flags[0]} out.")
+    config = read_config(Path(args.classifier).expanduser(), given.get("load_epoch"))
+    if args.multi_label and not config.multi_label:
+        raise CliptuneError(
+            f"{args.classifier} gives one class a picture. Fit it with --multi-label."
+        )
+    return as_typed(args, config)
 
 
 def as_typed(args: Namespace, stored: "ModelConfig") -> "ModelConfig":

@@ -4,51 +4,73 @@ It encodes each picture once, and chooses a method by cross-validation on the tr
 """
 
 from argparse import ArgumentParser, Namespace
+from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from cliptune.errors import unknown_name
 from cliptune.report.table import table
 
-from .arguments import add_classes, add_device, add_options, add_reject, positive, typed_labels
+from .arguments import (
+    add_backbone,
+    add_classes,
+    add_device,
+    add_encoder,
+    add_multi_label,
+    add_options,
+    add_reject,
+    head_config,
+    positive,
+    share,
+    typed_labels,
+)
 
 if TYPE_CHECKING:
-    from cliptune.classifier.summary import FitSummary
+    from cliptune.classifier.summary import FitSummary, Score
 
 
 def add_arguments(parser: ArgumentParser) -> None:
     add = parser.add_argument
+    several: dict[str, Any] = {"action": "append", "default": []}
     add("pictures", type=Path, metavar="FOLDER_OR_CSV")
-    add_classes(parser, "the folders' names")
-    add("--backbone", help="a name, folder or file (default: ViT-B/16)")
+    add("--pool", type=Path, metavar="FOLDER", help="pictures without labels", **several)
     add("--output", type=Path, default=Path("classifier"), help="a folder (default: classifier)")
+    add("--overwrite", action="store_true", help="replace another classifier in --output")
+    add_classes(parser, "the folders' names")
+    add_multi_label(parser)
+    add("--unlabelled", action="store_true", help="the subfolders are not classes")
+    add("--prior", default="even", help="even (the default), labelled, pool, or a file of shares")
+    for measure in ("recall", "precision"):
+        words = f"set a class's threshold for this {measure}, such as defect=0.95"
+        add(f"--{measure}", type=_goal, metavar="CLASS=SHARE", help=words, **several)
+    add_reject(parser)
+    add_backbone(parser)
+    add_encoder(parser)
     add("--shots", type=positive, metavar="N", help="use N labels a class, validation included")
     add("--methods", nargs="+", default=[], metavar="NAME", help="also try these, such as CoOp")
     add("--epochs", type=positive, default=50, metavar="N", help="of --methods (default: 50)")
     add("--templates", nargs="+", metavar="TEXT", help='default: "a photo of a {}."')
-    add("--unlabelled", action="store_true", help="the subfolders are not classes")
-    add_reject(parser)
     add("--seed", type=int, default=1, help="decides the shots and the folds (default: 1)")
     add_options(parser)
     add_device(parser)
-    add("--overwrite", action="store_true", help="replace another classifier in --output")
 
 
 def run(args: Namespace) -> None:
-    from cliptune.backbone import DEFAULT_BACKBONE
-    from cliptune.classifier.config import ModelConfig
+    from cliptune.classifier.decision import Decision
     from cliptune.classifier.fit_folder import fit_into
     from cliptune.data.collection import read_inputs
+    from cliptune.data.manifest import Reading
 
-    inputs = read_inputs(
-        args.pictures.expanduser(), typed_labels(args), args.names, args.unlabelled
-    )
+    decision = Decision(_prior(args.prior), dict(args.recall), dict(args.precision))
+    reading = Reading(typed_labels(args), multi_label=args.multi_label)
+    inputs = read_inputs(args.pictures.expanduser(), reading, args.names, args.unlabelled)
     if args.shots:
         inputs = inputs.with_shots(args.shots, args.seed)
-    options = dict(args.set) | ({"TEMPLATES": args.templates} if args.templates else {})
-    backbone = args.backbone or DEFAULT_BACKBONE
-    config = ModelConfig(
-        inputs.classes, backbone, "Auto", options, args.seed, reject=args.reject or 0
-    )
+    inputs = inputs.with_pool([folder.expanduser() for folder in args.pool])
+    config = head_config(args, inputs.classes)
+    options = config.options | ({"TEMPLATES": args.templates} if args.templates else {})
+    config = replace(config, options=options, reject=args.reject or 0, decision=decision)
     methods = [name for word in args.methods for name in word.split(",") if name]
     folder = args.output.expanduser()
     summary, test = fit_into(
@@ -58,29 +80,64 @@ def run(args: Namespace) -> None:
     print(f"\nThe classifier is {folder}. Look at {folder / 'report.html'}.")
 
 
+def _goal(text: str) -> tuple[str, float]:
+    """With no class, it is for every one."""
+    label, _, value = text.rpartition("=")
+    return label.strip(), share(value.strip())
+
+
+def _prior(typed: str) -> str | dict[str, float]:
+    from cliptune.classifier.decision import PRIORS
+    from cliptune.data.shares import read_shares
+
+    if (word := typed.lower().replace("labeled", "labelled")) in PRIORS:
+        return word
+    if not (file := Path(typed).expanduser()).is_file():
+        raise unknown_name("prior", typed, PRIORS, "Or give a file with each class's share.")
+    return read_shares(file)
+
+
 def _describe(summary: "FitSummary", test: dict[str, Any] | None, classes: int) -> str:
-    rows = [
-        (one.name, "not tried", "", "")
-        if one.interval is None
-        else (one.name, f"{one.accuracy:.1f}", _between(one.interval), f"{one.log_loss:.3f}")
-        for one in summary.candidates
-    ]
-    header = ["Candidate", "Held out (%)", "95% interval", "Log loss"]
-    lines = [table(header, rows), ""] if rows else []
+    lines = [_candidates(summary.candidates), ""] if summary.candidates else []
     lines.append(f"Chosen: {summary.chosen}")
     if (estimate := summary.estimate) and estimate.interval:
         covered = classes - len(summary.uncovered)
         scope = f" on {covered:,} of the {classes:,} classes" if summary.uncovered else ""
+        figures = _figures(estimate.accuracy, estimate.interval, estimate.mean_average_precision)
         lines.append(
-            f"Estimate{scope}: {estimate.accuracy:.1f}% ({_between(estimate.interval)}), from "
-            f"{len(summary.pictures):,} pictures, each held out from the choice too"
+            f"Estimate{scope}: {figures}, from {len(summary.pictures):,} pictures, each held out "
+            "from the choice too"
         )
     if test:
-        interval = _between(test["accuracy_ci95"])
-        lines.append(
-            f"Test split: {test['accuracy']:.1f}% ({interval}), of {test['total']:,} pictures"
+        figures = _figures(
+            test["accuracy"], test["accuracy_ci95"], test.get("mean_average_precision")
         )
-    return "\n".join([*lines, *summary.notes])
+        lines.append(f"Test split: {figures}, of {test['total']:,} pictures")
+    return "\n".join([*lines, *map(str, summary.thresholds), *summary.notes])
+
+
+def _candidates(scores: "Sequence[Score]") -> str:
+    """A column that is empty is left out."""
+    columns = {
+        "Candidate": [one.name for one in scores],
+        "Held out (%)": [_rounded(one.accuracy, 1) for one in scores],
+        "95% interval": [_between(one.interval) if one.interval else "" for one in scores],
+        "Mean AP (%)": [_rounded(one.mean_average_precision, 1) for one in scores],
+        "Log loss": [_rounded(one.log_loss, 3) or "not tried" for one in scores],
+    }
+    shown = {heading: cells for heading, cells in columns.items() if any(cells)}
+    return table(list(shown), zip(*shown.values(), strict=True))
+
+
+def _figures(accuracy: Any, interval: tuple[float, float], precision: float | None) -> str:
+    text = f"{accuracy:.1f}% ({_between(interval)})"
+    if precision is None:
+        return text
+    return f"{text} with every label right, and a mean average precision of {precision:.1f}%"
+
+
+def _rounded(value: float | None, decimals: int) -> str:
+    return "" if value is None else f"{value:.{decimals}f}"
 
 
 def _between(interval: tuple[float, float]) -> str:

@@ -2,26 +2,26 @@
 
 import logging
 import os
+import re
 import unicodedata
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any
 
-from filelock import FileLock, Timeout
-
 from cliptune.classifier.model import Model
-from cliptune.classifier.prediction import NO_LABEL, UNKNOWN, Prediction
+from cliptune.classifier.prediction import JOINER, NO_LABEL, UNKNOWN, Prediction
 from cliptune.data.names import label_key
 from cliptune.errors import CliptuneError, some_of
-from cliptune.files import content_digest, write_failure
+from cliptune.files import content_digest
 from cliptune.grouping import grouped
 
-from .label_sheet import MARK, LabelSheet, Row
+from .label_sheet import MARK, LabelSheet, Row, locked, path_cell
 
 logger = logging.getLogger(__name__)
 
 LABELS_FORMAT = 2  # Format 1 had no checksums.
+NEEDED = ("path", "class", "classifier")
 UNCHECKED = "unchecked"
 ROUNDING = 0.01  # Of a probability, by a spreadsheet.
 
@@ -45,9 +45,10 @@ class LabelFile:
         self._folder = self._path.parent.resolve()
         self._digest, self._sees_the_others = model.digest[:10], model.sees_other_pictures
         self._scores, self._top_k = model.score_names, min(top_k, len(model.config.classes.labels))
+        self._multi_label = model.config.multi_label
         self._new_answers: dict[Path, dict[str, Any]] = {}  # For pictures that have a row.
         with ExitStack() as stack:
-            stack.callback(_locked(self._path).release)
+            stack.enter_context(locked(self._path))
             self._read()
             self._unlock = stack.pop_all()
 
@@ -92,7 +93,7 @@ class LabelFile:
     def _read(self) -> None:
         ranked = [column for rank in range(self._top_k) for column in _rank_columns(rank)]
         columns = ["path", "class", "probability", *self._scores, *ranked, "classifier", "checksum"]
-        self._sheet = sheet = LabelSheet(self._path, columns, self._starts_a_path)
+        self._sheet = sheet = LabelSheet(self._path, columns, NEEDED, self._starts_a_path)
         for mark in {sheet.text(row, "classifier") for row in sheet.rows} - {""}:
             if not (parts := MARK.fullmatch(mark)) or parts[2] != self._digest:
                 raise sheet.refusal("has rows of another classifier, or of other settings")
@@ -130,15 +131,25 @@ class LabelFile:
 
     def _renew(self, row: Row, answer: Mapping[str, Any]) -> bool:
         """False if that would undo a correction."""
-        name, best = self._sheet.text(row, "class"), self._sheet.text(row, "top1")
+        name = self._sheet.text(row, "class")
         was_rejected = name == UNKNOWN and not self._sheet.text(row, "probability")
         if self._sheet.text(row, "checksum") == UNCHECKED and self._agrees(row, answer):
             self._sheet.update(row, {"checksum": answer["checksum"]})
-        elif was_rejected or label_key(name) == label_key(best):
+        elif was_rejected or self._is_as_answered(row):
             self._sheet.update(row, answer)
         else:
             return False
         return True
+
+    def _is_as_answered(self, row: Row) -> bool:
+        name, ranks = self._sheet.text(row, "class"), map(_rank_columns, range(self._top_k))
+        top = [[self._sheet.text(row, column) for column in columns] for columns in ranks]
+        if not self._multi_label:
+            return label_key(name) == label_key(top[0][0])
+        likely = {
+            label_key(one) for one, share in top if re.match(r"1($|[.,]0*$)|0[.,][5-9]", share)
+        }
+        return likely == set(map(label_key, name.split(JOINER))) - {""}
 
     def _agrees(self, row: Row, answer: Mapping[str, Any]) -> bool:
         name, probability = (self._sheet.text(row, column) for column in _rank_columns(0))
@@ -156,11 +167,7 @@ class LabelFile:
         return [row for row in ours if self._sheet.text(row, "checksum") != now]
 
     def _cell(self, picture: Path) -> str:
-        """From the file's own folder, or absolute, so that it holds in any working folder."""
-        path = picture.parent.resolve() / picture.name
-        path = path.relative_to(self._folder) if path.is_relative_to(self._folder) else path
-        text = str(path).encode(errors="backslashreplace").decode()
-        return f"./{text}" if text[0].isspace() else text  # A reader drops a cell's padding.
+        return path_cell(picture, self._folder)
 
     def _key(self, cell: str) -> str:
         """macOS writes an accent as a character of its own."""
@@ -177,18 +184,3 @@ def _rank_columns(rank: int) -> tuple[str, str]:
 def _checksum(picture: Path) -> str:
     """With letters first, or a spreadsheet would take some for numbers."""
     return f"sha-{content_digest(picture)}"
-
-
-def _locked(path: Path) -> FileLock:
-    """A second command waits, and then adds what the first has left."""
-    real = path.resolve()
-    lock = FileLock(real.with_name(f".{real.name}.lock"))
-    try:
-        try:
-            lock.acquire(blocking=False)
-        except Timeout:
-            logger.info("Another command is writing %s. Waiting for it to end...", path)
-            lock.acquire()
-    except OSError as error:
-        raise write_failure(path, error) from error
-    return lock

@@ -5,10 +5,14 @@ import csv
 import io
 import logging
 import re
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
 
+from filelock import FileLock, Timeout
+
+from cliptune.data.listing import is_named_as_image
 from cliptune.data.tables import Header, entries_of, find_header, headings_of, rows_of
 from cliptune.errors import CliptuneError
 from cliptune.files import write_atomically, write_failure
@@ -16,7 +20,6 @@ from cliptune.report.spreadsheet import guarded, unguarded
 
 logger = logging.getLogger(__name__)
 
-NEEDED = ("path", "class", "classifier")
 MARK = re.compile(r"v(\d+)-(\w{10})")
 
 Row = list[str]
@@ -25,25 +28,32 @@ Row = list[str]
 class LabelSheet:
     """What is written gets the file's own separator, decimal sign and order of columns.
 
-    Those of `columns` that it lacks are added. `starts_a_path` knows the text of a cut-off cell.
+    Those of `columns` that it lacks are added, but for the `needed`. `starts_a_path` knows the
+    text of a cell that was cut off, in a file that is appended to.
     """
 
     def __init__(
-        self, path: Path, columns: Sequence[str], starts_a_path: Callable[[str], bool]
+        self,
+        path: Path,
+        columns: Sequence[str],
+        needed: Sequence[str],
+        starts_a_path: Callable[[str], bool] | None = None,
     ) -> None:
         self._path, self._columns, self._version = path, columns, _version_of(path)
         content = path.read_bytes() if self._version else b""
         self._bom = "\ufeff" if content.startswith(codecs.BOM_UTF8) else ""
         text = self._decoded(content) if content else ",".join(columns)
-        if not (header := find_header(text, lambda headings: {*NEEDED} <= {*headings})):
-            raise self.refusal(f"lacks one of `predict`'s columns {', '.join(NEEDED)}")
+        if not (header := find_header(text, lambda headings: {*needed} <= {*headings})):
+            raise self.refusal(f"lacks one of the columns {', '.join(needed)}")
         self._separator, self._headings = header.separator, list(header.headings)
         self._read_rows(text, header)
         self.is_saved = text.endswith("\n")
-        if not self.is_saved and self.rows and self._is_cut_off(self.rows[-1]):
+        if starts_a_path and not self.is_saved and self.rows and self._is_cut_off(self.rows[-1]):
             self._drop_last_row(starts_a_path)
         self._add_columns()
-        decimals = "".join(self.text(row, "probability") for row in self.rows)
+        decimals = "".join(
+            self.text(row, "probability") for row in self.rows if self.has("probability")
+        )
         self._decimal_sign = "," if "," in decimals else "."
 
     @property
@@ -60,6 +70,15 @@ class LabelSheet:
     def update(self, row: Row, values: Mapping[str, object]) -> None:
         self._fill(row, values)
         self.is_saved = False
+
+    def cell_of(self, picture: Path) -> str:
+        return path_cell(picture, self._path.parent.resolve())
+
+    def add(self, values: Mapping[str, object]) -> None:
+        """It is in the file after `save`."""
+        self.update(row := [""] * len(self._headings), values)
+        self.rows.append(row)
+        self._lines.append(row)
 
     def append(self, values: Mapping[str, object]) -> Row:
         """It is in the file at once."""
@@ -97,10 +116,11 @@ class LabelSheet:
         def may_span_lines(_column: int, cell: str) -> bool:
             return not MARK.search(cell)  # Or a stray quote has swallowed whole rows.
 
-        def has_mark(cells: Row) -> bool:
-            return any(map(MARK.fullmatch, cells))
+        def is_entry(cells: Row) -> bool:
+            is_listed = is_named_as_image(cells[self._place("path")]) and not self.has("classifier")
+            return is_listed or any(map(MARK.fullmatch, cells))
 
-        entries = list(entries_of(self._path, text, header, has_mark, may_span_lines))
+        entries = list(entries_of(self._path, text, header, is_entry, may_span_lines))
         lines = dict(rows_of(text, header.separator))
         self._lines, self._titles = list(lines.values()), lines[header.line]
         self.rows = [lines[entry.line] for entry in entries]
@@ -141,6 +161,33 @@ class LabelSheet:
     def _encoded(self, rows: Iterable[Row]) -> bytes:
         csv.writer(text := io.StringIO(), delimiter=self._separator).writerows(rows)
         return text.getvalue().encode(errors="backslashreplace")
+
+
+def path_cell(picture: Path, folder: Path) -> str:
+    """From the file's own folder, or absolute, so that it holds in any working folder."""
+    path = picture.parent.resolve() / picture.name
+    path = path.relative_to(folder) if path.is_relative_to(folder) else path
+    text = str(path).encode(errors="backslashreplace").decode()
+    return f"./{text}" if text[0].isspace() else text  # A reader drops a cell's padding.
+
+
+@contextmanager
+def locked(path: Path) -> Iterator[None]:
+    """A second command waits, and then adds what the first has left."""
+    real = path.resolve()
+    lock = FileLock(real.with_name(f".{real.name}.lock"))
+    try:
+        try:
+            lock.acquire(blocking=False)
+        except Timeout:
+            logger.info("Another command is writing %s. Waiting for it to end...", path)
+            lock.acquire()
+    except OSError as error:
+        raise write_failure(path, error) from error
+    try:
+        yield
+    finally:
+        lock.release()
 
 
 @cache

@@ -33,6 +33,8 @@ class Listing:
         raise NotImplementedError
 
     def _ranks(self, prediction: Prediction) -> Iterator[tuple[int, tuple[str, float | None]]]:
+        if prediction.labels is not None:
+            return enumerate([(prediction.name, prediction.probability)], start=1)
         rejected = prediction.label == NO_LABEL
         top: Top = [(UNKNOWN, None)] if rejected else prediction.top(self._top_k)
         return enumerate(top, start=1)

@@ -14,6 +14,8 @@ from cliptune.version import __version__
 COMMANDS = {
     "demo": "run zero-shot, CoOp and TPT on generated pictures",
     "fit": "make the best classifier for a folder of your own pictures",
+    "suggest": "choose the pictures that are most worth labelling",
+    "search": "find the pictures that are like some words, or like a picture",
     "predict": "classify your own pictures",
     "explain": "draw what TPT does with one picture",
     "train": "train or evaluate a method on a dataset",

@@ -16,10 +16,13 @@ from cliptune.errors import CliptuneError
 from .arguments import (
     add_approximate,
     add_method_arguments,
+    add_multi_label,
     add_reject,
-    as_typed,
+    classes_from,
     config_from,
+    head_config,
     positive,
+    stored_config,
 )
 
 if TYPE_CHECKING:
@@ -33,6 +36,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("--classifier", metavar="PATH", help="`fit`'s output, or a finished run")
     add_method_arguments(parser)
     parser.add_argument("--method", help="default: TPT; ZeroshotCLIP is quickest")
+    add_multi_label(parser)
     add_approximate(parser)
     add_reject(parser)
     parser.add_argument("--top-k", type=positive, default=3, metavar="K", help="default: 3")
@@ -40,9 +44,11 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--output", type=Path, metavar="FILE.csv", help="write a row a picture, and go on with it"
     )
+    parser.set_defaults(encoder=None)
 
 
 def run(args: Namespace) -> None:
+    from cliptune.classifier.best_model import zero_shot_model
     from cliptune.classifier.loading import build_model
     from cliptune.data import UnreadableImage
     from cliptune.progress import progress_bar
@@ -56,12 +62,14 @@ def run(args: Namespace) -> None:
     if not paths:
         raise CliptuneError("There is nothing to classify. Name a picture, or a folder with some.")
     model, given, unread = build_model(_config(args), device=args.device), len(paths), 0
-    _ = model.image_model, model.threshold  # Bad input fails before anything is printed.
+    if args.multi_label and not args.classifier:
+        model = zero_shot_model(model)
+    model.check()
     if args.output:
         results: Any = LabelFile(args.output, model, args.top_k, paths)
         paths = results.remaining
     else:
-        detailed = bool(args.classifier or args.reject or args.approximate)
+        detailed = bool(args.classifier or args.reject or args.approximate or args.multi_label)
         results = listing(args.format, paths, model.config.classes.labels, args.top_k, detailed)
     with _exiting_on_sigterm(), closing(results):
         for outcome in progress_bar(model.predict(paths), total=len(paths), unit="image"):
@@ -75,14 +83,16 @@ def run(args: Namespace) -> None:
 
 
 def _config(args: Namespace) -> "ModelConfig":
-    from cliptune.classifier.loading import read_config
-
-    if not args.classifier:
+    if args.classifier:
+        config = stored_config(args)
+    elif not args.multi_label:
         config = config_from(args, args.method or "TPT")
-    elif flags := [name for name in ("method", "prompt", "classes", "names") if vars(args)[name]]:
-        raise CliptuneError(f"A --classifier has its own {flags[0]}. Leave --{flags[0]} out.")
+    elif args.method or args.prompt:
+        raise CliptuneError(
+            "--multi-label goes by the names alone. Leave --method and --prompt out."
+        )
     else:
-        config = as_typed(args, read_config(Path(args.classifier).expanduser(), args.load_epoch))
+        config = head_config(args, classes_from(args, None))
     if args.approximate:
         logger.info("These answers are approximate.")
         config = replace(config, options=config.options | {"APPROXIMATE.ENABLED": True})

@@ -1,5 +1,6 @@
 """The classes of a classifier: their labels, their names, and labels as callers hold them."""
 
+import math
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -78,11 +79,17 @@ def plain_text(text: str) -> str:
     return str.__str__(text)
 
 
-def label_indices(labels: Iterable[str | int], classnames: Sequence[str]) -> list[int]:
-    """Labels are names or indices. An integer may also be a name, such as 17 for "017"."""
+def each_label(labels: Iterable[Any]) -> list[Any]:
+    """As plain Python values, with None for one that is missing."""
     if isinstance(labels, str | Mapping) or not np.iterable(labels):
         raise CliptuneError("Give the labels as a list, with one for each picture.")
-    given = list(map(_plain_label, labels))
+    plain = map(_plain_label, labels)
+    return [None if isinstance(label, float) and math.isnan(label) else label for label in plain]
+
+
+def label_indices(labels: Iterable[str | int], classnames: Sequence[str]) -> list[int]:
+    """Labels are names or indices. An integer may also be a name, such as 17 for "017"."""
+    given = each_label(labels)
     by_name, by_number = defaultdict(list), defaultdict(list)
     for index, name in enumerate(classnames):
         by_name[name].append(index)

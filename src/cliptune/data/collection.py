@@ -1,24 +1,27 @@
 """Pictures with their labels, and how `fit` gets them from a folder or a table."""
 
 import logging
+import os
 import random
 import re
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Self
 
 from cliptune.errors import CliptuneError, some_of
+from cliptune.grouping import grouped
 
 from .base import SPLITS
 from .class_folders import UnclearClasses
 from .classes import Classes, check_classnames
 from .layouts import Splits, read_own_images
 from .listing import find_images
-from .names import NameTable, label_key, other_labels
+from .manifest import NO_CLASS, Reading
+from .names import NameTable, joined_names, label_key, other_labels
 from .names_file import read_names
-from .pictures import Item
+from .pictures import Item, identity_of
 
 logger = logging.getLogger(__name__)
 
@@ -33,72 +36,129 @@ class FitInputs:
     classes: Classes
     train: Collection  # With the validation split.
     test: Collection = ()
+    pool: Collection = ()  # The pictures to learn from that have no label.
     shots: int = -1
 
-    @property
-    def labelled(self) -> bool:
-        return any(item.labels for item in self.train)
-
     def with_shots(self, shots: int, seed: int) -> Self:
-        if not self.labelled:
+        """Where a picture may have several labels, each combination counts as a class."""
+        if not self.train:
             raise CliptuneError(
                 "--shots limits labels, and these pictures have none. Leave it out."
             )
-        rng, classes = random.Random(seed), defaultdict(list)
-        for item in self.train:
-            classes[item.labels].append(item)
+        rng, classes = random.Random(seed), grouped(self.train, lambda item: item.labels)
         drawn = [one for own in classes.values() for one in rng.sample(own, min(shots, len(own)))]
         return replace(self, train=drawn, shots=shots)
 
+    def with_pool(self, folders: Sequence[Path]) -> Self:
+        """A file counts once, wherever it lies: labelled if it is, and never if it is a test's."""
+        pool = [*self.pool, *(Item(path) for folder in folders for path in pictures_in(folder))]
+        seen, kept = {identity_of(item.picture) for item in (*self.train, *self.test)}, []
+        for item in pool:
+            if (identity := identity_of(item.picture)) not in seen:
+                seen.add(identity)
+                kept.append(item)
+        if self.train and pool:
+            logger.info("Found %s without labels, to learn from.", _counted(len(kept), "picture"))
+        return replace(self, pool=kept)
+
+
+def pictures_in(folder: Path) -> list[Path]:
+    if not folder.is_dir():
+        problem = "is not a folder" if folder.exists() else "does not exist"
+        raise CliptuneError(f"{folder} {problem}. Give a folder of pictures.")
+    if not (pictures := find_images(folder.absolute())):
+        raise CliptuneError(f"There are no pictures in {folder}.")
+    return pictures
+
 
 def read_inputs(
-    source: Path, typed: Sequence[str], names: str | None, unlabelled: bool
+    source: Path, reading: Reading, names: str | None = None, unlabelled: bool = False
 ) -> FitInputs:
-    """`typed` are the labels of --classes. What was found is logged."""
+    """What was found is logged."""
     if not source.exists():
         raise CliptuneError(f"{source} does not exist. Give a folder of pictures, or a CSV file.")
-    root = (source if source.is_dir() else source.parent).absolute()
+    root, typed = (source if source.is_dir() else source.parent).absolute(), reading.classes
     if unlabelled and not source.is_dir():
         raise CliptuneError("--unlabelled takes a folder of pictures, and not a file.")
+    if unlabelled:
+        return _unlabelled(root, typed, names)
     try:
-        labels, splits = ([], Splits()) if unlabelled else read_own_images(source.absolute(), typed)
+        labels, splits, without = read_own_images(source.absolute(), reading)
     except UnclearClasses as error:
         raise CliptuneError(
             f"{error} Or list the classes with --classes; if the pictures have no labels, add "
             "--unlabelled too."
         ) from error
-    if not labels:
-        return _unlabelled(root, find_images(root), typed, names)
+    if not (labels or splits):
+        return _unlabelled(root, typed, names)
+    _refuse_joined(labels, reading)
 
     table = read_names(names or None, [*labels, *typed])
     further = _without_pictures(labels, typed, table)
     if typed:
-        labels, splits = _only_of(typed, labels, splits)
+        labels, splits = _only_of(reading, labels, splits)
+    if reading.multi_label:
+        splits = Splits(list, {split: _merged(items) for split, items in splits.items()})
     _log_counts(labels, splits)
-    if len(labels := [*labels, *further]) == 1:
-        raise CliptuneError(
-            f"{source} has only one class, {labels[0]!r}. Give the folder just above two or more "
-            "class folders. If that is no class, add --unlabelled and list them with --classes."
-        )
+    if len(labels := [*labels, *further]) < 2:
+        raise _too_few_classes(source, labels)
     if not (train := [*splits["train"], *splits["val"]]):
         raise CliptuneError(
             f"{source} has labels only in its test split. Add labelled pictures to learn from, or "
             "give that split's own folder or table."
         )
-    return FitInputs(root, Classes.named(check_classnames(labels), table), train, splits["test"])
+    if hidden := [os.path.relpath(str(item.picture), root) for item in without["test"]]:
+        logger.warning("In the test split without a label, so left out: %s.", some_of(hidden))
+    classes = Classes.named(check_classnames(labels), table)
+    return FitInputs(root, classes, train, splits["test"], [*without["train"], *without["val"]])
 
 
-def _only_of(typed: Sequence[str], labels: list[str], splits: Splits) -> tuple[list[str], Splits]:
+def _too_few_classes(source: Path, labels: Sequence[str]) -> CliptuneError:
+    found = f"only one class, {labels[0]!r}" if labels else "no class"
+    if not source.is_dir():
+        return CliptuneError(
+            f"{source} has {found}. Label a picture of another, or list them all with --classes."
+        )
+    return CliptuneError(
+        f"{source} has {found}. Give the folder just above two or more class folders. If that is "
+        "no class, add --unlabelled and list them with --classes."
+    )
+
+
+def _refuse_joined(labels: Sequence[str], reading: Reading) -> None:
+    """--classes says that such a name is meant as one."""
+    meant = set(map(label_key, reading.classes))
+    for label in joined_names(labels):
+        if label_key(label) in meant or not (reading.multi_label or "|" in label):
+            continue
+        remedy = "Join the names by |" if reading.multi_label else "Add --multi-label"
+        raise CliptuneError(
+            f"The label {label!r} looks like several. {remedy}; or, if it is one class, list all "
+            "the classes with --classes."
+        )
+
+
+def _merged(items: Collection) -> list[Item[int]]:
+    """A file that lies in several class folders is one picture, with all of those labels."""
+    return [
+        copies[0]._replace(labels=tuple(sorted({label for one in copies for label in one.labels})))
+        for copies in grouped(items, lambda item: identity_of(item.picture)).values()
+    ]
+
+
+def _only_of(reading: Reading, labels: list[str], splits: Splits) -> tuple[list[str], Splits]:
     """Without the classes that --classes lacks. Zeros that a spreadsheet dropped come back."""
-    wanted = {label_key(label): label for label in typed}
+    wanted = {label_key(label): label for label in reading.classes}
     keys = list(map(label_key, labels))
     if dropped := [label for label, key in zip(labels, keys, strict=True) if key not in wanted]:
-        logger.warning("Not in --classes, so left out with their pictures: %s.", some_of(dropped))
+        along = "" if reading.multi_label else " with their pictures"
+        logger.warning("Not in --classes, so left out%s: %s.", along, some_of(dropped))
     kept = [old for old, key in enumerate(keys) if key in wanted]
     index, fewer = {old: new for new, old in enumerate(kept)}, Splits(list)
     for split, items in splits.items():
         for item in items:
-            if own := tuple(index[old] for old in item.labels if old in index):
+            own = tuple(index[old] for old in item.labels if old in index)
+            if own or reading.multi_label:
                 fewer[split].append(item._replace(labels=own))
     padded = {key: label for key, label in wanted.items() if re.fullmatch(r"0\d+", label)}
     return [padded.get(keys[old], labels[old]) for old in kept], fewer
@@ -114,6 +174,8 @@ def _log_counts(labels: list[str], splits: Splits) -> None:
             found += f" in {_counted(len(groups), 'group')}"
         if len(each) > MAX_CLASSES_SHOWN:
             found += f", from {min(counts.values()):,} to {max(counts.values()):,} a class"
+        if none := sum(not item.labels for item in items):
+            each.insert(0, f"{NO_CLASS} {none:,}")
         logger.info("Found in %s: %s (%s).", split, found, some_of(each, MAX_CLASSES_SHOWN))
 
 
@@ -121,11 +183,8 @@ def _counted(count: int, thing: str, plural: str = "s") -> str:
     return f"{count:,} {thing}{plural * (count != 1)}"
 
 
-def _unlabelled(
-    root: Path, pictures: list[Path], typed: Sequence[str], names: str | None
-) -> FitInputs:
-    if not pictures:
-        raise CliptuneError(f"There are no pictures in {root}.")
+def _unlabelled(root: Path, typed: Sequence[str], names: str | None) -> FitInputs:
+    pictures = pictures_in(root)
     if not (typed or names):
         raise CliptuneError(
             f"The pictures in {root} have no labels. Put each in a folder named after its class, "
@@ -136,7 +195,7 @@ def _unlabelled(
     labels = check_classnames(typed or list(table))
     found = f"{_counted(len(pictures), 'picture')} without labels, for {len(labels):,} classes"
     logger.info("Found %s (%s).", found, some_of(labels, MAX_CLASSES_SHOWN))
-    return FitInputs(root, Classes.named(labels, table), [Item(path) for path in pictures])
+    return FitInputs(root, Classes.named(labels, table), [], pool=[Item(one) for one in pictures])
 
 
 def _without_pictures(labels: Sequence[str], typed: Sequence[str], table: NameTable) -> list[str]:

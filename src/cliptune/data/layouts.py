@@ -1,14 +1,17 @@
 """A user's labelled pictures, from whichever of folders and tables has the labels."""
 
 import logging
+import re
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
+from typing import NamedTuple
 
 from cliptune.config_files import read_config
 from cliptune.errors import CliptuneError, some_of
 from cliptune.files import data_root, read_text
+from cliptune.list_files import tidy
 
 from .base import Split
 from .class_folders import (
@@ -20,7 +23,7 @@ from .class_folders import (
 )
 from .folder_names import is_for_annotations, split_in, stem_of
 from .listing import entries, find_images, is_named_as_image, subfolders
-from .manifest import OUR_HEADINGS, Manifest, read_manifest
+from .manifest import NO_CLASS, OUR_HEADINGS, Manifest, Reading
 from .names import label_key, spelling_key, unify_spellings
 from .pictures import Item
 from .sheets import JSON_SUFFIXES, NoList, names_path_and_class
@@ -38,31 +41,41 @@ LATER_SUFFIXES = (".hif", ".heics", ".heifs", ".crw", ".orf", ".rw2")
 Splits = defaultdict[Split, list[Item[int]]]
 
 
-def read_own_images(
-    source: Path, classes: Sequence[str] = (), literal: bool = False
-) -> tuple[list[str], Splits]:
-    """The labels in order, and the pictures of each split. With no split, they are for training.
+class OwnImages(NamedTuple):
+    labels: list[str]  # In order.
+    splits: Splits  # Those with no split are for training.
+    unlabelled: Splits
 
-    `classes` are those that the user named, if any. `literal` is DATASET.LAYOUT literal.
-    """
+
+def read_own_images(source: Path, reading: Reading) -> OwnImages:
     if source.is_dir():
-        listed = _read_folder(source, classes, literal)
+        listed = _read_folder(source, reading)
     elif source.suffix.lower() in SPREADSHEETS:
         raise CliptuneError(f"Save {source} as CSV (UTF-8), and give that file.")
     elif is_named_as_image(source.name):
         raise CliptuneError(f"{source} is one picture. Give a folder of them, or a CSV file.")
     else:
-        listed = _read_manifests([source], classes, literal)
-    key = spelling_key if literal else label_key
-    spelled = unify_spellings((label for _, item in listed for label in item.labels), key)
+        listed = _read_manifests([source], reading)
+    key = spelling_key if reading.literal else label_key
+    names_in = {label: _names_in(label, reading) for _, item in listed for label in item.labels}
+    every_name = (name for _, item in listed for label in item.labels for name in names_in[label])
+    spelled = unify_spellings(every_name, key)
     groups = unify_spellings((item.group for _, item in listed), key)
-    labels = sorted(set(spelled.values()), key=spelling_key)
-    indices = {label: index for index, label in enumerate(labels)}
-    splits: Splits = defaultdict(list)
-    for split, (picture, names, group) in listed:
-        own = tuple(indices[spelled[name]] for name in names)
-        splits[split or "train"].append(Item(picture, own, groups[group]))
-    return labels, splits
+    images = OwnImages(sorted(set(spelled.values()), key=spelling_key), Splits(list), Splits(list))
+    indices = {label: index for index, label in enumerate(images.labels)}
+    for split, (picture, labels, group, is_picked) in listed:
+        own = {indices[spelled[name]] for label in labels for name in names_in[label]}
+        item = Item(picture, tuple(sorted(own)), groups[group], is_picked)
+        (images.splits if labels else images.unlabelled)[split or "train"].append(item)
+    return images
+
+
+def _names_in(label: str, reading: Reading) -> list[str]:
+    """The classes that a cell or a folder's name stands for."""
+    if not reading.multi_label:
+        return [label]
+    names = (tidy(part) for part in re.split("[|;]", label))
+    return [name for name in names if label_key(name) not in ("", NO_CLASS)]
 
 
 def layout_for(root: str, resumed: Iterable[str], evaluated: str) -> str:
@@ -79,9 +92,10 @@ def layout_for(root: str, resumed: Iterable[str], evaluated: str) -> str:
     return "auto"
 
 
-def _read_folder(root: Path, classes: Sequence[str], literal: bool) -> list[Listed]:
+def _read_folder(root: Path, reading: Reading) -> list[Listed]:
+    classes, literal, _ = reading
     if manifests := [file for file in _files(root, CSV_SUFFIXES) if _is_manifest(file, literal)]:
-        listed = _read_manifests(manifests, classes, literal)
+        listed = _read_manifests(manifests, reading)
         if literal or not _are_only_for_testing(listed, root):
             return listed
     images = find_images(root)
@@ -94,14 +108,12 @@ def _read_folder(root: Path, classes: Sequence[str], literal: bool) -> list[List
         doubts.append(doubt)
         folders.found = {image: (None, Item(image)) for image in images}
     found = folders.found
-    doubts += _add_labels_of_tables(found, _tables_in(folders.levels, images), classes)
-    listed = [found[image] for image in images if image in found and found[image][1].labels]
-    if doubts and not listed:
+    doubts += _add_labels_of_tables(found, _tables_in(folders.levels, images), reading)
+    listed = [found[image] for image in images if image in found]
+    if doubts and not any(item.labels for _, item in listed):
         raise doubts[0]
     if not doubts:
         warn_of_empty_classes(folders.classes)
-    if listed and (rest := [i.relative_to(root) for i in found if not found[i][1].labels]):
-        logger.warning("Without a label, so left out: %s.", some_of(rest))
     return listed
 
 
@@ -118,10 +130,10 @@ def _is_submission(file: Path) -> bool:
     return "submi" in file.name.lower()
 
 
-def _read_manifests(files: list[Path], classes: Sequence[str], literal: bool) -> list[Listed]:
+def _read_manifests(files: list[Path], reading: Reading) -> list[Listed]:
     if len(files) == 1:
-        only = read_manifest(files[0], classes, literal)
-        return only if literal else _with_splits_of_folders(only, files[0].parent)
+        only = Manifest(files[0], reading).listed()
+        return only if reading.literal else _with_splits_of_folders(only, files[0].parent)
     by_split: dict[Split, Path] = {split_in(file.stem) or "train": file for file in files}
     if len(by_split) < len(files):
         raise CliptuneError(
@@ -131,7 +143,8 @@ def _read_manifests(files: list[Path], classes: Sequence[str], literal: bool) ->
     listed: list[Listed] = []
     for split, file in by_split.items():
         try:
-            listed += [(own or split, item) for own, item in read_manifest(file, classes)]
+            table = Manifest(file, reading._replace(literal=False))
+            listed += [(own or split, item) for own, item in table.listed()]
         except NoList as error:
             if split == "train":
                 raise
@@ -169,7 +182,7 @@ def _tables_in(levels: list[Path], images: list[Path]) -> list[Path]:
 
 
 def _add_labels_of_tables(
-    found: dict[Path, Listed], tables: list[Path], classes: Sequence[str]
+    found: dict[Path, Listed], tables: list[Path], reading: Reading
 ) -> list[CliptuneError]:
     """Labels the pictures that lie in no class folder. Returns the reasons for not using a table.
 
@@ -185,10 +198,11 @@ def _add_labels_of_tables(
         if is_general and has_classes and not needy:
             continue
         try:
-            table = Manifest(file, classes, split=split)
+            table = Manifest(file, reading, split)
             if table.is_ours:
                 raise NoList(f"{file} holds a classifier's answers. To learn from those, give it.")
-            read[table] = {Path(str(item.picture)): (own, item) for own, item in table.listed()}
+            labelled = (entry for entry in table.listed() if entry[1].labels)
+            read[table] = {Path(str(item.picture)): (own, item) for own, item in labelled}
         except (NoList, UnclearClasses) as error:
             if not is_general:
                 logger.warning("A table is not used. %s", error)

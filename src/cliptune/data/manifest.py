@@ -1,11 +1,13 @@
 """Reads a table of pictures and their classes: a user's own, a dataset's, or one of ours."""
 
+import ast
 import json
 import logging
 import re
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
+from typing import NamedTuple
 
 from cliptune.config_files import read_config
 from cliptune.errors import CliptuneError, some_of
@@ -21,7 +23,6 @@ from .names import label_key
 from .pictures import Item
 from .sheets import (
     CLASS_HEADINGS,
-    JSON_SUFFIXES,
     NUMBER,
     PATH_HEADINGS,
     NoList,
@@ -50,74 +51,90 @@ NO = re.compile(r"|0([.,]0+)?(e\+0+)?|false|no", re.IGNORECASE)
 MISSING = re.compile(r"#?N/A|#(VALUE|REF)!|#NAME\?|NaN|NULL")  # As spreadsheets and exports say it.
 MIN_FLAG_SHARE = 0.75
 GROUPED_DIGITS = re.compile(r"\d{1,3}( \d{3})+")
-SEVERAL_LABELS = re.compile(r'\{"choices":|\["')
+LIST_OF_LABELS = re.compile(r"""\{["']choices["']:.*\}|\[(["'\d].*)?\]""")
+NO_CLASS = "none"  # The label of a picture that has been looked at, and shows none of the classes.
+# `suggest`'s columns, and what it writes into the second.
+GUESS, REASON = "guess", "reason"
+TYPICAL, UNSURE, RANDOM = "typical", "unsure", "random"
 
 
-def read_manifest(
-    file: Path, classes: Sequence[str] = (), literal: bool = False, split: Split | None = None
-) -> list[Listed]:
-    return Manifest(file, classes, literal, split).listed()
+class Reading(NamedTuple):
+    """What the user has said of how to read their labels."""
+
+    classes: Sequence[str] = ()  # They tell which folders or columns have the labels.
+    literal: bool = False  # Keep every row and know fewer headings, as the first releases did.
+    multi_label: bool = False
 
 
 class Manifest:
-    """`classes`, if the user named them, tell which column has the labels. `split` is the one that
-    the table is for. `literal` keeps every row and knows fewer headings, as the first releases did.
-    """
+    """`split` is the one that the table is for."""
 
-    def __init__(
-        self,
-        file: Path,
-        classes: Sequence[str] = (),
-        literal: bool = False,
-        split: Split | None = None,
-    ) -> None:
+    def __init__(self, file: Path, reading: Reading, split: Split | None = None) -> None:
         self._pictures = PictureIndex(file.parent)
         self._sheet: Sheet = read_sheet(file, self._pictures)
         self.file, _, self._headings, self._rows = self._sheet
-        self._classes, self._literal = set(map(label_key, classes)), literal
+        self._classes = set(map(label_key, reading.classes))
+        _, self._literal, self._multi_label = reading
         self._split = split or split_in(file.stem) or "train"
         self.is_ours = not OUR_HEADINGS.isdisjoint(self._headings)
         self.names_its_classes = bool(columns_named(CLASS_HEADINGS, self._headings))
         self._used: set[int] = set()
 
     def listed(self) -> list[Listed]:
-        """A picture that may go without a label, and has none, is left out with a warning."""
+        """With the pictures that have no label yet."""
         if (at_path := self._column("path", PATH_HEADINGS)) is None or not self._rows:
             raise NoList(f"{self.file} lists no images. It needs a row for each, with its `path`.")
         at_split, at_group = self._split_column(), self._column("group", ("group",))
         paths = self._locate(at_path, at_split)
         self._rows = [row for row in self._rows if row.line in paths]
-        label_of = self._labeller()
+        is_picked = self._picker()
+        labels_of = self._labeller()
         listed: dict[Path, Listed] = {}
-        repeated, unlabelled = [], []
+        repeated = []
         for row in self._rows:
             path, split = paths[row.line], self._split_of(row, at_split)
-            if not (label := label_of(row)):
-                self._check_may_lack_label(row, split)
-                unlabelled.append(row.line)
-                continue
             group = "" if at_group is None else self._text(row, at_group)
-            entry = split, Item(path, (label,), group)
-            if (earlier := listed.setdefault(path, entry)) != entry:
-                raise CliptuneError(
-                    f"{row.where}: {row.cells[at_path]} is listed before with another class, split "
-                    "or group. Keep one of the rows."
-                )
-            repeated += [row.line] * (earlier is not entry)
-        if not listed:
-            raise NoList(f"{self.file} gives no picture a class. Put those in a column `class`.")
-        self._report(repeated, unlabelled)
+            item = Item(path, labels_of(row), group, is_picked(row))
+            if len(item.labels) > 1 and not self._multi_label:
+                raise _several_labels(f"{row.where} gives one picture", item.labels)
+            if path in listed:
+                repeated += [row.line] * (listed[path][1].labels == item.labels)
+                item = self._joined(listed[path], (split, item), row.where, row.cells[at_path])
+            listed[path] = split, item
+        if not any(item.labels for _, item in listed.values()):
+            raise NoList(f"{self.file} gives no picture a class. Fill in a column `class`.")
+        self._report(repeated)
         return list(listed.values())
 
-    def _report(self, repeated: list[int], unlabelled: list[int]) -> None:
+    def _joined(self, earlier: Listed, later: Listed, where: str, name: str) -> Item[str]:
+        """Of two rows for one picture."""
+        (split, first), (later_split, second) = earlier, later
+        if (split, first.group) != (later_split, second.group):
+            raise CliptuneError(
+                f"{where}: {name} is listed before with another split or group. Keep one of the "
+                "rows."
+            )
+        labels = {label_key(label): label for label in (*second.labels, *first.labels)}
+        if len(labels) > 1 and not self._multi_label:
+            both = first.labels + second.labels
+            raise _several_labels(f"{where}: {name} is listed before, and so has", both)
+        return first._replace(labels=tuple(labels.values()))
+
+    def _picker(self) -> Callable[[Row], bool]:
+        """Whether `suggest` picked a row's picture, and did not draw it at random."""
+        for at in columns_named((REASON,), self._headings):
+            reasons = {cell.lower() for cell in self._cells(at)}
+            if GUESS in self._headings or reasons <= {TYPICAL, UNSURE, RANDOM, ""}:
+                self._used.update([at, *columns_named((GUESS,), self._headings)])
+                return lambda row, at=at: row.cells[at].lower() not in (RANDOM, "")  # type: ignore[misc]
+        return lambda _: GUESS in self._headings
+
+    def _report(self, repeated: list[int]) -> None:
         logger.info("Reading the list of images in %s", self.file)
         if unused := [h for at, h in enumerate(self._headings) if h and at not in self._used]:
             logger.info("Columns that are not used: %s.", some_of(dict.fromkeys(unused)))
         if repeated:
             logger.warning("Lines that repeat an earlier one count once: %s.", some_of(repeated))
-        if unlabelled:
-            what = f"no class, or {REJECTED!r}" if self.is_ours else "no class"
-            logger.warning("Left out, as they have %s: the lines %s.", what, some_of(unlabelled))
 
     def _column(self, what: str, patterns: tuple[str, ...]) -> int | None:
         if len(found := columns_named(patterns, self._headings)) > 1:
@@ -138,7 +155,8 @@ class Manifest:
     def _text(self, row: Row, column: int, clean: Callable[[str], str] = tidy) -> str:
         if "\n" in (cell := row.cells[column]):
             raise CliptuneError(f"{row.where}: a cell runs on into the next row. Check the quotes.")
-        return clean(FORMULA_GUARD.sub("", cell) if self.is_ours and not self._literal else cell)
+        is_guarded = (self.is_ours or GUESS in self._headings) and not self._literal
+        return clean(FORMULA_GUARD.sub("", cell) if is_guarded else cell)
 
     def _split_column(self) -> int | None:
         if (column := self._column("split", SPLIT_HEADINGS)) is not None or self._literal:
@@ -187,7 +205,7 @@ class Manifest:
             logger.warning("No picture below %s has the name of %s.", folder, some_of(lost))
         return found
 
-    def _labeller(self) -> Callable[[Row], str]:
+    def _labeller(self) -> Callable[[Row], tuple[str, ...]]:
         """From a column of classes, or from a column of 0 and 1 for each class."""
         named = columns_named(CLASS_HEADINGS, self._headings)
         free = [
@@ -204,7 +222,9 @@ class Manifest:
         ranks = columns_named((r"top\d+",), self._headings)
         is_a_class = self._literal or any(REJECTED in self._cells(at) for at in ranks)
         none = REJECTED if self._is_label_file and not is_a_class else ""
-        return lambda row: "" if label_key(row.cells[column]) == none else self._label(row, column)
+        return lambda row: (
+            () if none and label_key(row.cells[column]) == none else self._labels(row, column)
+        )
 
     @property
     def _is_label_file(self) -> bool:
@@ -240,9 +260,13 @@ class Manifest:
             # A stray value is named later, and does not make it a column of another kind.
             if share >= (MIN_FLAG_SHARE if at in others else 1):
                 flags.append(at)
-        if len(flags) < 2 or not set(others) <= set(flags):
+        named = [at for at in flags if label_key(self._sheet.titles[at]) in self._classes]
+        if len(named) > 1 and not set(others) <= set(flags):
+            return named
+        is_clear = set(others) <= set(flags) or (self._multi_label and not self.names_its_classes)
+        if len(flags) < 2 or not is_clear:
             return []
-        is_one_hot = all(len(_raised(row, flags)) == 1 for row in self._rows)
+        is_one_hot = self._multi_label or all(len(_raised(row, flags)) == 1 for row in self._rows)
         return flags if is_one_hot or not self.names_its_classes else []
 
     def _is_measure(self, column: int) -> bool:
@@ -250,35 +274,35 @@ class Manifest:
         are_whole = (label_key(cell).lstrip("-").isdecimal() for cell in cells)
         return all(map(NUMBER.fullmatch, cells)) and not (cells and all(are_whole))
 
-    def _label(self, row: Row, column: int) -> str:
+    def _labels(self, row: Row, column: int) -> tuple[str, ...]:
         label = self._text(row, column)
-        if SEVERAL_LABELS.match(label) and self._is_export:
-            raise _several_labels(row, label)
         if self._literal:
-            return label
+            return (label,) if label else ()
+        if not label and self._multi_label and self._is_label_file:
+            return (NO_CLASS,)
+        if (listed := _as_list(label)) is not None:
+            return listed or (NO_CLASS,) * self._multi_label
         label = label.replace(" ", "") if GROUPED_DIGITS.fullmatch(label) else label
-        return "" if MISSING.fullmatch(label) else label
+        return (label,) if label and not MISSING.fullmatch(label) else ()
 
-    def _flagged(self, row: Row, columns: list[int]) -> str:
+    def _flagged(self, row: Row, columns: list[int]) -> tuple[str, ...]:
+        """A row of zeros says that the picture has none, and a row of blanks says nothing."""
         if strays := [row.cells[at] for at in columns if not _is_flag(row.cells[at])]:
             raise CliptuneError(f"{row.where}: {strays[0]!r} is neither 0 nor 1. Correct it.")
-        labels = [tidy(self._sheet.titles[at]) for at in _raised(row, columns)]
-        if len(labels) > 1:
-            raise _several_labels(row, some_of(labels))
-        is_labelled = labels and not re.fullmatch("unlabel+ed", label_key(labels[0]))  # Roboflow's.
-        return labels[0] if is_labelled else ""
+        labels = tuple(tidy(self._sheet.titles[at]) for at in _raised(row, columns))
+        if any(re.fullmatch("unlabel+ed", label_key(label)) for label in labels):  # Roboflow's.
+            return ()
+        return labels or (NO_CLASS,) * (self._multi_label and any(row.cells[at] for at in columns))
 
-    @property
-    def _is_export(self) -> bool:
-        """Whether a program wrote it, so that an empty class is no slip of the hand."""
-        is_json = self.file.suffix.lower() in JSON_SUFFIXES
-        return not self._literal and (self.is_ours or is_json or "annotationid" in self._headings)
 
-    def _check_may_lack_label(self, row: Row, split: Split | None) -> None:
-        is_hidden = (split or self._split) == "test"  # As in a competition.
-        is_rejected = self._is_label_file and REJECTED in map(label_key, row.cells)
-        if self.names_its_classes and not (self._is_export or is_hidden or is_rejected):
-            raise CliptuneError(f"{row.where}: the class is empty. Fill it in or remove the row.")
+def _as_list(cell: str) -> tuple[str, ...] | None:
+    """As JSON, pandas and Label Studio write several labels."""
+    if LIST_OF_LABELS.fullmatch(cell):
+        with suppress(ValueError, SyntaxError, TypeError, RecursionError):
+            listed = ast.literal_eval(cell)
+            listed = listed["choices"] if isinstance(listed, dict) else listed
+            return tuple(dict.fromkeys(tidy(str(label)) for label in listed))
+    return None
 
 
 def _check_is_picture(row: Row, typed: str, path: Path) -> None:
@@ -298,9 +322,9 @@ def _raised(row: Row, flags: list[int]) -> list[int]:
     return [at for at in flags if YES.fullmatch(row.cells[at])]
 
 
-def _several_labels(row: Row, labels: str) -> CliptuneError:
+def _several_labels(subject: str, labels: Sequence[str]) -> CliptuneError:
     return CliptuneError(
-        f"{row.where} gives one picture several classes: {labels}. Keep one, or remove the row."
+        f"{subject} several classes: {some_of(labels)}. Keep one, or use `fit --multi-label`."
     )
 
 

@@ -82,23 +82,29 @@ def other_labels(labels: Iterable[str], listed: Iterable[str]) -> list[str]:
     return [label for key, label in reversed(others.items()) if key not in known]
 
 
-def warn_of_doubtful_names(names: Sequence[str]) -> None:
-    """Of those that are allowed, but would give a poor result for no visible reason."""
-    counts = Counter(map(spelling_key, names))
+def joined_names(names: Sequence[str]) -> list[str]:
+    """Those that look like several labels in one."""
+    keys = set(map(spelling_key, names))
 
     def is_joined(name: str) -> bool:
         parts = {spelling_key(part) for part in re.split(r"[,/+&]| and ", name)}
         words = set(spelling_key(name).split())
         return bool(JOINED.search(name)) or any(
-            len(pieces) > 1 and pieces <= counts.keys() for pieces in (parts, words)
+            len(pieces) > 1 and pieces <= keys for pieces in (parts, words)
         )
 
+    return list(filter(is_joined, names))
+
+
+def warn_of_doubtful_names(names: Sequence[str]) -> None:
+    """Of those that are allowed, but would give a poor result for no visible reason."""
+    counts = Counter(map(spelling_key, names))
     if repeated := [name for name in names if counts[spelling_key(name)] > 1]:
         logger.warning("Classes of one name share its probability: %s.", some_of(repeated))
-    if joined := [repr(name) for name in names if is_joined(name)]:
+    if joined := list(map(repr, joined_names(names))):
         logger.warning(
-            "These look like several labels, but each is taken as one class: %s. An image can "
-            "have only one label.",
+            "These look like several labels, but each is taken as one class: %s. Only "
+            "`fit --multi-label` takes several for an image, joined by |.",
             some_of(joined),
         )
     if len(codes := [name for name in names if CODE.fullmatch(name)]) > len(names) / 2:

@@ -1,5 +1,6 @@
 """Pictures as callers hold them: paths, uploads, PIL images or arrays."""
 
+import hashlib
 import inspect
 import io
 import os
@@ -12,6 +13,7 @@ from PIL import Image, ImageFile
 from torch import Tensor
 
 from cliptune.errors import CliptuneError
+from cliptune.files import content_digest
 
 from .images import decode_image, naming_failures, read_image, to_rgb
 
@@ -24,11 +26,15 @@ Label = TypeVar("Label", int, str)  # A class's index, or its name until the cla
 
 
 class Item(NamedTuple, Generic[Label]):
-    """A picture with a label, several or none. Those of one group are held out together."""
+    """A picture with a label, several or none. Those of one group are held out together.
+
+    One that `is_picked` was chosen for what it would teach, and so is no fair sample of the rest.
+    """
 
     picture: Picture
     labels: tuple[Label, ...] = ()
     group: str = ""
+    is_picked: bool = False
 
 
 def is_one_picture(given: Any) -> bool:
@@ -50,6 +56,19 @@ def listed(given: Any) -> list[Picture]:
 
 def name_of(picture: Picture) -> str:
     return str(picture) if isinstance(picture, str | os.PathLike) else "a picture in memory"
+
+
+def identity_of(picture: Picture) -> str:
+    """A digest of its file or of its pixels; its path, if that cannot be read."""
+    if isinstance(picture, str | os.PathLike):
+        return content_digest(Path(picture).expanduser()) or str(picture)
+    return image_digest(open_picture(picture))
+
+
+def image_digest(image: Image.Image) -> str:
+    digest = hashlib.sha256(repr(image.size).encode())
+    digest.update(image.tobytes())
+    return digest.hexdigest()
 
 
 def open_picture(picture: Picture) -> Image.Image:

@@ -1,6 +1,5 @@
 """What turns pictures into features, and how the store knows one picture from another."""
 
-import hashlib
 import os
 from collections.abc import Callable, Sequence
 from functools import cached_property, partial
@@ -11,13 +10,14 @@ import torch
 from PIL import Image
 from torch import Tensor
 
-from cliptune.backbone import Clip
+from cliptune.backbone import Clip, ImageModel
 from cliptune.backbone.preprocessing import centre_pixels
 from cliptune.data.images import DECODING_VERSION, read_image
-from cliptune.data.pictures import Picture, open_picture
+from cliptune.data.pictures import Picture, image_digest, open_picture
 from cliptune.files import content_digest
 
 EMBEDDING = "embedding"  # The name of the feature that the class names are compared with.
+SECOND = "second encoder"
 
 ImageEncoder = Callable[[Tensor], Tensor]  # Normalised images [N, 3, H, W] -> [N, D].
 
@@ -51,7 +51,7 @@ class Encoder:
 class TowerEncoder(Encoder):
     """A backbone's image tower. `learned` gives what a method has put in its place, if anything."""
 
-    names = (EMBEDDING,)
+    names: tuple[str, ...] = (EMBEDDING,)
 
     def __init__(self, clip: Clip, learned: Callable[[], ImageEncoder | None] = lambda: None):
         self.clip, self.device, self._learned = clip, clip.device, learned
@@ -73,6 +73,47 @@ class TowerEncoder(Encoder):
 
     def matches_fingerprint(self, every_value: bool = False) -> bool:
         return not self._learned() and self.clip.encodes_as_loaded(every_value)
+
+
+class BlocksEncoder(TowerEncoder):
+    """The same pass, which also gives the mean token after some of the tower's blocks."""
+
+    def __init__(self, clip: Clip, blocks: Sequence[int]) -> None:
+        super().__init__(clip)
+        self.blocks, self.names = blocks, (EMBEDDING, *map(block_name, blocks))
+
+    def __call__(self, inputs: Sequence[Any]) -> dict[str, Tensor]:
+        return self.of_pixels(torch.stack(list(inputs)))
+
+    def of_pixels(self, pixels: Tensor) -> dict[str, Tensor]:
+        features = self.clip.encode_with_blocks(self.clip.normalize(pixels), self.blocks)
+        return dict(zip(self.names, features, strict=True))
+
+
+def block_name(block: int) -> str:
+    return f"block {block}"
+
+
+class SecondEncoder(Encoder):
+    """A model that reads no text, such as DINOv2."""
+
+    names = (SECOND,)
+
+    def __init__(self, model: ImageModel) -> None:
+        self.model, self.device = model, model.device
+
+    @cached_property
+    def fingerprint(self) -> str:
+        return f"{self.model.fingerprint} {self.device.type} {self.model.precision.name}"
+
+    def preprocess(self, image: Image.Image) -> Any:
+        return centre_pixels(image, self.model.preprocess)
+
+    def __call__(self, inputs: Sequence[Any]) -> dict[str, Tensor]:
+        return self.of_pixels(torch.stack(list(inputs)))
+
+    def of_pixels(self, pixels: Tensor) -> dict[str, Tensor]:
+        return {SECOND: self.model.encode_images(self.model.normalize(pixels))}
 
 
 class Source:
@@ -119,9 +160,3 @@ class Source:
     def is_stale(self) -> bool:
         """Whether the file was replaced after its digest was taken."""
         return bool(self._file and content_digest(self._file) != self._file_digest)
-
-
-def image_digest(image: Image.Image) -> str:
-    digest = hashlib.sha256(repr(image.size).encode())
-    digest.update(image.tobytes())
-    return digest.hexdigest()

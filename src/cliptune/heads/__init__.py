@@ -4,8 +4,9 @@ from .confidence import Confidence, Familiarity
 from .copies import find_groups
 from .fitting import Fit, fit_head
 from .head import Head, affinity, cache_votes
-from .learners import TrainingSet, logistic_regression
+from .learners import logistic_regression
 from .mixture import Mixture, nearest
+from .training_set import TrainingSet
 
 __all__ = [
     "Confidence",

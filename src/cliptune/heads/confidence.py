@@ -9,7 +9,7 @@ from torch.nn import functional as F
 
 from cliptune.errors import CliptuneError
 
-from .learners import TrainingSet, sums_by
+from .training_set import TrainingSet, sums_by
 
 MAX_SCORES_KEPT = 2000
 NAME_SHARES = (0.2, 0.8)  # The names count for as much as their accuracy, within these bounds.
@@ -29,7 +29,7 @@ class Familiarity:
     @classmethod
     def fit(cls, training: TrainingSet, text: Tensor) -> Self:
         """`text` is the names' unit features [C, D]."""
-        features, labels, sizes = training.features, training.labels, training.sizes
+        features, labels, sizes = training.leading().features, training.labels, training.sizes
         sums, cells, rows = sums_by(features, labels, len(text)), training.cells, sizes[labels] > 1
         others = sums[labels] - sums_by(features, cells, len(cells))[cells]
         to_others = (features * F.normalize(others)).sum(1)
@@ -73,6 +73,7 @@ class Confidence:
     name_features: Tensor  # Unit [C, D]. SigLIP's own score is by these.
     familiarity: Familiarity
     logit_factor: float = 1.0  # One over the temperature, where the weights do not hold it.
+    logit_offsets: Tensor | None = None  # [C], for a prior and for thresholds.
 
     @classmethod
     def of_names(cls, text: Tensor) -> Self:
@@ -81,9 +82,12 @@ class Confidence:
 
     @classmethod
     def from_state(cls, state: dict[str, Any]) -> Self:
-        return cls(
-            state["name_features"], Familiarity(**state["familiarity"]), state["logit_factor"]
-        )
+        return cls(**{**state, "familiarity": Familiarity(**state["familiarity"])})
+
+    def calibrated(self, logits: Tensor) -> Tensor:
+        """A method's own [N, C] -> those that decide."""
+        logits = logits * self.logit_factor
+        return logits if self.logit_offsets is None else logits + self.logit_offsets
 
     def state(self) -> dict[str, Any]:
         """Tensors and numbers alone, for a checkpoint."""

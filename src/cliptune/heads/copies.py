@@ -5,13 +5,12 @@ not. So a distance, one minus the cosine, is set against the other distances aro
 """
 
 from collections.abc import Iterable, Sequence
-from dataclasses import replace
 
 import torch
 from torch import Tensor
 
-from .learners import TrainingSet
 from .mixture import nearest
+from .training_set import TrainingSet
 
 NEIGHBOURS = 24  # The farthest of these shows how crowded a picture's surroundings are.
 IDENTICAL = 1e-4
@@ -29,7 +28,9 @@ def find_groups(
 
     Returns the set with its groups and blocks, and the pairs [K, 2] of copies whose labels differ.
     """
-    features, labels = training.features, training.labels
+    features, labels = training.leading().features, training.labels
+    if (training.targets.sum(1) != 1).any():  # Each combination of labels counts as a class.
+        labels = training.targets.unique(dim=0, return_inverse=True)[1]
     if not len(labels):
         return training, labels.view(0, 2)
     searched = features.to(device)
@@ -52,13 +53,18 @@ def find_groups(
         _connected(torch.cat([copies, frames, *more]), len(labels)) for more in ((), [named])
     )
     differing = copies[labels[copies[:, 0]] != labels[copies[:, 1]]].sort(1).values.unique(dim=0)
-    return replace(training, groups=groups, blocks=blocks), differing
+    return training.grouped(groups, blocks), differing
 
 
 def has_copy(queries: Tensor, features: Tensor) -> Tensor:
     """For each of the unit queries [Q, D], whether the unit features [N, D] hold a copy: [Q]."""
     distances = 1 - nearest(queries, features, NEIGHBOURS)[0]
     return distances[:, 0] < _copy_reach(distances[:, -1])
+
+
+def copy_distances(queries: Tensor, features: Tensor) -> Tensor:
+    """For unit queries [Q, D] that are among the features [N, D], how near a copy would be: [Q]."""
+    return _copy_reach(1 - nearest(queries, features, NEIGHBOURS + 1)[0][:, -1])
 
 
 def _copy_reach(farthest: Tensor) -> Tensor:

@@ -1,14 +1,15 @@
 """From the features of pictures and of their classes' names to a calibrated classifier."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
 
 from torch import Tensor
 
-from .choice import Choice, OutsideLearner, choose
+from .choice import Choice, FeatureSet, OutsideLearner, choose
 from .confidence import Confidence, Familiarity
 from .head import Head
-from .learners import TrainingSet
+from .multi_label import choose_for_several
+from .training_set import TrainingSet, standardization
 from .unlabelled import adapt
 
 ZERO_SHOT, ENSEMBLE = "Zero-shot", "Zero-shot, template ensemble"
@@ -17,7 +18,7 @@ ZERO_SHOT, ENSEMBLE = "Zero-shot", "Zero-shot, template ensemble"
 @dataclass(frozen=True)
 class Fit:
     name: str
-    head: Head  # Zero-shot's, if an outside learner was chosen.
+    head: Head  # The best of the heads, if an outside learner was chosen.
     confidence: Confidence
     choice: Choice | None  # None without labels.
 
@@ -29,16 +30,54 @@ def fit_head(
     logit_scale: float,
     seed: int,
     outside: Mapping[str, OutsideLearner] | None = None,
+    feature_sets: Sequence[FeatureSet] = (),
 ) -> Fit:
     """`text` and `ensemble` are the names' unit features [C, D], from one template or several."""
     zero_shot = Head.linear(logit_scale * text)
+    if not len(training.features) + len(training.unlabelled):
+        return Fit(ZERO_SHOT, zero_shot, Confidence.of_names(text), None)
     if not len(training.features):
-        name, head = adapt(zero_shot, pictures := training.unlabelled)
+        name, head = adapt(zero_shot, pictures := training.leading().unlabelled)
         answered = TrainingSet.of(pictures, head(pictures).argmax(1), training.classes)
         return Fit(name, head, Confidence(text, Familiarity.fit(answered, text)), None)
     written = {ZERO_SHOT: zero_shot}
     if training.sizes.all():  # Otherwise nothing tells how other words serve the other classes.
         written[ENSEMBLE] = Head.linear(logit_scale * ensemble)
-    choice = choose(training, written, seed, outside)
+    choice = _standardized(training, lambda own: choose(own, written, seed, outside, feature_sets))
+    heads = [one for one in choice.candidates if one.head]
+    head = choice.chosen.head or min(heads, key=lambda one: one.log_loss or 0).head or zero_shot
     confidence = Confidence(text, Familiarity.fit(training, ensemble))
+    return Fit(choice.chosen.name, head, confidence, choice)
+
+
+def fit_multi_label_head(
+    training: TrainingSet,
+    text: Tensor,
+    neutral: Tensor,
+    logit_scale: float,
+    seed: int,
+    feature_sets: Sequence[FeatureSet] = (),
+) -> Fit:
+    """Each logit is that of its own class's probability. Zero-shot gives a picture the classes
+    whose names [C, D] are nearer to it than the `neutral` words [D] are.
+    """
+    zero_shot, confidence = Head.linear(logit_scale * (text - neutral)), Confidence.of_names(text)
+    if not len(training.features):
+        return Fit(ZERO_SHOT, zero_shot, confidence, None)
+    choice = _standardized(
+        training, lambda own: choose_for_several(own, zero_shot, seed, feature_sets)
+    )
     return Fit(choice.chosen.name, choice.chosen.head or zero_shot, confidence, choice)
+
+
+def _standardized(training: TrainingSet, choose_from: Callable[[TrainingSet], Choice]) -> Choice:
+    """Chooses on standardised features, and gives heads for the raw ones."""
+    if len(training.widths) == 1:
+        return choose_from(training)
+    centre, scales = standardization(training.features, training.widths)
+    choice = choose_from(training.rescaled(centre, scales))
+    raw = {
+        one.name: replace(one, head=one.head and one.head.after(centre, scales))
+        for one in choice.candidates
+    }
+    return replace(choice, candidates=list(raw.values()), chosen=raw[choice.chosen.name])

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor
 
-from .learners import TrainingSet
+from .training_set import TrainingSet
 
 MAX_FOLDS = 5
 # A fold's heads lack its pictures, which makes the estimate too low. On a small set that shows, so
@@ -51,6 +51,17 @@ def cross_validation(training: TrainingSet, seed: int, is_cheap: bool = False) -
         )
     everything = torch.arange(len(labels))
     return [Split.holding_out(torch.isin(everything, rows[fold])) for _, fold in folds if len(fold)]
+
+
+def folds_of_groups(training: TrainingSet, seed: int) -> list[Split]:
+    """For several labels a picture: the blocks, or the groups if those are too few, at random."""
+    for units in (training.blocks, training.groups):
+        distinct, numbers = units.unique(return_inverse=True)
+        if len(distinct) >= MAX_FOLDS:
+            count = min(MAX_CHEAP_FOLDS if len(units) <= SMALL_SET else MAX_FOLDS, len(distinct))
+            lots = torch.randperm(len(distinct), generator=torch.Generator().manual_seed(seed))
+            return [Split.holding_out(lots[numbers] % count == fold) for fold in range(count)]
+    return []
 
 
 def rehearsals(training: TrainingSet, size: int, seed: int) -> list[Split]:

@@ -1,15 +1,18 @@
 """The one form that every candidate takes, so that a mixture of them is one of them."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from typing import Self
 
 import torch
 from torch import Tensor
+from torch.nn import functional as F
 
 from cliptune.errors import CliptuneError
 
-SHARPNESS = 5.5  # Tip-Adapter's beta.
+# In the first format of a classifier, each key voted for one class.
+FIRST_FORMAT = {"weight", "bias", "keys", "key_labels", "key_weights"}
+FIRST_FORMATS_SHARPNESS = 5.5
 COSINES_AT_ONCE = 2**24
 
 
@@ -26,60 +29,77 @@ def cache_votes(votes: Tensor, labels: Tensor, classes: int) -> Tensor:
 
 @dataclass(frozen=True)
 class Head:
-    """A linear layer on unit features, plus the votes of K stored ones, as in Tip-Adapter."""
+    """A linear layer, plus the votes of K stored unit features, as in Tip-Adapter and ProKeR.
+
+    Each reads as many of the features' columns as it is wide, from the first. So a head on the
+    embedding alone can be added to one that reads further features after it.
+    """
 
     weight: Tensor  # [C, D]
     bias: Tensor  # [C]
-    keys: Tensor  # [K, D]
-    key_labels: Tensor  # [K]
-    key_weights: Tensor  # [K]
+    keys: Tensor  # [K, D']
+    key_values: Tensor  # [K, C]
+    sharpness: Tensor  # []
 
     @classmethod
     def linear(cls, weight: Tensor, bias: Tensor | None = None) -> Self:
         bias = weight.new_zeros(len(weight)) if bias is None else bias
-        return cls(weight, bias, weight[:0], bias[:0].long(), bias[:0])
+        no_keys = weight.new_zeros(0, 0), weight.new_zeros(0, len(weight))
+        return cls(weight, bias, *no_keys, weight.new_zeros(()))
 
     @classmethod
     def matches(cls, weights: Mapping[str, Tensor]) -> bool:
         """Whether a checkpoint's weights are a head's."""
-        return weights.keys() == {part.name for part in fields(cls)}
+        return weights.keys() in ({part.name for part in fields(cls)}, FIRST_FORMAT)
 
     @classmethod
     def from_state(cls, weights: Mapping[str, Tensor]) -> Self:
-        """A checkpoint's reader makes every tensor a float."""
-        return cls(**{**weights, "key_labels": weights["key_labels"].long()})
+        if weights.keys() != FIRST_FORMAT:
+            return cls(**weights)
+        weight, bias, keys = (weights[name] for name in ("weight", "bias", "keys"))
+        votes = weights["key_labels"][:, None] == torch.arange(len(bias))
+        values = weights["key_weights"][:, None] * votes
+        return cls(weight, bias, keys, values, torch.tensor(FIRST_FORMATS_SHARPNESS))
 
     def state(self) -> dict[str, Tensor]:
         return dict(vars(self))
 
+    @property
+    def width(self) -> int:
+        return self.weight.shape[1]
+
     def __call__(self, features: Tensor) -> Tensor:
-        """Unit features [N, D] -> logits [N, C]."""
+        """[N, D or more] -> logits [N, C]."""
         if len(self.keys) and not torch.compiler.is_compiling():
             parts = features.split(COSINES_AT_ONCE // len(self.keys) + 1)
             return torch.cat([self._logits(part) for part in parts])
         return self._logits(features)
 
     def _logits(self, features: Tensor) -> Tensor:
-        logits = features @ self.weight.T + self.bias
+        logits = features[:, : self.width] @ self.weight.T + self.bias
         if not len(self.keys):
             return logits
-        votes = self.key_weights * affinity(features @ self.keys.T, SHARPNESS)
-        return logits + cache_votes(votes, self.key_labels, len(self.bias))
+        cosines = features[:, : self.keys.shape[1]] @ self.keys.T
+        return logits + affinity(cosines, self.sharpness) @ self.key_values
 
     def __mul__(self, factor: float) -> "Head":
-        if factor == 0:  # Without its keys, so that the mixture is linear.
-            return Head.linear(torch.zeros_like(self.weight))
-        weight, bias, votes = (factor * x for x in (self.weight, self.bias, self.key_weights))
-        return Head(weight, bias, self.keys, self.key_labels, votes)
+        if factor == 0:  # It reads nothing, so that a mixture needs no more than its other parts.
+            return Head.linear(self.weight[:, :0])
+        weight, bias, values = (factor * x for x in (self.weight, self.bias, self.key_values))
+        return Head(weight, bias, self.keys, values, self.sharpness)
 
     def __add__(self, other: "Head") -> "Head":
-        return Head(
-            self.weight + other.weight,
-            self.bias + other.bias,
-            torch.cat([self.keys, other.keys]),
-            torch.cat([self.key_labels, other.key_labels]),
-            torch.cat([self.key_weights, other.key_weights]),
-        )
+        if len(self.keys) and len(other.keys):
+            raise ValueError("Only one of two heads that are added may have keys.")
+        width = max(self.width, other.width)
+        first, second = (F.pad(one.weight, (0, width - one.width)) for one in (self, other))
+        voter = self if len(self.keys) else other
+        return replace(voter, weight=first + second, bias=self.bias + other.bias)
+
+    def after(self, centre: Tensor, scales: Tensor) -> "Head":
+        """The head for raw features, of one that reads (features - centre) * scales, all [D]."""
+        weight = self.weight * scales[: self.width]
+        return replace(self, weight=weight, bias=self.bias - weight @ centre[: self.width])
 
 
 def checked(logits: Tensor, names: Sequence[str], advice: str = "") -> Tensor:

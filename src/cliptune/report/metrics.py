@@ -57,6 +57,37 @@ def classification_metrics(
     }
 
 
+def multi_label_metrics(
+    targets: np.ndarray, logits: np.ndarray, classnames: Sequence[str]
+) -> dict[str, Any]:
+    """For [images, classes]. An image is right if just its own classes have logits above zero."""
+    from scipy.special import expit
+
+    answers, each = logits > 0, average_precisions(targets, logits)
+    hits = (answers == targets).all(1)
+    per_class = [
+        {"label": label, "name": classnames[label], **_score(answers[targets[:, label], label])}
+        | {"answered": int(answers[:, label].sum()), "average_precision": each[label]}
+        for label in each
+    ]
+    return {
+        **_score(hits),
+        "mean_average_precision": fmean(each.values()) if each else None,
+        "ece": calibration(hits, expit(np.abs(logits)).prod(1)).expected_error,
+        "per_class": per_class,
+    }
+
+
+def average_precisions(targets: np.ndarray, logits: np.ndarray) -> dict[int, float]:
+    """For [images, classes]: of each class that some image has."""
+    from sklearn.metrics import average_precision_score
+
+    return {
+        label: 100 * float(average_precision_score(targets[:, label], logits[:, label]))
+        for label in np.flatnonzero(targets.any(0)).tolist()
+    }
+
+
 def group_metrics(
     labels: np.ndarray, predictions: np.ndarray, groups: Sequence[str]
 ) -> dict[str, Any]:

@@ -1,5 +1,6 @@
 """One run as a page: where it errs, on which pictures, and how good its confidence is."""
 
+from collections import Counter
 from collections.abc import Callable, Sequence
 from functools import cache
 from typing import Any
@@ -17,6 +18,7 @@ from .runs import PredictionRow
 
 # The page stays a few megabytes, however many classes and pictures there are.
 MAX_GROUPS, PICTURES_A_GROUP, MAX_SUSPECTS, MAX_NAMES = 20, 7, 28, 20
+MAX_CLASSES_LISTED, MAX_IN_MATRIX = 200, 20
 SURE_ENOUGH_TO_SUSPECT = 0.8
 FONT_SIZE = 10
 
@@ -45,7 +47,9 @@ def run_page(results: dict[str, Any], rows: Rows, read: Callable[[str], Image.Im
         suspects=suspects[:MAX_SUSPECTS],
         all_suspects=len(suspects),
         sure_enough=SURE_ENOUGH_TO_SUSPECT,
-        worst=_worst_classes(results, errors),
+        by_class=_by_class(results, rows),
+        matrix=_confusion_matrix(rows),
+        worst=[] if results.get("multi_label") else _worst_classes(results, errors),
         reliability=figure_url(_reliability(hits, confidences)),
         coverage=figure_url(_coverage(hits)),
         thresholds=_thresholds(hits, confidences),
@@ -54,6 +58,28 @@ def run_page(results: dict[str, Any], rows: Rows, read: Callable[[str], Image.Im
 
 def _largest(rows: Rows, key: Callable[[PredictionRow], Any]) -> list[list[PredictionRow]]:
     return sorted(grouped(rows, key).values(), key=lambda group: -len(group))
+
+
+def _by_class(results: dict[str, Any], rows: Rows) -> list[dict[str, Any]]:
+    """What precision and recall are made of. Of very many classes, those with the most errors."""
+    answered = Counter(row.prediction for row in rows)
+    scores = [{"answered": answered[one["label"]]} | one for one in results["per_class"]]
+    scores.sort(key=lambda one: 2 * one["correct"] - one["total"] - one["answered"])
+    return sorted(scores[:MAX_CLASSES_LISTED], key=lambda one: one["label"])
+
+
+def _confusion_matrix(rows: Rows) -> dict[str, Any]:
+    """Of many classes, those that have a part in the most errors."""
+    counts = Counter((row.label, row.prediction) for row in rows)
+    names = {row.prediction: row.prediction_name for row in rows}
+    names |= {row.label: row.label_name for row in rows}
+    errors = Counter(
+        one for row in rows if row.label != row.prediction for one in (row.label, row.prediction)
+    )
+    shown = sorted(sorted(names, key=lambda label: -errors[label])[:MAX_IN_MATRIX])
+    totals = Counter(row.label for row in rows)
+    lines = [(names[true], [counts[true, one] for one in shown], totals[true]) for true in shown]
+    return {"lines": lines, "classes": len(names)}
 
 
 def _worst_classes(results: dict[str, Any], errors: Rows) -> list[dict[str, Any]]:

@@ -1,0 +1,119 @@
+"""Models that see pictures and read no text, from timm or transformers, as a second encoder."""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from cliptune.errors import CliptuneError
+from cliptune.progress import only_errors_from
+
+from .image_model import ImageModel
+from .linear import linear
+from .transformers_format import fetch_files, normalization
+from .weights import raise_hub_refusal
+
+
+class _Network(NamedTuple):
+    model: nn.Module
+    size: tuple[int, int]
+    mean: tuple[float, ...]
+    std: tuple[float, ...]
+
+
+@torch.inference_mode(False)
+def load_image_only(name: str, beside: ImageModel) -> ImageModel:
+    """`timm/NAME`, or the Hub name or folder of a model of transformers'.
+
+    It gets the pixels that `beside` gets, at its own size and with its own mean and spread. So it
+    sees as much of the picture as the backbone does, and an export still has one input.
+    """
+    load = _from_timm if name.startswith("timm/") else _from_transformers
+    try:
+        with torch.random.fork_rng(devices=[]):
+            network = load(name)
+        for layer in network.model.modules():
+            if type(layer) is nn.Linear:
+                layer.__class__ = _Linear
+        preprocess = replace(beside.preprocess, mean=network.mean, std=network.std)
+        pooled = _Pooled(network.model, network.size)
+        model = ImageModel(name, pooled, preprocess, beside.precision)
+        model.encode_pixels([torch.zeros(3, *preprocess.size)])  # A text model fails here.
+    except CliptuneError:
+        raise
+    except Exception as error:  # Neither library has an error of its own.
+        raise_hub_refusal(name, error)
+        reason = str(error).strip().partition("\n")[0]
+        raise CliptuneError(
+            f"Cannot use {name} as an image encoder: {reason} Give timm/NAME, or an image model "
+            "of transformers' such as facebook/dinov2-small."
+        ) from error
+    return model
+
+
+def _from_timm(name: str) -> _Network:
+    import timm
+
+    model = timm.create_model(name.removeprefix("timm/"), pretrained=True, num_classes=0)
+    own = timm.data.resolve_model_data_config(model)
+    return _Network(model, own["input_size"][1:], tuple(own["mean"]), tuple(own["std"]))
+
+
+def _from_transformers(name: str) -> _Network:
+    from transformers import AutoImageProcessor, AutoModel
+    from transformers.utils.logging import disable_progress_bar
+
+    folder = Path(name).expanduser()
+    folder = folder if folder.is_dir() else fetch_files(name)
+    disable_progress_bar()
+    with only_errors_from("transformers"):  # It lists the weights of heads that are not used.
+        processor = AutoImageProcessor.from_pretrained(folder, trust_remote_code=False)
+        model, loaded = AutoModel.from_pretrained(
+            folder, trust_remote_code=False, dtype=torch.float32, output_loading_info=True
+        )
+    if missing := [key for key in loaded["missing_keys"] if "pooler" not in key]:
+        raise CliptuneError(f"{name} lacks some of its weights, such as {missing[0]}.")
+    model = getattr(model, "vision_model", model)
+    if hasattr(model, "pooler"):  # It is not read, and is random where the file has none.
+        for weight in model.pooler.parameters() if model.pooler else ():
+            weight.data.zero_()
+    size = processor.crop_size if getattr(processor, "do_center_crop", False) else processor.size
+    height, width = (size.get(side) or size["shortest_edge"] for side in ("height", "width"))
+    return _Network(_Tokens(model), (height, width), *normalization(processor))
+
+
+class _Tokens(nn.Module):
+    """The mean token, after the class token if there is one, as DINOv2's own probe has them."""
+
+    def __init__(self, model: Any) -> None:
+        super().__init__()
+        self.model = model
+        names = [name for name, _ in model.named_parameters()]
+        self._has_class_token = any(one.endswith(("cls_token", "class_embedding")) for one in names)
+
+    def forward(self, images: Tensor) -> Tensor:
+        tokens = self.model(pixel_values=images).last_hidden_state
+        if tokens.ndim == 4:  # A convolutional network's [N, W, rows, columns].
+            return tokens.mean((2, 3))
+        if self._has_class_token:
+            return torch.cat([tokens[:, 0], tokens[:, 1:].mean(1)], 1)
+        return tokens.mean(1)
+
+
+class _Pooled(nn.Module):
+    def __init__(self, model: nn.Module, size: tuple[int, int]) -> None:
+        super().__init__()
+        self.model, self._size = model, tuple(size)
+
+    def forward(self, images: Tensor) -> Tensor:
+        if images.shape[2:] != self._size:
+            images = F.interpolate(images, self._size, mode="bilinear")
+        return self.model(images)
+
+
+class _Linear(nn.Linear):
+    def forward(self, x: Tensor) -> Tensor:
+        return linear(x, self.weight, self.bias)
