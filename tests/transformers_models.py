@@ -62,6 +62,18 @@ def tiny(kind):
     return model.eval(), tokenizer, images
 
 
+def save_tiny_dino(folder):
+    """A second encoder. It takes other pixels than any backbone of the tests' does."""
+    torch.manual_seed(0)
+    sizes = {"hidden_size": 24, "num_hidden_layers": 2, "num_attention_heads": 2}
+    model = transformers.Dinov2Model(
+        transformers.Dinov2Config(**sizes, image_size=56, patch_size=8)
+    )
+    model.save_pretrained(folder)
+    transformers.BitImageProcessorPil(size=46, crop_size=40, **PIXELS).save_pretrained(folder)
+    return model.eval()
+
+
 def save_tiny(kind, folder):
     parts = tiny(kind)
     for part in parts:

@@ -223,7 +223,7 @@ def test_a_model_that_the_user_holds(sketches):
         (lambda c: Classifier(None, "toy"), "each on its own"),
         (lambda c: Classifier({"n1": "cat", "n2": "dog"}, "toy"), "keys or its values"),
         (lambda c: c.fit(["a.jpg"], {0: "star"}), "labels as a list"),
-        (lambda c: c.fit(["a.jpg"], np.eye(2)[:1]), "Unknown label"),
+        (lambda c: c.fit(["a.jpg"], np.eye(2)[:1]), "Give one, or multi_label"),
         (lambda c: Classifier(NAMES, "toy", "tpt"), "Did you mean 'TPT'"),
         (lambda c: Classifier(NAMES, "toy", options={"VIEWS": 3}), "N_VIEWS"),
         (lambda c: Classifier(NAMES, "toy", "BongardTPT"), "solve_bongard"),

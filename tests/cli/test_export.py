@@ -1,6 +1,7 @@
 """An export is held to the classifier that it came from, through its own runtime."""
 
 import json
+from dataclasses import replace
 
 import numpy as np
 import onnx
@@ -96,10 +97,11 @@ def test_a_run_as_onnx(trainer, cli, tiny_vit, sketches, tmp_path):
     assert "it.onnx" in cli("export", tmp_path / "run", "--output", tmp_path / "it").err
 
 
-def test_votes_on_one_class_add_up_in_the_graph(tiny_vit, sketches, tmp_path):
+def test_the_votes_of_stored_features_add_up_in_the_graph(tiny_vit, sketches, tmp_path):
     classifier = Classifier([*"abc"], tiny_vit, "Auto").fit(sketches[:60:5], np.arange(12) // 4)
     features = torch.tensor(classifier.embed(sketches[:60:5]))
-    classifier._model.head = learners.votes(TrainingSet.of(features, torch.arange(12) // 4, 3)) * 9
+    training = TrainingSet.of(features, torch.arange(12) // 4, 3)
+    classifier._model.head = learners.kernel_ridge(training, features[:3]) * 9
     classifier.export(tmp_path / "it.onnx")
     assert_alike(tmp_path / "it.onnx", classifier, sketches[1:60:9])
 
@@ -197,7 +199,7 @@ def test_a_heads_keys_count_towards_the_size_of_a_graph(fitted, tmp_path, monkey
     room = sum(tensor.nbytes for tensor in tower.state_dict().values()) + 100_000
     monkeypatch.setattr(onnx_export, "MAX_BYTES", room)
     keys = torch.randn(2000, len(fitted._model.head.weight[0]))
-    votes = learners.votes(TrainingSet.of(keys, torch.arange(2000) % 3, 3))
+    votes = replace(fitted._model.head, keys=keys, key_values=torch.ones(2000, 3))
     monkeypatch.setattr(fitted._model, "head", votes)
     with pytest.raises(CliptuneError, match="one ONNX file holds"):
         fitted.export(tmp_path / "it.onnx")

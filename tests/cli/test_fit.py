@@ -74,7 +74,7 @@ def test_outputs_keep_the_labels(home):
     assert {row.label_name for row in read_predictions(home / "mine")} == {*NAMES}
     assert (
         torch.load(home / "mine/classifier.pt", weights_only=True)["about"]["classifier"]["format"]
-        == 1
+        == 2
     )
 
 

@@ -19,7 +19,7 @@ MODEL = SimpleNamespace(
     digest="0123456789",
     sees_other_pictures=False,
     score_names=["familiarity"],
-    config=SimpleNamespace(classes=SimpleNamespace(labels=CLASSES)),
+    config=SimpleNamespace(classes=SimpleNamespace(labels=CLASSES), multi_label=False),
 )
 
 

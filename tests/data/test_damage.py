@@ -10,7 +10,7 @@ from data.helpers import put
 from cliptune import CliptuneError
 from cliptune.data import read_bongard_image
 from cliptune.data.bongard import PROTOCOLS, ImageFinder, read_queries
-from cliptune.data.manifest import read_manifest
+from cliptune.data.manifest import Manifest, Reading
 from cliptune.data.split_file import read_split_file
 
 INSERTED = ["", *'"",;#\n\r\0[]{}\\-.~ 9', "\xff", "e999", "null", "x" * 300]
@@ -46,7 +46,9 @@ def test_a_csv_file(folder):
         header, *rows = (",".join(row[column] for column in order) for row in table)
         content, whole = damage(random, header + "\n", rows, "\n", "\n")
         with suppress(CliptuneError):
-            examples = read_manifest(put(folder, "list.csv", content=content) / "list.csv")
+            examples = Manifest(
+                put(folder, "list.csv", content=content) / "list.csv", Reading()
+            ).listed()
             assert {NAMES[row] for row in whole} <= {i.picture.name for _, i in examples}, content
 
 

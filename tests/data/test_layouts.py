@@ -11,6 +11,7 @@ from data.helpers import build, put, rows
 
 from cliptune import CliptuneError
 from cliptune.data.collection import read_inputs
+from cliptune.data.manifest import Reading
 from support import REPO
 
 RELEASES = REPO / "tests/release"
@@ -26,7 +27,7 @@ def lay_out(root, pictures, tables):
 
 
 def fitted(source, typed=(), names=None):
-    inputs = read_inputs(source, typed, names, False)
+    inputs = read_inputs(source, Reading(typed), names)
     return {
         (item.picture.relative_to(inputs.root).as_posix(), split, inputs.classes.labels[label])
         for split, items in (("train", inputs.train), ("test", inputs.test))
@@ -253,7 +254,7 @@ def test_the_outer_folders_can_be_the_classes(tmp_path):
             "id,cat,dog\n1,1,0\n2,0,1\n3,1,0\n4,0,0.5\n",
             "line 5: '0.5' is neither",
         ),
-        ("1.png 2.png", "path,class\n1.png,cat\n2.png,#N/A\n", "line 3: the class is empty"),
+        ("1.png 2.png", "path,class\n1.png,cat\n2.png,#N/A\n", "only one class"),
         ("a/1.png b/1.png", "id,label\n1,cat\n", "line 2: '1' could be any of"),
         ("1.png 2.png", "id,score\n1,0.5\n2,0.25\n", "no column of classes"),
         ("1.png 2.png", "1,cat\nid,label\n2,dog\n", "line 1 stands above the header"),
@@ -279,8 +280,8 @@ def test_pictures_in_a_holder_have_no_labels(tmp_path):
     lay_out(tmp_path, "images/1.png images/2.png", {})
     with pytest.raises(CliptuneError, match=r"have no labels.*--classes"):
         fitted(tmp_path)
-    inputs = read_inputs(tmp_path, ["cat", "dog"], None, False)
-    assert (len(inputs.train), inputs.labelled) == (2, False)
+    inputs = read_inputs(tmp_path, Reading(["cat", "dog"]))
+    assert (len(inputs.pool), inputs.train) == (2, [])
 
 
 def as_a_spreadsheet_saves(text):
@@ -309,7 +310,7 @@ def test_our_own_files_are_read(tmp_path, monkeypatch, release, file, count, res
     if resaved:
         table.write_bytes(as_a_spreadsheet_saves(source.read_text().splitlines()).encode())
     monkeypatch.chdir(tmp_path)
-    inputs = read_inputs(table, [], None, False)
+    inputs = read_inputs(table, Reading())
     written = csv.DictReader(source.read_text().splitlines())
     written = [row for row in written if row.get("class") != "unknown"]
     assert len(inputs.train) == count and all(item.picture.is_file() for item in inputs.train)
@@ -327,7 +328,7 @@ def test_rejected_pictures_are_no_class_unless_the_classifier_had_it(tmp_path, r
     )
     lay_out(tmp_path, "1.png -2.png 3.png", {"labels.csv": table})
     assert {label for *_, label in fitted(tmp_path / "labels.csv")} == {"cat", "+dog", *kept}
-    assert not read_inputs(tmp_path, ["cat", "dog"], None, False).labelled
+    assert not read_inputs(tmp_path, Reading(["cat", "dog"])).train
 
 
 def test_fewer_classes_are_another_request(tmp_path, caplog):
@@ -346,7 +347,7 @@ def test_groups_are_kept_and_what_was_found_is_told(tmp_path, caplog):
     table = "path,class,split,group\n1.png,cat,train,A\n2.png,dog,train,a\n3.png,dog,train,b\n"
     lay_out(tmp_path, "1.png 2.png 3.png 4.png", {"l.csv": table + "4.png,cat,test,\n"})
     caplog.set_level(logging.INFO, "cliptune")
-    assert [item.group for item in read_inputs(tmp_path, [], None, False).train] == ["A", "A", "b"]
+    assert [item.group for item in read_inputs(tmp_path, Reading()).train] == ["A", "A", "b"]
     assert "Found in train: 3 pictures of 2 classes in 2 groups (cat 1, dog 2)." in caplog.messages
     assert "Found in test: 1 picture of 1 class (cat 1)." in caplog.messages
 

@@ -136,7 +136,7 @@ def test_a_csv_gives_splits_groups_and_paths_elsewhere(tmp_path):
         ("img/a.png,cat,train\n", "no header row"),
         ("path,class\n", "lists no images"),
         ("path,class\nimg/a.png,cat, tabby\n", "line 2: there are more cells"),
-        ("path,class\n\nimg/a.png,\n", "line 3: the class is empty"),
+        ("path,class\n\nimg/a.png,\n", "gives no picture a class"),
         ('path,class\nimg/a.png,"cat\nimg/é b.png,dog\n', "line 2.*quotes"),
         ('path,class,note\nimg/a.png,cat,"dim\nimg/é b.png,dog,ok\n', "line 2.*quotes"),
         ('path,class,note\nimg/a.png,cat,"dim\nimg/é b.png,dog,12"\n', "line 2.*quotes"),

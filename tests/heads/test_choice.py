@@ -11,7 +11,8 @@ from torch.testing import assert_close
 
 from cliptune.classifier.summary import Score, summarize
 from cliptune.heads import Head, TrainingSet, choice, fit_head, learners, stacking
-from cliptune.heads.choice import choose, weights_by_rule
+from cliptune.heads.choice import FeatureSet, choose
+from cliptune.heads.rule import weights_by_rule
 from cliptune.heads.stacking import OutOfFoldLogits, effective_count, stack
 from cliptune.report.metrics import accuracy_interval, calibration
 from worlds import World, accuracy
@@ -60,7 +61,7 @@ def test_the_choice_is_near_the_best_and_calibrated(name_noise):
     world = World(name_noise=name_noise)
     found, (features, labels) = choose(world.training(16), world.zero_shot, 1), world.draw(300)
     assert [one.name for one in found.candidates] == [
-        *("names", "Tip-Adapter", "Probe", "Zero-shot + probe", "Zero-shot + Gaussian")
+        *("names", "Zero-shot + ProKeR", "Zero-shot + probe", "Zero-shot + Gaussian")
     ]
     best = max(accuracy(candidate.head(features), labels) for candidate in found.candidates)
     logits = found.chosen.head(features)
@@ -79,7 +80,8 @@ def test_each_candidates_figures_are_those_of_heads_that_never_saw_the_picture()
         pictures = training.features[fold.held_out]
         logits.append(sum(w * parts[name](pictures) for name, w in candidate.weights.items()))
     logits, labels = torch.cat(logits), training.labels[found.held_out]
-    assert candidate.hits.equal(logits.argmax(1) == labels) and 10 < candidate.hits.sum() < 45
+    assert_close(candidate.logits, logits)
+    assert 0.2 < accuracy(logits, labels) < 0.9
     assert candidate.log_loss == pytest.approx(float(F.cross_entropy(logits, labels)), abs=1e-5)
 
 
@@ -91,15 +93,18 @@ def test_a_folds_labels_have_no_part_in_its_own_answers(monkeypatch):
     labels[rows] = (labels[rows] + 1) % 3
     monkeypatch.setattr(choice, "cross_validation", lambda *_, **__: found.folds)
     # The other folds' heads do learn from these labels, so only zero-shot and guessers are tried.
-    monkeypatch.setattr(
-        choice, "LEARNERS", dict.fromkeys(choice.LEARNERS, lambda _: world.by_names)
-    )
+    learn_nothing(monkeypatch, world)
     wrong, right = (
         choose(TrainingSet.of(features, own, 3), world.zero_shot, 1, guessers(3, 18, 3)).logits
         for own in (labels, torch.arange(18) // 6)
     )
     assert_close(wrong[: len(rows)].argmax(1), right[: len(rows)].argmax(1))
     assert (wrong[len(rows) :] - right[len(rows) :]).abs().max() > 0.5
+
+
+def learn_nothing(monkeypatch, world):
+    for name in ("gaussian", "probe", "kernel_ridge"):
+        monkeypatch.setattr(learners, name, lambda *_, **__: world.by_names)
 
 
 def guessers(count, pictures, classes, seed=0):
@@ -113,7 +118,7 @@ def test_choosing_among_many_guessers_does_not_inflate_the_estimate():
     for seed in range(12):
         training = World(classes=2, noise=1000, seed=seed).training(15)
         found = choose(training, World(classes=2, seed=99).zero_shot, 1, guessers(12, 30, 2, seed))
-        best.append(float(found.chosen.hits.float().mean()))
+        best.append(accuracy(found.chosen.logits, training.labels[found.held_out]))
         estimates.append(accuracy(found.logits, training.labels[found.held_out]))
     assert np.mean(best) > 0.62 and np.mean(estimates) < 0.56
 
@@ -127,7 +132,8 @@ def test_an_outside_learner_can_win_and_one_that_fails_is_left_out():
     }
     fit = fit_head(training, world.text, world.text, 20, 1, outside)
     found = fit.choice
-    assert (fit.name, found.chosen.head) == ("oracle", None) and found.chosen.hits.all()
+    assert (fit.name, found.chosen.head) == ("oracle", None)
+    assert accuracy(found.chosen.logits, training.labels[found.held_out]) == 1
     assert fit.confidence.familiarity(training.features).shape == (40,)
     assert "broken" not in [one.name for one in found.candidates]
 
@@ -135,11 +141,9 @@ def test_an_outside_learner_can_win_and_one_that_fails_is_left_out():
 def test_a_part_that_adds_nothing_is_left_out(monkeypatch):
     world = World()
     monkeypatch.setattr(choice, "MAX_KEYS", 39)
-    monkeypatch.setattr(
-        choice, "LEARNERS", dict.fromkeys(choice.LEARNERS, lambda _: world.by_names)
-    )
+    learn_nothing(monkeypatch, world)
     found = choose(world.training(4), world.zero_shot, 1)
-    assert len(found.chosen.weights) == 1 and "Tip-Adapter" not in [
+    assert len(found.chosen.weights) == 1 and "Zero-shot + ProKeR" not in [
         c.name for c in found.candidates
     ]
 
@@ -175,10 +179,11 @@ def test_few_pictures_teach_names_that_mean_nothing(counts):
     assert accuracy(head(features), labels) > 0.85
 
 
-def test_the_gaussians_weight_is_bounded_where_few_classes_have_pictures():
-    world = World(name_noise=100)  # Unbounded, the weight would be 19.
+def test_the_gaussians_weight_is_bounded_where_few_classes_have_pictures(monkeypatch):
+    monkeypatch.setattr(choice, "WEIGHT_PER_STRANGER", 8)
+    world = World(name_noise=100)  # Unbounded, the weight would be 9.
     found = choose(world.training([9] * 3 + [0] * 7), world.zero_shot, 1)
-    assert found.candidates[-1].weights["Gaussian"] == pytest.approx(16 * 2 / math.sqrt(7))
+    assert found.candidates[-1].weights["Gaussian"] == pytest.approx(8 * 2 / math.sqrt(7))
 
 
 @pytest.mark.parametrize(
@@ -224,8 +229,8 @@ def test_folds_and_rehearsals_count_as_the_classes_that_they_stand_for():
     assert names.log_loss == pytest.approx(float(3 * losses[:2].mean() + losses.mean()) / 4)
 
 
-@pytest.mark.parametrize(("least", "count"), [(1, 2), (2, 5)])
-def test_the_probe_and_the_votes_are_tried_only_with_two_pictures_of_every_class(least, count):
+@pytest.mark.parametrize(("least", "count"), [(1, 2), (2, 4)])
+def test_the_probe_and_the_kernel_are_tried_only_with_two_pictures_of_every_class(least, count):
     world = World(classes=3)
     assert len(choose(world.training([4, 4, least]), world.zero_shot, 1).candidates) == count
 
@@ -237,6 +242,48 @@ def test_other_words_are_taken_on_evidence_and_only_where_every_class_has_pictur
         fit = fit_head(world.training(counts), poor, world.text, 20, 1)
         assert ("Zero-shot, template ensemble" in fit.choice.chosen.weights) == expected
         assert fit.confidence.name_features is poor and fit.head is fit.choice.chosen.head
+
+
+@pytest.mark.parametrize(
+    ("noises", "width"), [((9, 0.5, 99), 64), ((9, 99, 0.5), 96), ((0.5, 0.5, 0.5), 32)]
+)
+def test_further_features_are_read_only_as_far_as_they_help(noises, width):
+    worlds = [World(noise=noise, name_noise=0, seed=seed) for seed, noise in enumerate(noises)]
+
+    def draw(count):
+        (first, labels), *further = (world.draw(count) for world in worlds)
+        return torch.cat([first, *(300 * own + 40 for own, _ in further)], 1), labels
+
+    training = replace(TrainingSet.of(*draw(8), 10), widths=(32, 32, 32))
+    sets = [FeatureSet("free", 2), FeatureSet("costly", 3, is_costly=True)]
+    fit = fit_head(training, worlds[0].text, worlds[0].text, 20, 1, feature_sets=sets)
+    features, labels = draw(50)
+    assert fit.head.width <= max(width, 64) and accuracy(fit.head(features), labels) > 0.97
+
+
+def test_a_second_encoder_has_to_save_a_share_of_the_log_loss():
+    sets = [FeatureSet("free", 2), FeatureSet("costly", 3, is_costly=True)]
+    free = choice.handicapped(1.0, ["names", "free"], sets)
+    assert choice.handicapped(0.975, ["names", "costly"], sets) < free
+    assert choice.handicapped(0.985, ["names", "costly"], sets) > free
+
+
+@pytest.mark.parametrize("random", [0, 9, 12])
+def test_only_pictures_drawn_at_random_make_the_estimate(random):
+    """The picked pictures are all mislabelled, and the others are easy."""
+    world = World(classes=3, noise=0.1, name_noise=0)
+    features, labels = world.draw(20)
+    is_picked = torch.arange(60) % 20 >= random // 3
+    features[is_picked] = F.normalize(world.random(int(is_picked.sum())))
+    _, summary = summary_of(
+        replace(TrainingSet.of(features, labels, 3), is_picked=is_picked), world
+    )
+    if random < 10:
+        assert summary.estimate is None and f"there are {random}." in summary.notes[0]
+        assert all(one.accuracy is None and one.log_loss for one in summary.candidates)
+    else:
+        assert summary.estimate.interval == pytest.approx(accuracy_interval(12, 12))
+        assert summary.pictures == (100 + (~is_picked).nonzero()[:, 0]).tolist()
 
 
 def summary_of(training, world):

@@ -8,11 +8,13 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy.stats import multivariate_normal
-from sklearn.linear_model import LogisticRegression
+from sklearn.kernel_ridge import KernelRidge
+from sklearn.linear_model import LogisticRegression, Ridge
 from torch.testing import assert_close
 
 from cliptune import CliptuneError
 from cliptune.heads import Head, TrainingSet, affinity, cache_votes, head, learners
+from cliptune.heads.training_set import standardization
 from worlds import WIDTH, World, accuracy
 
 
@@ -28,9 +30,12 @@ def test_a_training_set_sorts_out_labels_groups_and_unlabelled_pictures():
     assert some.sizes.tolist() == [0, 0, 2, 0] and some.unlabelled.tolist() == [[1]]
 
 
-def test_votes_by_hand(monkeypatch):
+def test_the_first_formats_votes_by_hand(monkeypatch):
     keys, labels = torch.tensor([[1.0, 0], [0, 1], [-1, 0]]), torch.tensor([0, 2, 0])
-    votes = learners.votes(TrainingSet.of(keys, labels, 3))
+    stored = {"weight": torch.zeros(3, 2), "bias": torch.zeros(3), "keys": keys}
+    stored |= {"key_labels": labels.float(), "key_weights": torch.tensor([0.5, 1, 0.5])}
+    assert Head.matches(stored)
+    votes = Head.from_state(stored)
     linear = Head.linear(torch.tensor([[1.0, 0], [0, 2], [0, 0]]), torch.tensor([0, 0, 3.0]))
     far = math.exp(-5.5)
     expected = [[1 + (1 + far**2) / 2, 0, 3 + far], [far, 2, 4]]
@@ -42,16 +47,58 @@ def test_votes_by_hand(monkeypatch):
     assert_close(stacked, torch.tensor([[[2, 0, math.exp(-1)]]]))
 
 
+def kernel_ridge(training):
+    return learners.kernel_ridge(training, torch.zeros(training.classes, WIDTH))
+
+
+def test_the_kernel_ridge_is_scikit_learns_on_what_the_names_get_wrong():
+    world = World(classes=3)
+    training, (new, _) = world.training([9, 4, 2]), world.draw(5)
+    x, sizes = training.features.numpy(), training.sizes[training.labels].numpy()
+    gamma = 0.5 / x.var(0, ddof=1).sum() / 2  # Of square distances, which are 2 - 2 cos.
+    residuals = training.targets.float() - training.features @ world.text.T
+    model = KernelRidge(alpha=0.05, kernel="rbf", gamma=gamma)
+    model.fit(x, residuals.numpy(), sample_weight=sizes.mean() / sizes)
+    expected = new @ world.text.T + torch.from_numpy(model.predict(new.numpy())).float()
+    assert_close(learners.kernel_ridge(training, world.text)(new), expected, atol=1e-4, rtol=0)
+
+
+@pytest.mark.parametrize("count", [4, 20])
+def test_the_ridge_regression_is_scikit_learns_and_counts_a_group_once(count):
+    features, labels, groups = World(classes=3).copied(count, times=1)
+    targets = torch.stack([labels > 0, labels != 1], 1)
+    groups[:3] = 0
+    training = TrainingSet.of_targets(features, targets, features[:0]).grouped(groups, groups)
+    model = Ridge(0.3 * float(features.var(0).sum()))
+    model.fit(features, targets, sample_weight=[1 / 3] * 3 + [1] * (len(labels) - 3))
+    ours = learners.ridge_regression(training)(features).numpy()
+    assert ours == pytest.approx(model.predict(features), abs=1e-4)
+
+
+def test_a_head_reads_its_own_columns_and_takes_in_their_standardisation():
+    generator = torch.Generator().manual_seed(0)
+    features = torch.randn(40, 7, generator=generator) * torch.tensor([1, 1, 1, 90, 60, 70, 0]) + 5
+    centre, scales = standardization(features, (3, 4))
+    standard = (features - centre) * scales
+    assert standard[:, :3].equal(features[:, :3]) and standard[:, 3:].mean(0).abs().max() < 1e-5
+    assert standard[:, 3:].var(0).sum() == pytest.approx(features[:, :3].var(0).sum())
+    assert standard[:, 3:6].std(0).max() < 1.1 * standard[:, 3:6].std(0).min()
+    narrow, wide = (Head.linear(torch.randn(2, width, generator=generator)) for width in (3, 7))
+    expected = standard[:, :3] @ narrow.weight.T + standard @ wide.weight.T
+    assert_close((narrow + wide).after(centre, scales)(features), expected, atol=1e-4, rtol=0)
+    assert (narrow + wide * 0).width == 3
+
+
 @given(st.floats(0, 3), st.floats(0, 3))
 def test_a_mixture_of_heads_gives_the_mixture_of_their_logits(first, second):
     training = World().training(2)
-    one, other = learners.votes(training), learners.gaussian(training)
+    one, other = kernel_ridge(training), learners.gaussian(training)
     expected = first * one(training.features) + second * other(training.features)
     assert_close((one * first + other * second)(training.features), expected, atol=1e-4, rtol=1e-4)
 
 
 def test_a_head_survives_a_checkpoint():
-    votes = learners.votes(World().training(2))
+    votes = kernel_ridge(World().training(2))
     stored = {name: part.float() for name, part in votes.state().items()}
     assert Head.matches(stored) and not Head.matches({"weight": votes.weight, "bias": votes.bias})
     assert_close(Head.from_state(stored).state(), votes.state())
@@ -77,7 +124,7 @@ def test_the_gaussians_are_scipys(counts, noise):
     between = max(means.var(0, ddof=1).sum() - np.mean(within / sizes), within / 10)
     trust = between / (between + within / sizes)
     centre = np.average(means, 0, trust)
-    covariance = (scatter + within * np.eye(WIDTH)) / (freedom + WIDTH)
+    covariance = (scatter + within * np.eye(WIDTH) / 4) / (freedom + WIDTH / 4)
     drawn = [centre + share * (mean - centre) for share, mean in zip(trust, means, strict=True)]
     drawn += [centre] * (4 - len(sizes))
     expected = np.stack([multivariate_normal(mean, covariance).logpdf(x) for mean in drawn], 1)
@@ -113,7 +160,7 @@ def test_each_stage_of_a_regression_goes_on_from_the_last():
     assert_close(once_more.weight, converged.weight, atol=0.05, rtol=0)
 
 
-@pytest.mark.parametrize("learn", [learners.gaussian, learners.probe, learners.votes])
+@pytest.mark.parametrize("learn", [learners.gaussian, learners.probe, kernel_ridge])
 def test_each_learner_learns_and_copes_with_one_picture(learn):
     world = World(classes=5, noise=0.8)
     features, labels = world.draw(30)

@@ -69,7 +69,8 @@ class Decision:
         if not isinstance(self.prior, str):
             return _given_shares(self.prior, labels)
         if self.prior == LABELLED:
-            return (training.sizes + 1) / (training.sizes + 1).sum()
+            counts = training.targets.sum(0) + 1  # So that no class is impossible.
+            return counts / counts.sum()
         if self.prior == POOL:
             return estimate_prior(fit.head(training.unlabelled))
         return None

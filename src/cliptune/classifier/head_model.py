@@ -38,8 +38,8 @@ logger = logging.getLogger(__name__)
 DEFAULT, NO_ENCODER, DEFAULT_ENCODER = "auto", "none", "facebook/dinov2-small"
 MIN_PIXELS_FOR_DEFAULT = 100  # A second encoder gets only the backbone's pixels, and needs some.
 READS_MORE = (
-    "reads more of a picture than its embedding, which a matrix cannot hold. Fit it with "
-    "--encoder none --set MIDDLE_BLOCKS False. Or:"
+    "reads more of a picture than its embedding, which a matrix cannot hold; one that is fitted "
+    "with --encoder none --set MIDDLE_BLOCKS False does not."
 )
 # The options and config keys that it heeds, with their defaults and rules.
 SETTINGS = {

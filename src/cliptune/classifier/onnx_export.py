@@ -96,13 +96,13 @@ def _metadata(model: Model) -> dict[str, str]:
     name = model.image_model.name
     described: dict[str, Any] = {
         "cliptune_format": MULTI_LABEL_FORMAT if model.config.multi_label else ONNX_FORMAT,
-        "multi_label": model.config.multi_label,
         "labels": model.config.classes.labels,
         "resize": describe_resizing(model.image_model.preprocess),
         "unknown_below": model.threshold if np.isfinite(model.threshold) else None,
         "method": model.config.method,
         "backbone": Path(name).name if Path(name).is_absolute() else name,
     }
+    described |= {"multi_label": True} if model.config.multi_label else {}
     return {key: json.dumps(value) for key, value in described.items()}
 
 

@@ -53,5 +53,5 @@ def _implied_header(path: Path, text: str) -> Header:
     for separator in "\t;|,":
         row = rf"[^\n]+?{re.escape(separator)} *\"?{NUMBER.pattern}"
         if found := re.search(f"^{row}", text, re.MULTILINE | re.IGNORECASE):
-            return Header(separator, text.count("\n", 0, found.start()), ["", ""])
+            return Header(separator, text.count("\n", 0, found.start()) + 1, ["", ""])
     raise CliptuneError(f"{path} has no class with a number beside it. {FORM}")

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from contextlib import nullcontext, suppress
+from functools import cache
 from typing import Any
 
 from yacs.config import CfgNode
@@ -37,6 +38,7 @@ def _options(*more_trainers: type) -> dict[str, Setting]:
     return options
 
 
+@cache
 def _own_options(trainer: type) -> dict[str, Setting]:
     section = f"TRAINER.{section_name(trainer)}"
     return {f"{section}.{name}": option for name, option in declared_options(trainer).items()}
@@ -47,7 +49,7 @@ def set_keys(cfg: CfgNode, settings: Settings) -> CfgNode:
         *sections, name = key.split(".")
         node = cfg
         for section in sections:
-            node = node.setdefault(section, CfgNode())
+            node = node[section] if section in node else node.setdefault(section, CfgNode())
         node[name] = value
     return cfg
 

@@ -1,0 +1,69 @@
+"""Middle blocks and second encoders, against their own libraries."""
+
+import pytest
+import timm
+import torch
+import transformers
+from safetensors.torch import load_file, save_file
+from torch.nn import functional as F
+from torch.testing import assert_close
+
+from cliptune import CliptuneError
+from cliptune.backbone import load_clip
+from cliptune.backbone.image_only import load_image_only
+from transformers_models import PIXELS, save_tiny, save_tiny_dino
+
+PICTURES = torch.randint(256, (3, 3, 32, 32), generator=torch.Generator().manual_seed(0))
+
+
+def as_input(size, mean=PIXELS["image_mean"], std=PIXELS["image_std"]):
+    mean, std = (torch.tensor(values).view(3, 1, 1) for values in (mean, std))
+    return F.interpolate((PICTURES / 255 - mean) / std, size, mode="bilinear")
+
+
+@pytest.mark.parametrize("kind", ["clip", "siglip"])
+@pytest.mark.parametrize("fast", [True, False])
+@torch.no_grad()
+def test_middle_blocks_are_transformers_hidden_states(kind, fast, tmp_path, monkeypatch):
+    monkeypatch.setattr("cliptune.backbone.image_model.CPU_CHUNK", 0.05)  # Two pictures.
+    model, *_ = save_tiny(kind, tmp_path)
+    clip = load_clip(tmp_path, fast=fast)
+    states = model.vision_model(as_input(32), output_hidden_states=True).hidden_states
+    embedding, *blocks = clip.encode_with_blocks(clip.normalize(PICTURES), clip.middle_blocks)
+    assert_close(blocks, [states[1].mean(1), states[2].mean(1)], atol=1e-4, rtol=0)
+    assert_close(embedding, clip.encode_pixels(PICTURES), atol=1e-4, rtol=0)
+
+
+@torch.no_grad()
+def test_a_second_encoder_has_its_own_size_mean_and_spread(toy, tmp_path):
+    tokens = save_tiny_dino(tmp_path)(as_input(40)).last_hidden_state
+    ours = load_image_only(str(tmp_path), toy).encode_pixels(PICTURES)
+    assert_close(ours, torch.cat([tokens[:, 0], tokens[:, 1:].mean(1)], 1), atol=1e-4, rtol=0)
+    assert toy.middle_blocks == ()
+
+
+@torch.no_grad()
+def test_convolutional_networks_of_both_libraries(toy, tmp_path, monkeypatch):
+    config = transformers.ResNetConfig(embedding_size=4, hidden_sizes=[4, 8], depths=[1, 1])
+    model = transformers.ResNetForImageClassification(config).eval()
+    model.save_pretrained(tmp_path)
+    transformers.ConvNextImageProcessorPil(size=48, **PIXELS).save_pretrained(tmp_path)
+    expected = model.resnet(as_input(48)).pooler_output.flatten(1)
+    assert_close(load_image_only(str(tmp_path), toy).encode_pixels(PICTURES), expected)
+
+    model = timm.create_model("test_resnet", num_classes=0).eval()
+    monkeypatch.setattr(timm, "create_model", lambda *_, **__: model)
+    own = model.pretrained_cfg
+    expected = model(as_input(own["input_size"][1:], own["mean"], own["std"]))
+    assert_close(load_image_only("timm/test_resnet", toy).encode_pixels(PICTURES), expected)
+
+
+def test_an_encoder_with_weights_missing_or_none_at_all_is_refused(toy, tmp_path):
+    with pytest.raises(CliptuneError, match="as an image encoder"):
+        load_image_only(str(tmp_path), toy)
+    save_tiny_dino(tmp_path)
+    weights = load_file(tmp_path / "model.safetensors")
+    del weights["layernorm.weight"]
+    save_file(weights, tmp_path / "model.safetensors")
+    with pytest.raises(CliptuneError, match="lacks some of its weights"):
+        load_image_only(str(tmp_path), toy)
