@@ -93,9 +93,8 @@ def labelled_draws(data: Data, seed: int) -> dict[str, Collection]:
         for part, own in zip(data.by_class(data.part), data.by_class(data.train), strict=True)
     ]
     ranks = rng.sample(range(classes), classes)
-    counts = {f"{shots} a class": [shots] * classes for shots in (1, 2, 4, 8, 16)}
-    if classes * LONGEST_TAIL < PART:
-        counts[f"{LONGEST_TAIL} a class"] = [LONGEST_TAIL] * classes
+    even = (1, 2, 4, 8, 16, LONGEST_TAIL) if classes * LONGEST_TAIL < PART else (1, 4, 16)
+    counts = {f"{shots} a class": [shots] * classes for shots in even}
     counts["long tail"] = [round(LONGEST_TAIL ** (1 - rank / (classes - 1))) for rank in ranks]
     for shots in (4, 16):
         counts[f"{shots} for half"] = [shots * (rank < classes / 2) for rank in ranks]

@@ -39,7 +39,7 @@ PROBE_STRENGTHS = (1, 100)  # scikit-learn's default C, and one that suits unit 
 COLUMNS = (
     *("dataset", "draw", "seed", "pictures", "chosen", "zero_shot", "fit", "ece"),
     *(f"probe_{strength}" for strength in PROBE_STRENGTHS),
-    *("zero_shot_by_class", "fit_by_class", "low", "high", "covered"),
+    *("zero_shot_by_class", "fit_by_class", "low", "high", "covered", "covered_as_labelled"),
     *("zero_shot_on_new", "fit_on_new", "zero_shot_confidence", "fit_confidence"),
     *("auroc", "known_rejected", "unknown_rejected"),
 )
@@ -66,6 +66,10 @@ class Bench:
             left_out = [model.config.classes.labels.index(label) for label in summary.uncovered]
             row |= dict(zip(("low", "high"), summary.estimate.interval, strict=True))
             row["covered"] = _percent(hits[~targets[:, left_out].any(1)])
+            if not model.config.multi_label:  # With the classes as common as they were labelled.
+                counts = torch.tensor([items[at].labels[0] for at in summary.pictures]).bincount()
+                recalls = (_labels(targets).bincount(hits.float()) / targets.sum(0))[: len(counts)]
+                row["covered_as_labelled"] = 100 * float(recalls @ counts.float() / counts.sum())
         return row
 
     def probes(self, items: Collection) -> Row:
@@ -182,6 +186,11 @@ def with_pools(bench: Bench, seed: int, strangers: Collection) -> Iterator[Row]:
     pools, draws = lopsided_draws(data, data.part, seed), labelled_draws(data, seed)
     pool, count = pools["as it is"], int(STRANGERS * MAX_POOL)
     pools["30% strangers"] = [*pool[: MAX_POOL - count], *Random(seed).sample(strangers, count)]
+    if classes > MANY_CLASSES:
+        yield {"draw": "4 a class, pool as it is"} | bench.labelled(draws["4 a class"], seed, pool)
+        items = bench.suggested([], pool, 4 * classes, seed)
+        yield {"draw": "suggested, 4 a class"} | bench.labelled(items, seed, pool)
+        return
     for shots in (4, 16):
         for name in ("as it is", "one 60%", "30% strangers"):
             row = bench.labelled(draws[f"{shots} a class"], seed, pools[name])
@@ -191,7 +200,7 @@ def with_pools(bench: Bench, seed: int, strangers: Collection) -> Iterator[Row]:
     for shots in (1, 4, 2):
         items = bench.suggested([], pool, shots * classes, seed)
         yield {"draw": f"suggested, {shots} a class"} | bench.labelled(items, seed, pool)
-    for shots in (4, 8, 16) if classes < MANY_CLASSES else ():
+    for shots in (4, 8, 16):
         items = bench.suggested(items, pool, shots * classes - len(items), seed)
         yield {"draw": f"suggested in rounds, {shots} a class"} | bench.labelled(items, seed, pool)
 

@@ -35,6 +35,7 @@ def test_it_is_an_estimator(data):
     by_paths = pickle.loads(pickle.dumps(estimator.fit(X[::4, None], y[::4])))
     assert by_paths.predict_proba(X) == pytest.approx(pipeline.predict_proba(X), abs=1e-4)
     assert by_paths.score(X, y) == np.mean(by_paths.predict(X) == y)
+    assert by_paths.score(X, y.astype(float)) == by_paths.score(X, y)
     assert not hasattr(clone(estimator), "classes_")
 
 
@@ -54,10 +55,18 @@ def test_several_labels_as_lists_or_as_columns(data):
     second = ImageClassifier(["shape", "circle"], backbone="toy", multi_label=True).fit(X, columns)
     assert first.predict_proba(X) == pytest.approx(second.predict_proba(X)[:, ::-1], abs=1e-3)
     assert first.score(X, lists) == np.mean((second.predict(X) == columns).all(1)) > 0.6
+    second.set_params(classes=["circle", "shape"]).fit(X, columns[:, ::-1])
+    assert first.predict_proba(X) == pytest.approx(second.predict_proba(X), abs=1e-3)
     with pytest.raises(CliptuneError, match="name the columns"):
         ImageClassifier(backbone="toy", multi_label=True).fit(X, columns)
     with pytest.raises(CliptuneError, match="multi_label=True"):
         ImageClassifier(backbone="toy").fit(X, lists)
+
+
+@pytest.mark.parametrize(("y", "message"), [([0, 1, -1], "Is -1 a class"), ([0, 1, "a"], "mix")])
+def test_labels_that_could_be_misread_are_refused(y, message, data):
+    with pytest.raises(CliptuneError, match=message):
+        ImageClassifier(backbone="toy").fit(data[0][:3], y)
 
 
 def test_adding_needs_neither_the_old_pictures_nor_the_cache(sketches, tmp_path, monkeypatch):

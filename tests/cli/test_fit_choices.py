@@ -109,11 +109,16 @@ def test_a_pools_prior_and_a_threshold_and_the_reports_tables(cli, photos, sketc
     Path("pool").mkdir()
     for path in sketches[30:40]:
         shutil.copy(path, "pool")
-    done = cli("fit", "photos", *TOY, "--pool", "pool", "--prior", "pool", "--recall", "circle=50%")
+    done = cli("fit", "photos", *TOY, "--pool", "pool", "--prior", "pool", "--output", "plain")
     assert float(re.search(r"The prior is: .*crescent ([\d.]+)%", done.out)[1]) > 60
-    assert "Recall of circle: 31.5 to 76.9% (95% interval), from 11 of 20 held-out" in done.out
-    answers = [one.name for one in Classifier.load("classifier").predict(photos[:20])]
-    assert 5 < answers.count("circle") < 19
+
+    for path in photos[20:23]:  # Now a class can be found whole only by taking in another.
+        shutil.move(path, f"photos/circle/odd {path.name}")
+    done = cli("fit", "photos", *TOY, "--recall", "circle=95%")
+    assert "Recall of circle: 85.2 to 100.0% (95% interval), from 23 of 23 held-out" in done.out
+    crescents = sketches[30:40]
+    before, after = (logits_of(one, crescents).argmax(1) == 0 for one in ("plain", "classifier"))
+    assert not before.any() and after.any()
 
     rows, page = read_predictions(Path("classifier")), Path("classifier/report.html").read_text()
     counts = confusion_matrix([row.label for row in rows], [row.prediction for row in rows])
@@ -151,40 +156,38 @@ def test_what_cannot_be_honoured_is_refused(flags, message, cli):
 
 
 def test_several_labels_from_the_table_to_the_export(cli, sketches, capsys):
-    """A picture is a circle, or red, or both, or neither."""
-    rows = []
-    for at, path in enumerate(sketches[:40]):
-        image = Image.open(path).convert("L").convert("RGB")
-        Image.blend(image, Image.new("RGB", image.size, "red"), 0.4 * (at % 2)).save(f"{at}.png")
-        names = "|".join(["circle"] * (at < 20) + ["red"] * (at % 2))
-        rows.append((f"{at}.png", names or "none", "test" if at % 10 > 7 else "train"))
+    names = ["circle|round"] * 20 + ["round"] * 20 + ["none"] * 20
+    rows = [
+        (shutil.copy(sketches[at], f"{at}.png"), names[at], "test" if at % 10 > 7 else "train")
+        for at in range(60)
+    ]
     Path("l.csv").write_text("path,class,split\n" + "".join(",".join(row) + "\n" for row in rows))
     assert "Add --multi-label" in cli("fit", "l.csv", *TOY).err
     done = cli("fit", "l.csv", "--multi-label", *TOY, "--recall", "0.9")
     assert "Mean AP" in done.out and done.out.count("Recall of") == 2
     results = read_results(Path("classifier"))
     tested = [row for row in rows if row[2] == "test"]
-    truth = [[name in row[1] for name in ("circle", "red")] for row in tested]
+    truth = [[name in row[1] for name in ("circle", "round")] for row in tested]
     expected = average_precision_score(truth, logits_of("classifier", [row[0] for row in tested]))
     assert results["test"]["mean_average_precision"] == pytest.approx(100 * expected)
-    assert results["mean_average_precision"] > 75  # Chance is 50.
+    assert results["mean_average_precision"] > 90
     assert "Average precision" in Path("classifier/report.html").read_text()
     assert {row.label_name for row in read_predictions(Path("classifier"))} == {r[1] for r in rows}
 
     pictures = [path for path, *_ in rows]
     assert cli("predict", *pictures, "--classifier", "classifier", "--output", "a.csv").code == 0
     answers = [row["class"] for row in csv.DictReader(Path("a.csv").read_text().splitlines())]
-    assert sum((one or "none") == row[1] for one, row in zip(answers, rows, strict=True)) > 32
+    assert sum((one or "none") == row[1] for one, row in zip(answers, rows, strict=True)) > 50
     shutil.copy("21.png", "1.png")
     assert cli("predict", "1.png", "--classifier", "classifier", "--output", "a.csv").code == 0
-    assert Path("a.csv").read_text().splitlines()[2].startswith("1.png,red,")
+    assert Path("a.csv").read_text().splitlines()[2].startswith("1.png,round,")
 
     assert cli("export", "classifier", "--output", "mine.onnx").code == 0
     expected = 1 / (1 + np.exp(-logits_of("classifier", pictures)))
     assert onnx_outputs("mine.onnx", pictures, "probabilities") == pytest.approx(expected, abs=1e-3)
-    shutil.copy(pictures[answers.index("circle|red", 2)], "photo.jpg")
+    shutil.copy(pictures[answers.index("circle|round", 2)], "photo.jpg")
     exec(PROGRAM, {})
-    assert capsys.readouterr().out.startswith("circle|red ")
+    assert capsys.readouterr().out.startswith("circle|round ")
 
     assert cli("suggest", "photos", "--classifier", "classifier", "--count", 4).code == 0
     assert cli("compare", "classifier", "classifier").code == 0

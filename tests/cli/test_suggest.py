@@ -2,6 +2,7 @@
 
 import csv
 import re
+import shlex
 import shutil
 from pathlib import Path
 
@@ -55,6 +56,8 @@ def test_the_loop(truth, vit, cli, monkeypatch):
     done = cli(*fit, *vit)
     assert "Found 72 pictures without labels" in done.err and "+ pool\n" in done.out
     assert "cannot be estimated yet" in done.out and "Held out" not in done.out
+    again = cli("fit", "classifier/predictions.csv", "--output", "again", *vit)
+    assert "cannot be estimated yet" in again.out
 
     assert cli("suggest", "photos", "--count", 40, "--classifier", "classifier").code == 0
     rows = rows_of(separator=";")
@@ -77,11 +80,29 @@ def test_nothing_is_suggested_twice_nor_a_copy_nor_what_is_labelled(truth, vit, 
             Path("sorted", shape).mkdir(parents=True, exist_ok=True)
             shutil.copy(path, Path("sorted", shape))
     assert cli("fit", "sorted", *vit).code == 0
+    shutil.rmtree("sorted")
     for count, said in ((50, "has 50 new rows."), (50, "10 new rows, and 50 earlier ones are")):
         done = cli("suggest", "photos", "--count", count, "--classifier", "classifier")
         assert said in done.out
     numbers = [int(re.sub(r"\D", "", row["path"])) for row in rows_of()]
     assert sorted(numbers) == [at for at in range(80) if at % 20 >= 5] and "already" in done.err
+
+
+def test_labels_from_folders_are_carried_into_the_file(truth, vit, cli):
+    for at, path in enumerate(list(truth)[::8]):
+        (folder := Path("photos", "test" if at % 5 == 4 else "train", truth[path])).mkdir(
+            parents=True, exist_ok=True
+        )
+        truth[shutil.move(path, folder)] = truth[path]
+    assert cli("fit", "photos", *vit).code == 0
+    for _ in range(2):
+        done = cli("suggest", "photos", "--count", 30, "--classifier", "classifier")
+    rows = rows_of()
+    assert len({row["path"] for row in rows}) == len(rows) == 70
+    assert all(row["class"] == truth[row["path"]] for row in rows[:10])
+    assert [row["split"] for row in rows[7:11]] == ["train", "test", "test", "train"]
+    fit = shlex.split(done.out.rpartition(": ")[2])
+    assert "Found in train: 8 pictures" in cli(*fit[1:]).err
 
 
 def test_a_table_of_ones_own_is_added_to_and_text_stays_text(truth, cli):
@@ -101,6 +122,7 @@ def test_a_table_of_ones_own_is_added_to_and_text_stays_text(truth, cli):
     ("content", "message"),
     [
         ("path,class,classifier\nphotos/=0.png,circle,v2-0123456789\n", "answers of `predict`"),
+        ('path,class\nphotos/=0.png,"circle\nphotos/=1.png,circle\n', "Check the quotes"),
         ("name,price\nnail,3\n", "lacks one of the columns"),
         ("path,class\nelsewhere/1.png,cat\n", "not there"),
     ],

@@ -85,6 +85,21 @@ def test_several_labels_are_read_with_the_flag_and_refused_without(kind, tmp_pat
         read_inputs(table, Reading())
 
 
+@pytest.mark.parametrize(
+    "table", ["path,a,b\n1.png,1,0\n2.png,0,1\n3.png,0,0\n", "path,class\n1.png,a\n2.png,a;b\n"]
+)
+def test_other_signs_of_several_labels_are_refused_without_the_flag(table, tmp_path):
+    with pytest.raises(CliptuneError, match="--multi-label"):
+        read_inputs(lay_out(tmp_path, "1.png 2.png 3.png", table), Reading())
+
+
+def test_a_column_or_a_row_that_may_be_meant_otherwise_is_warned_of(tmp_path, caplog):
+    table = "path,a,b,c\n1.png,x,Y,-1\n2.png,,y,-1\n3.png,,,\n"
+    inputs = read_inputs(lay_out(tmp_path, "1.png 2.png 3.png", table), Reading(multi_label=True))
+    assert labels_of(inputs) == {"1": "a+b", "2": "b", "3": None}
+    assert "more than 0 and 1: c." in caplog.text and "not yet labelled" in caplog.text
+
+
 def test_several_labels_from_folders(tmp_path):
     lay_out(tmp_path, "cat/1.png dog/1.png dog/2.png none/3.png 4.png")
     inputs = read_inputs(tmp_path, Reading(multi_label=True))
@@ -120,6 +135,7 @@ def test_shares_as_people_save_them(text, tmp_path):
     [
         ("cat\ndog\n", "no class with a number"),
         ("cat,1\ncat,2\n", "line 2 needs a class of its own"),
+        ("cat,70%\ndog,30\n", "with % and without"),
         ("cat,0,9\ndog,0,1\n", "more cells"),
         ("class;count\ncat;1,200\ndog;90\n", "in thousands"),
     ],

@@ -44,11 +44,11 @@ def test_strangers_are_left_out():
     assert not gain_from(strangers, world, 10)[1].endswith("pool")
 
 
-@pytest.mark.parametrize(("is_picked", "is_taken"), [(False, False), (True, True)])
-def test_only_pictures_drawn_at_random_can_refute_a_pool(is_picked, is_taken, monkeypatch):
+@pytest.mark.parametrize(("random", "is_taken"), [(24, False), (9, True), (0, True)])
+def test_only_enough_pictures_drawn_at_random_can_refute_a_pool(random, is_taken, monkeypatch):
     world = World(classes=3, noise=0.5)
     monkeypatch.setattr(Pool, "improve", lambda *_: Head.linear(-world.text))
-    _, name = gain_from(world.draw(20)[0], world, 8, is_picked=torch.full([24], is_picked))
+    _, name = gain_from(world.draw(20)[0], world, 8, is_picked=torch.arange(24) >= random)
     assert name.endswith("pool") == is_taken
 
 

@@ -41,6 +41,13 @@ def test_thresholds_by_hand(measure, value, threshold):
         assert found.tolist() == [-threshold, 0, 0]
 
 
+def test_classes_that_lie_apart_keep_their_answers():
+    margins = torch.cat([torch.arange(1.0, 41), -torch.arange(3.0, 43)])[:, None]
+    for measure in ("recall", "precision"):
+        assert offsets_for([Goal(measure, 0, 0.96)], margins, margins > 0, True).item() == 0
+    assert offsets_for([Goal("recall", 0, 0.5)], margins - 5, margins > 0, True).item() == 6
+
+
 @given(st.integers(0, 1000), st.sampled_from([0.6, 0.8]))
 def test_goals_for_two_classes_hold_together(seed, recall):
     world = World(classes=4, noise=3, seed=seed)
@@ -57,7 +64,8 @@ def test_the_stated_interval_holds_the_recall_of_new_pictures():
         world = World(classes=2, noise=4, seed=seed)
         fit = fit_head(training := world.training(59), world.text, world.text, 20, 1)
         offsets, [found] = Decision(recall={"b": 0.9}).offsets(None, fit, training, "ab", False)
-        exact = binomtest(54, 59).proportion_ci()
+        exact = binomtest(found.right, 59).proportion_ci()
+        assert found.right >= 54
         assert found.interval == pytest.approx((100 * exact.low, 100 * exact.high))
         recalls.append(
             100 * (fit.head(world.draw([0, 2000])[0]) + offsets).argmax(1).float().mean()

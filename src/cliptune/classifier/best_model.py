@@ -14,7 +14,6 @@ from cliptune.heads import Fit, TrainingSet, find_groups, fit_head
 from cliptune.heads.choice import POOL, FeatureSet
 from cliptune.heads.fitting import fit_multi_label_head
 from cliptune.prompts import expand_templates, unit
-from cliptune.values import Setting
 
 from .config import AUTO, for_any_method
 from .examples import Example, Examples
@@ -51,9 +50,7 @@ class Fitter:
         _check_request(model, labelled, unlabelled, methods)
         self._shared, self._methods, self._epochs = for_any_method(own.options), methods, epochs
         options = {"CACHE.ENABLED": True, **(own.options if own.method == AUTO else self._shared)}
-        seed = 1 if own.seed < 0 else own.seed  # As in a run, where it is Dassl's "no seed".
-        Setting(1, most=2**32 - 1).check("The seed", seed)
-        config = replace(own, method=AUTO, options=options, seed=seed, learned=None)
+        config = replace(own, method=AUTO, options=options, seed=own.checked_seed, learned=None)
         self.auto = HeadModel(config, model.backbone, model.device)
         self._notes: list[str] = []
         self._examples = self._encoded(len(examples), earlier)

@@ -182,7 +182,7 @@ class Classifier:
                 f'Only method="{AUTO}" takes `methods`, a prior or thresholds, or goes without '
                 "labels."
             )
-        for item in (*examples, *pool):
+        for item in examples or pool:
             open_picture(item.picture)
         if self.method == AUTO:
             model = self._model.with_config(replace(self._model.config, decision=decision))
@@ -194,11 +194,17 @@ class Classifier:
 
     @torch.inference_mode(False)
     def add(
-        self, images: Iterable[Picture], labels: Labels | None = None, *, names: GivenNames = None
+        self,
+        images: Iterable[Picture],
+        labels: Labels | None = None,
+        *,
+        names: GivenNames = None,
+        prior: str | Mapping[str, float] | None = None,
     ) -> Self:
         """Fit again, on these pictures and on the features that it has kept of its earlier ones.
 
         A label that it does not know becomes a further class, whose words `names` may give.
+        A `prior` replaces the one that it had.
         """
         if not (earlier := getattr(self._model, "examples", None)):
             raise CliptuneError(
@@ -216,9 +222,10 @@ class Classifier:
             own, labels=classnames, names=Classes.named(classnames, names, stored).names
         )
         examples, pool = self._examples(images, labels, classnames)
-        for item in (*examples, *pool):
+        for item in examples or pool:
             open_picture(item.picture)
-        model = self._model.with_config(replace(config, classes=classes))
+        decision = replace(config.decision, prior=prior or config.decision.prior)
+        model = self._model.with_config(replace(config, classes=classes, decision=decision))
         model, summary = Fitter(model, examples, pool, earlier=earlier).fit()
         self._set_model(model)
         self.classnames, self.summary = classnames, summary

@@ -15,6 +15,7 @@ from cliptune.data.classes import Classes
 from cliptune.errors import CliptuneError
 from cliptune.heads import Confidence
 from cliptune.prompts.checkpoints import Checkpoint
+from cliptune.values import Setting
 
 from .decision import Decision
 from .prediction import UNKNOWN
@@ -46,6 +47,12 @@ class ModelConfig:
         theirs, ours = Classes.recorded(metadata), self.classes
         is_own = (theirs.labels, theirs.names) == (ours.labels, ours.names)
         return Confidence.from_state(metadata["confidence"]) if is_own else None
+
+    @property
+    def checked_seed(self) -> int:
+        """For scikit-learn. One below zero is Dassl's "no seed", and is 1, as in a run."""
+        Setting(1, most=2**32 - 1).check("The seed", self.seed)
+        return 1 if self.seed < 0 else self.seed
 
     def having_learned(self, learned: Checkpoint) -> Self:
         """Without the optimizer, and on the CPU, so that a pickle opens on any machine."""

@@ -71,6 +71,10 @@ class Decision:
         if self.prior == LABELLED:
             counts = training.targets.sum(0) + 1  # So that no class is impossible.
             return counts / counts.sum()
+        if self.prior == POOL and not len(training.unlabelled):
+            raise CliptuneError(
+                "--prior pool needs pictures without labels, and none could be read."
+            )
         if self.prior == POOL:
             return estimate_prior(fit.head(training.unlabelled))
         return None

@@ -46,7 +46,7 @@ class ImageClassifier(ClassifierMixin, BaseEstimator):
         precision: Mapping[Any, float] | None = None,
         options: Mapping[str, Any] | None = None,
         device: str = "auto",
-        random_state: int = 1,
+        random_state: int | None = 1,
     ) -> None:
         self.classes, self.names, self.backbone, self.encoder = classes, names, backbone, encoder
         self.pool, self.multi_label, self.prior = pool, multi_label, prior
@@ -72,13 +72,22 @@ class ImageClassifier(ClassifierMixin, BaseEstimator):
         return estimator._having(classifier, own.classes.labels)
 
     def fit(self, X: Any, y: Iterable[Any] | None = None) -> Self:
-        pictures, labels = self._examples(X, y)
+        return self._fit(X, y, self.classes)
+
+    def _fit(self, X: Any, y: Any, given: Any) -> Self:
+        given = getattr(y, "columns", None) if given is None and self.multi_label else given
+        pictures, labels = self._examples(X, y, given)
         pool: Any = self.pool
         if pool is not None:
             is_folder = isinstance(pool, str | os.PathLike)
             pictures += pictures_in(Path(pool).expanduser()) if is_folder else _pictures(pool)
             labels += [None] * (len(pictures) - len(labels))
-        classes = self._classes_in(labels) if self.classes is None else each_label(self.classes)
+        classes = self._classes_in(labels) if given is None else each_label(given)
+        if given is None and -1 in classes and classes != [-1, 1]:
+            raise CliptuneError(
+                "Is -1 a class, or does it mark a picture without a label? List it in `classes`, "
+                "or give None in its place."
+            )
         classifier = Classifier(
             list(map(str, classes)),
             self.backbone,
@@ -86,18 +95,19 @@ class ImageClassifier(ClassifierMixin, BaseEstimator):
             names=self.names,
             options={**(self.options or {}), "ENCODER": self.encoder or "none"},
             multi_label=self.multi_label,
-            seed=self.random_state,
+            seed=1 if self.random_state is None else self.random_state,
             device=self.device,
         )
         goals: Any = {key: _by_text(getattr(self, key)) for key in ("prior", "recall", "precision")}
         return self._having(classifier.fit(pictures, self._as_text(labels), **goals), classes)
 
-    def partial_fit(self, X: Any, y: Iterable[Any] | None = None) -> Self:
+    def partial_fit(self, X: Any, y: Iterable[Any] | None = None, classes: Any = None) -> Self:
         """Adds examples, of new classes too. The earlier pictures are not needed."""
         if not hasattr(self, "classifier_"):
-            return self.fit(X, y)
-        pictures, labels = self._examples(X, y)
-        self.classifier_.add(pictures, self._as_text(labels), names=self.names)
+            return self._fit(X, y, self.classes if classes is None else classes)
+        pictures, labels = self._examples(X, y, self._labels)
+        prior = _by_text(self.prior)
+        self.classifier_.add(pictures, self._as_text(labels), names=self.names, prior=prior)
         known = {str(label): label for label in (*self._classes_in(labels), *self._labels)}
         return self._having(self.classifier_, [known[one] for one in self.classifier_.classnames])
 
@@ -116,7 +126,8 @@ class ImageClassifier(ClassifierMixin, BaseEstimator):
 
     def score(self, X: Any, y: Iterable[Any], sample_weight: Any = None) -> float:
         """The share of the labelled pictures whose answer is just right."""
-        pictures, labels = self._examples(X, y)
+        check_is_fitted(self)
+        pictures, labels = self._examples(X, y, self._labels)
         if not (known := [at for at, label in enumerate(labels) if label is not None]):
             raise CliptuneError("None of the pictures to score has a label.")
         answers, hits = self.predict([pictures[at] for at in known]), []
@@ -147,38 +158,50 @@ class ImageClassifier(ClassifierMixin, BaseEstimator):
         self.classes_ = classes[self._order]
         return self
 
-    def _examples(self, X: Any, y: Iterable[Any] | None) -> tuple[list[Picture], list[Any]]:
-        pictures = _pictures(X)
+    def _examples(self, X: Any, y: Any, columns: Any) -> tuple[list[Picture], list[Any]]:
+        """`columns` are the classes that rows of 0 and 1 stand for, unless `y` names its own."""
+        pictures, columns = _pictures(X), getattr(y, "columns", columns)
         labels = [None] * len(pictures) if y is None else each_label(_without_pandas(y))
         if len(pictures) != len(labels):
             raise CliptuneError(f"There are {len(pictures)} pictures and {len(labels)} labels.")
-        return pictures, list(map(self._as_list, labels)) if self.multi_label else labels
-
-    def _as_list(self, label: Any) -> list[Any] | None:
-        """One picture's labels, from a list of them, a row of 0 and 1, or names joined by "|"."""
-        if isinstance(label, str):
-            return [name.strip() for name in label.split("|") if name.strip()]
-        if label is None or all(isinstance(one, str) for one in np.ravel(list(label)).tolist()):
-            return label and list(label)
-        classes = getattr(self, "_labels", self.classes)
-        if classes is None or len(label) != len(classes) or not set(label) <= {0, 1}:
-            raise CliptuneError(
-                f"The labels {label} are neither names nor a 0 or 1 for each of `classes`. Give "
-                "`classes`, which name the columns."
-            )
-        return [one for one, has in zip(classes, label, strict=True) if has]
+        if self.multi_label:
+            return pictures, [_as_list(label, columns) for label in labels]
+        if any(isinstance(label, list | tuple | set) for label in labels):
+            raise CliptuneError("A picture has several labels. Give one, or multi_label=True.")
+        # Beside a missing value, pandas and numpy make whole numbers floats.
+        return pictures, [int(x) if isinstance(x, float) and x.is_integer() else x for x in labels]
 
     def _classes_in(self, labels: Sequence[Any]) -> list[Any]:
         known = [label for label in labels if label is not None]
-        if not self.multi_label and any(isinstance(one, list | tuple | set) for one in known):
-            raise CliptuneError("A picture has several labels. Give one, or multi_label=True.")
-        return sorted({one for own in known for one in own} if self.multi_label else set(known))
+        classes = {one for own in known for one in own} if self.multi_label else set(known)
+        if len({isinstance(one, str) for one in classes}) > 1:
+            raise CliptuneError(
+                "The labels mix text and numbers. Give them all as one or the other."
+            )
+        return sorted(classes)
 
     def _as_text(self, labels: Sequence[Any]) -> list[Any]:
         def text(label: Any) -> Any:
             return list(map(str, label)) if isinstance(label, list | tuple | set) else str(label)
 
         return [None if label is None else text(label) for label in labels]
+
+
+def _as_list(label: Any, columns: Any) -> list[Any] | None:
+    """One picture's labels, from a list of names, a row of 0 and 1, or names joined by "|"."""
+    if isinstance(label, str):
+        return [name.strip() for name in label.split("|") if name.strip()]
+    cells = each_label(label) if np.iterable(label) else [label]
+    if cells and all(cell is None for cell in cells):
+        return None
+    if all(isinstance(cell, str) for cell in cells):
+        return cells
+    if columns is None or len(cells) != len(columns) or not set(cells) <= {0, 1}:
+        raise CliptuneError(
+            f"The labels {label} are neither names nor a 0 or 1 for each of `classes`. Give "
+            "`classes`, which name the columns."
+        )
+    return [one for one, has in zip(each_label(columns), cells, strict=True) if has]
 
 
 def _without_pandas(table: Any) -> Any:

@@ -62,6 +62,7 @@ def fit_into(
 
     metrics, rows = _held_out(summary, inputs, config.multi_label)
     results = _description(model, inputs, summary) | metrics | {"test": test, "fit": request}
+    results |= {"source": str(inputs.source), "examples": _labelled(inputs)}
     results["predictions"] = digest([predictions := predictions_text(rows)])
     files: dict[str, str | bytes] = {
         CLASSIFIER_FILE: checkpoint_bytes(model.checkpoint(folder / CLASSIFIER_FILE)),
@@ -138,6 +139,20 @@ def _path_of(item: Item[int], inputs: FitInputs) -> str:
     return Path(os.path.relpath(str(item.picture), inputs.root)).as_posix()
 
 
+def _label_of(item: Item[int], inputs: FitInputs) -> str:
+    return JOINER.join(inputs.classes.labels[one] for one in item.labels) or NO_CLASS
+
+
+def _labelled(inputs: FitInputs) -> list[dict[str, Any]]:
+    """So that `suggest` can go on from labels that lie in folders, or in another table."""
+    return [
+        {"path": _path_of(item, inputs), "class": _label_of(item, inputs), "split": split}
+        | {"group": item.group, "picked": item.is_picked}
+        for split, items in (("train", inputs.train), ("test", inputs.test))
+        for item in items
+    ]
+
+
 def _held_out(
     summary: FitSummary, inputs: FitInputs, multi_label: bool
 ) -> tuple[dict[str, Any], list[PredictionRow]]:
@@ -150,8 +165,7 @@ def _held_out(
         if answer.labels is not None:
             label = _number_of(item.labels) if inputs.train else NO_LABEL
             prediction = _number_of(answer.labels)
-        path, name = _path_of(item, inputs), JOINER.join(names[one] for one in item.labels)
-        name = name or (NO_CLASS if inputs.train else "")
+        path, name = _path_of(item, inputs), _label_of(item, inputs) if inputs.train else ""
         answered = answer.probability, name, answer.name or NO_CLASS
         return PredictionRow(path, label, prediction, *answered, item.group)
 
@@ -171,7 +185,7 @@ def _held_out(
 
 def _number_of(labels: Sequence[int]) -> int:
     """Stands for a set of classes in predictions.csv, and fits into 64 bits."""
-    return sum(2**label for label in labels) % (2**61 - 1)
+    return int(digest(map(str, labels))[:15], 16)
 
 
 def _description(model: Model, inputs: FitInputs, summary: FitSummary) -> dict[str, Any]:

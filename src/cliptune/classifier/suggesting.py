@@ -37,7 +37,7 @@ def suggest_pictures(
     The model may have learned nothing, and even lack classes.
     """
     model.check()
-    config, encoder = model.config, _for_encoding(model)
+    config, seed, encoder = model.config, model.config.checked_seed, _for_encoding(model)
     pictures = list(dict.fromkeys([*pictures, *listed]))
     read = encoder.features_of(pictures)
     pictures = [pictures[at] for at in read.positions]
@@ -54,7 +54,7 @@ def suggest_pictures(
         margins = margins_of(logits, config.multi_label)
     elif config.classes.labels:
         logits = _logits(zero_shot_model(encoder), pictures, read)
-    found = suggest(read.joined, list(read.widths.values()), taken, count, config.seed, margins)
+    found = suggest(read.joined, list(read.widths.values()), taken, count, seed, margins)
     reasons = dict.fromkeys(found.picked, TYPICAL if margins is None else UNSURE)
     reasons |= dict.fromkeys(found.random, RANDOM)
 

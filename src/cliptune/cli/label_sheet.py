@@ -114,7 +114,11 @@ class LabelSheet:
         """`_lines` has the titles and comments too."""
 
         def may_span_lines(_column: int, cell: str) -> bool:
-            return not MARK.search(cell)  # Or a stray quote has swallowed whole rows.
+            """A note may, but one with rows in it comes of a stray quote."""
+            if self.has("classifier"):
+                return not MARK.search(cell)
+            pieces = (piece.strip(' "') for piece in re.split(f"[\n{header.separator}]", cell))
+            return header.separator not in cell or not any(map(is_named_as_image, pieces))
 
         def is_entry(cells: Row) -> bool:
             is_listed = is_named_as_image(cells[self._place("path")]) and not self.has("classifier")

@@ -26,8 +26,6 @@ from .arguments import (
 if TYPE_CHECKING:
     from cliptune.classifier.config import ModelConfig
 
-    from .label_sheet import LabelSheet
-
 logger = logging.getLogger(__name__)
 
 MAX_COUNT = 5000
@@ -52,10 +50,9 @@ def run(args: Namespace) -> None:
     from cliptune.classifier.loading import build_model
     from cliptune.classifier.suggesting import suggest_pictures
     from cliptune.data.collection import pictures_in
-    from cliptune.data.locating import is_file, locate
-    from cliptune.data.manifest import GUESS, NO_CLASS, REASON
 
     from .label_sheet import locked
+    from .suggestions_file import SuggestionsFile
 
     if args.count > MAX_COUNT:
         raise CliptuneError(f"--count is at most {MAX_COUNT:,}. Label some, fit, and ask again.")
@@ -63,47 +60,36 @@ def run(args: Namespace) -> None:
         raise CliptuneError("--output is a CSV file, such as labels.csv.")
     pictures = pictures_in(args.pictures.expanduser())
     config = stored_config(args) if args.classifier else head_config(args)
-    model = build_model(config, device=args.device)
+    model, fit = build_model(config, device=args.device), args.classifier and Path(args.classifier)
     with locked(output):
-        sheet = _open_sheet(output)
-        paths = (locate(sheet.text(row, "path"), output.parent.absolute()) for row in sheet.rows)
-        listed = list(filter(is_file, paths))
-        if sheet.rows and not listed:
-            raise sheet.refusal("lists only pictures that are not there")
+        listed = SuggestionsFile(output, fit).pictures
         suggestions = suggest_pictures(model, pictures, listed, args.count)
-        sheet = _open_sheet(output)  # Encoding takes a while, and more may have been filled in.
-        empty = sum(not sheet.text(row, "class") for row in sheet.rows)
-        for picture, reason, guess in suggestions:
-            row = {"path": sheet.cell_of(picture), REASON: reason}
-            row |= {GUESS: guess.name or NO_CLASS} if guess else {}
-            sheet.add(row | ({"split": "train"} if sheet.has("split") else {}))
-        sheet.save()
+        file = SuggestionsFile(output, fit)  # Encoding takes a while, and more may be filled in.
+        earlier = f", and {file.empty:,} earlier ones are still empty" if file.empty else ""
+        file.save_with(suggestions)
     if len(suggestions) < args.count:
         logger.warning("The other pictures have a row or a label already, or are copies of such.")
-    earlier = f", and {empty:,} earlier ones are still empty" if empty else ""
     print(f"{args.output} has {len(suggestions):,} new rows{earlier}. Fill in the column `class`.")
-    print(f"Then: {_next_command(args, config)}")
+    if not args.classifier:
+        print(f"Then: {_first_fit(args, config)}")
+    elif file.is_source:
+        print("Then give the same `cliptune fit` as before, with --overwrite.")
+    else:
+        print(f"It also has {file.carried:,} labels that {args.classifier} was made from.")
+        print(f"Then fit it as you did those: {_first_fit(args, config)}")
 
 
-def _next_command(args: Namespace, config: "ModelConfig") -> str:
+def _first_fit(args: Namespace, config: "ModelConfig") -> str:
     from cliptune.backbone import DEFAULT_BACKBONE
 
-    if args.classifier:
-        return "give the same `cliptune fit` as before, with --overwrite."
     words = ["cliptune", "fit", str(args.output), "--pool", str(args.pictures)]
     for flag in ("classes", "names", "encoder"):
         given = vars(args)[flag]
         words += [f"--{flag}", *([given] if isinstance(given, str) else given)] if given else []
     words += ["--backbone", config.backbone] * (config.backbone != DEFAULT_BACKBONE)
+    words += ["--output", args.classifier, "--overwrite"] if _is_folder(args.classifier) else []
     return shlex.join(words + ["--multi-label"] * config.multi_label)
 
 
-def _open_sheet(path: Path) -> "LabelSheet":
-    from cliptune.data.manifest import GUESS, REASON
-
-    from .label_sheet import LabelSheet
-
-    sheet = LabelSheet(path, ["path", "class", GUESS, REASON], needed=("path", "class"))
-    if sheet.has("classifier"):
-        raise sheet.refusal("holds the answers of `predict`")
-    return sheet
+def _is_folder(classifier: str | None) -> bool:
+    return bool(classifier and Path(classifier).expanduser().is_dir())

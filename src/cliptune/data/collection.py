@@ -32,12 +32,17 @@ Collection = Sequence[Item[int]]
 
 @dataclass(frozen=True)
 class FitInputs:
-    root: Path
+    source: Path  # The folder or the table.
     classes: Classes
     train: Collection  # With the validation split.
     test: Collection = ()
     pool: Collection = ()  # The pictures to learn from that have no label.
     shots: int = -1
+
+    @property
+    def root(self) -> Path:
+        """Where paths start from."""
+        return self.source if self.source.is_dir() else self.source.parent
 
     def with_shots(self, shots: int, seed: int) -> Self:
         """Where a picture may have several labels, each combination counts as a class."""
@@ -109,8 +114,15 @@ def read_inputs(
         )
     if hidden := [os.path.relpath(str(item.picture), root) for item in without["test"]]:
         logger.warning("In the test split without a label, so left out: %s.", some_of(hidden))
+    pool = [*without["train"], *without["val"]]
+    if reading.multi_label and pool and not source.is_dir() and all(one.labels for one in train):
+        logger.warning(
+            "An empty row is taken as not yet labelled. If its picture shows none of the classes, "
+            "write `%s`, or 0 in their columns.",
+            NO_CLASS,
+        )
     classes = Classes.named(check_classnames(labels), table)
-    return FitInputs(root, classes, train, splits["test"], [*without["train"], *without["val"]])
+    return FitInputs(source.absolute(), classes, train, splits["test"], pool)
 
 
 def _too_few_classes(source: Path, labels: Sequence[str]) -> CliptuneError:
@@ -129,7 +141,7 @@ def _refuse_joined(labels: Sequence[str], reading: Reading) -> None:
     """--classes says that such a name is meant as one."""
     meant = set(map(label_key, reading.classes))
     for label in joined_names(labels):
-        if label_key(label) in meant or not (reading.multi_label or "|" in label):
+        if label_key(label) in meant or not (reading.multi_label or re.search("[|;]", label)):
             continue
         remedy = "Join the names by |" if reading.multi_label else "Add --multi-label"
         raise CliptuneError(

@@ -46,8 +46,8 @@ DESCRIPTION = re.compile(
 OUR_HEADINGS = {"prediction", "predictionname", "familiarity", "classifier", "top1"}
 REJECTED = "unknown"  # What `predict --reject` answers.
 FORMULA_GUARD = re.compile(r"^'(?='*[=+\-@])")  # Our files have it, so that text stays text.
-YES = re.compile(r"1([.,]0+)?(e\+0+)?|true|yes|x", re.IGNORECASE)
-NO = re.compile(r"|0([.,]0+)?(e\+0+)?|false|no", re.IGNORECASE)
+YES = re.compile(r"1([.,]0+)?(e\+0+)?|true|y(es)?|x", re.IGNORECASE)
+NO = re.compile(r"|0([.,]0+)?(e\+0+)?|false|no?", re.IGNORECASE)
 MISSING = re.compile(r"#?N/A|#(VALUE|REF)!|#NAME\?|NaN|NULL")  # As spreadsheets and exports say it.
 MIN_FLAG_SHARE = 0.75
 GROUPED_DIGITS = re.compile(r"\d{1,3}( \d{3})+")
@@ -127,7 +127,8 @@ class Manifest:
             if GUESS in self._headings or reasons <= {TYPICAL, UNSURE, RANDOM, ""}:
                 self._used.update([at, *columns_named((GUESS,), self._headings)])
                 return lambda row, at=at: row.cells[at].lower() not in (RANDOM, "")  # type: ignore[misc]
-        return lambda _: GUESS in self._headings
+        picked = _recorded_picks(self.file.parent) if self.is_ours else set()
+        return lambda row: GUESS in self._headings or not picked.isdisjoint(row.cells)
 
     def _report(self, repeated: list[int]) -> None:
         logger.info("Reading the list of images in %s", self.file)
@@ -216,6 +217,11 @@ class Manifest:
         others = [at for at in free if not DESCRIPTION.fullmatch(self._headings[at])]
         if flags := self._flag_columns(free, others):
             self._used.update(flags)
+            rest = [self._sheet.titles[at].strip() for at in others if at not in flags]
+            if rest and not self._classes:
+                logger.warning(
+                    "Columns that are no class, as they hold more than 0 and 1: %s.", some_of(rest)
+                )
             return lambda row: self._flagged(row, flags)
         column = self._class_column(named, others)
         self._used.add(column)
@@ -292,7 +298,14 @@ class Manifest:
         labels = tuple(tidy(self._sheet.titles[at]) for at in _raised(row, columns))
         if any(re.fullmatch("unlabel+ed", label_key(label)) for label in labels):  # Roboflow's.
             return ()
-        return labels or (NO_CLASS,) * (self._multi_label and any(row.cells[at] for at in columns))
+        if labels or not any(row.cells[at] for at in columns):
+            return labels
+        if not self._multi_label and self._split != "test":  # There it may hide the label.
+            raise CliptuneError(
+                f"{row.where} has 0 for every class. If the picture has no label yet, empty those "
+                "cells. If it shows none of the classes, use `fit --multi-label`."
+            )
+        return (NO_CLASS,) * self._multi_label
 
 
 def _as_list(cell: str) -> tuple[str, ...] | None:
@@ -326,6 +339,14 @@ def _several_labels(subject: str, labels: Sequence[str]) -> CliptuneError:
     return CliptuneError(
         f"{subject} several classes: {some_of(labels)}. Keep one, or use `fit --multi-label`."
     )
+
+
+def _recorded_picks(folder: Path) -> set[str]:
+    """The paths of a fit's picked pictures, as its predictions have them."""
+    with suppress(CliptuneError, ValueError, LookupError, TypeError):
+        examples = json.loads(read_text(folder / "results.json"))["examples"]
+        return {one["path"] for one in examples if one["picked"]}
+    return set()
 
 
 def _recorded_roots(folder: Path) -> list[Path]:

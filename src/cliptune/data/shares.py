@@ -25,18 +25,21 @@ def read_shares(path: Path) -> dict[str, Any]:
         return shares
     header = find_header(text, _columns) or _implied_header(path, text)
     at_class, at_share = _columns(header.headings) or (0, 1)
-    shares = {}
+    shares, units = {}, set()
     rows = entries_of(path, text, header, lambda cells: bool(NUMBER.fullmatch(cells[at_share])))
     for where, _, cells in rows:
         label, number = tidy(cells[at_class]), NUMBER.fullmatch(cells[at_share])
         if not label or not number or label in shares:
             raise CliptuneError(f"{where} needs a class of its own and a number. {FORM}")
-        if THOUSANDS.fullmatch(number[1]):
+        if THOUSANDS.fullmatch(number[0]):
             raise CliptuneError(
                 f"{where}: is {number[1]} in thousands? Write it with no separator, or with fewer "
                 "decimals."
             )
         shares[label] = float(number[1].replace(",", ".")) / (100 if number[2] else 1)
+        units.add(number[2])
+    if len(units) > 1:
+        raise CliptuneError(f"{path} has numbers with % and without. Write them all alike.")
     return shares
 
 

@@ -36,7 +36,7 @@ MAX_KEYS = 4000  # The kernel's work grows with the cube of the pictures.
 # The rehearsals know only the classes with pictures as strangers to each other. So where those are
 # few beside the ones that have none, the Gaussians' weight is bounded in proportion.
 WEIGHT_PER_STRANGER = 16.0
-POOL_VETO = 1.5  # In standard errors of the held-out log loss.
+POOL_VETO, MIN_WITNESSES = 1.5, 10  # In standard errors of the log loss, of at least so many.
 
 
 class FeatureSet(NamedTuple):
@@ -250,9 +250,10 @@ class _Trial:
         is_refuted = (
             excess.sum() > POOL_VETO * (excess - shares * excess.sum() / shares.sum()).norm()
         )
+        is_refuted &= len(labels) >= MIN_WITNESSES
         if verdict.best in self._outside:
             is_refuted |= loss > verdict.losses[verdict.best]
-        best = verdict.best if is_refuted and len(labels) > 1 else name
+        best = verdict.best if is_refuted else name
         return _Verdict(best, verdict.losses | {name: loss}, verdict.weights | {name: weights})
 
     def _balanced(self, splits: Sequence[Split]) -> Tensor:

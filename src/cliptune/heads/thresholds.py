@@ -69,7 +69,7 @@ def _for_recall(margins: Tensor, is_of_class: Tensor, recall: float) -> float:
     """A new picture of the class falls below the k-th lowest of n with probability k / (n + 1)."""
     own = margins[is_of_class].sort().values
     lowest_kept = own[max(int((len(own) + 1) * (1 - recall) + 1e-9), 1) - 1]
-    return _just_below(float(lowest_kept), margins)
+    return _threshold_below(lowest_kept, margins, is_of_class)
 
 
 def _for_precision(margins: Tensor, is_of_class: Tensor, precision: float) -> float:
@@ -77,10 +77,16 @@ def _for_precision(margins: Tensor, is_of_class: Tensor, precision: float) -> fl
     ranked, order = margins.sort(descending=True)
     reached = is_of_class[order].cumsum(0) / torch.arange(2, len(order) + 2)
     enough = is_of_class[order] & (reached >= min(precision, float(reached.max())) - 1e-6)
-    return _just_below(float(ranked[enough][-1]), margins)
+    return _threshold_below(ranked[enough][-1], margins, is_of_class)
 
 
-def _just_below(margin: float, margins: Tensor) -> float:
-    """Midway to the next lower one."""
-    lower = margins[margins < margin]
-    return (margin + float(lower.max())) / 2 if len(lower) else margin - 1
+def _threshold_below(margin: Tensor, margins: Tensor, is_of_class: Tensor) -> float:
+    """Just above the next picture of another class, as any higher would lose the class's own for
+    nothing. It is zero if that gives the same answers.
+    """
+    others = margins[~is_of_class & (margins < margin)]
+    low = float(others.max()) if len(others) else -math.inf
+    high = float(margins[margins > low].min())
+    if low < 0 < high:
+        return 0.0
+    return (low + high) / 2 if len(others) else high - 1

@@ -156,8 +156,8 @@ def _by_image(folder: Path, notes: list[str]) -> Images:
         )
     if (folder / RESULTS_FILE).is_file() and read_results(folder).get("split") == "train":
         raise CliptuneError(
-            f"{folder} could hold no picture out, and answers on its own training pictures say "
-            "nothing. Fit it with two or more different pictures a class."
+            f"{folder} has no estimate, and answers on its own training pictures say nothing. Fit "
+            "it with two or more different pictures a class, and some drawn at random."
         )
     if unlabelled := len(rows) - len(labelled):
         notes.append(f"Left out {unlabelled:,} pictures that have no label in {folder}.")
