@@ -121,7 +121,7 @@ def test_one_label_a_class_and_a_class_with_none(fit, cli, tmp_path):
     assert (
         "not known" in out and "%" not in out and "accuracy" not in read_results(tmp_path / "one")
     )
-    assert "could hold no picture out" in cli("compare", "one", "one").err
+    assert "has no estimate" in cli("compare", "one", "one").err
     (tmp_path / "names.json").write_text(json.dumps(NAMES | {"04": "heart"}))
     done = fit()
     assert "no picture: 04" in done.err and "Estimate on 3 of the 4 classes: " in done.out
