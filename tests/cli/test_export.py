@@ -82,10 +82,10 @@ def test_the_manuals_program_answers_as_we_do(fitted, sketches, tmp_path, monkey
 def test_its_resizing_is_that_of_transformers_models(size, sketches):
     view = ResizeAndCrop(size, "bicubic", (32, 32))
     image = Image.open(sketches[0]).resize((32, 39))
-    names = {"Image": Image, "image": image}
+    names = {"Image": Image, "image": image, "numpy": np}
     names["resize"] = describe_resizing(Preprocess((32, 32), (), (), "bicubic", view))
     exec(PROGRAM[PROGRAM.index("w, h") : PROGRAM.index("probabilities")], names)
-    assert names["image"].tobytes() == view(image).tobytes()
+    assert names["pixels"].tobytes() == view(image).tobytes()
 
 
 @pytest.mark.parametrize("trainer", ["MaPLe", "CLIPLoRA", "MMRL", "TipAdapter"])
@@ -97,8 +97,9 @@ def test_a_run_as_onnx(trainer, cli, tiny_vit, sketches, tmp_path):
     assert "it.onnx" in cli("export", tmp_path / "run", "--output", tmp_path / "it").err
 
 
-def test_the_votes_of_stored_features_add_up_in_the_graph(tiny_vit, sketches, tmp_path):
-    classifier = Classifier([*"abc"], tiny_vit, "Auto").fit(sketches[:60:5], np.arange(12) // 4)
+def test_the_votes_of_stored_features_add_up_in_the_graph(sketches, tmp_path):
+    """On the toy: a random tower's features are so alike that the kernel would magnify rounding."""
+    classifier = Classifier([*"abc"], "toy", "Auto").fit(sketches[:60:5], np.arange(12) // 4)
     features = torch.tensor(classifier.embed(sketches[:60:5]))
     training = TrainingSet.of(features, torch.arange(12) // 4, 3)
     classifier._model.head = learners.kernel_ridge(training, features[:3]) * 9

@@ -114,6 +114,15 @@ def test_a_name_that_may_be_several_is_one_only_if_the_classes_say_so(tmp_path):
     assert labels_of(read_inputs(table, Reading()))["1"] == "a, b"
 
 
+@pytest.mark.parametrize("name", ["a;b", "a|b"])
+def test_a_class_folder_is_one_class_whatever_its_name(name, tmp_path):
+    lay_out(tmp_path, f"{name}/1.png a/2.png")
+    assert labels_of(read_inputs(tmp_path, Reading())) == {"1": name, "2": "a"}
+    table = lay_out(tmp_path / "flat", "1.png 2.png", f'path,class\n1.png,"{name}"\n2.png,a\n')
+    with pytest.raises(CliptuneError, match="looks like several"):
+        read_inputs(table, Reading())
+
+
 @pytest.mark.parametrize(
     "text",
     [

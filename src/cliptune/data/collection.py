@@ -96,7 +96,7 @@ def read_inputs(
         ) from error
     if not (labels or splits):
         return _unlabelled(root, typed, names)
-    _refuse_joined(labels, reading)
+    _refuse_joined(labels, splits, reading)
 
     table = read_names(names or None, [*labels, *typed])
     further = _without_pictures(labels, typed, table)
@@ -137,10 +137,13 @@ def _too_few_classes(source: Path, labels: Sequence[str]) -> CliptuneError:
     )
 
 
-def _refuse_joined(labels: Sequence[str], reading: Reading) -> None:
-    """--classes says that such a name is meant as one."""
-    meant = set(map(label_key, reading.classes))
-    for label in joined_names(labels):
+def _refuse_joined(labels: Sequence[str], splits: Splits, reading: Reading) -> None:
+    """--classes says that such a name is meant as one. For single labels, a folder does too."""
+    meant, joined = set(map(label_key, reading.classes)), joined_names(labels)
+    if joined and not reading.multi_label:
+        folders = {Path(str(item.picture)).parent for items in splits.values() for item in items}
+        meant |= {label_key(part) for folder in folders for part in folder.parts}
+    for label in joined:
         if label_key(label) in meant or not (reading.multi_label or re.search("[|;]", label)):
             continue
         remedy = "Join the names by |" if reading.multi_label else "Add --multi-label"
