@@ -63,11 +63,12 @@ def pytest_collection_finish():
 
 @pytest.fixture(autouse=True)
 def fresh_logger():
-    """Undoes a command's `show_messages`, so that `caplog` works in the next test."""
+    """Undoes `show_messages` and Dassl's import, so that `caplog` works in the next test."""
     logger = logging.getLogger("cliptune")
     handlers = logger.handlers[:]
     yield
     logger.handlers, logger.propagate = handlers, True
+    logging.disable(logging.NOTSET)
 
 
 @pytest.fixture

@@ -1,6 +1,7 @@
 """With a small fake of Dassl, which always runs, and with Dassl itself where it is installed."""
 
 import io
+import logging
 import sys
 from contextlib import contextmanager, redirect_stdout
 from importlib.machinery import ModuleSpec
@@ -67,6 +68,13 @@ def test_registering_is_asked_for_and_the_hosts_names_win(fake, capsys):
     assert "already has the trainer CoOp" in capsys.readouterr().err
     assert fake.trainers["CoOp"] is hosts_coop and TRAINER_REGISTRY.get("CoOp") is ours
     assert "Caltech101" in fake.datasets and "Classification" in fake.evaluators
+
+
+def test_our_messages_outlive_the_import_of_dassl(fake, capsys):
+    logging.disable(logging.WARNING)  # As its WILDS datasets do.
+    cliptune.register_with_dassl()
+    logging.getLogger("cliptune.data").warning("Left out")
+    assert "warning: Left out" in capsys.readouterr().err
 
 
 def test_a_hosts_config_builds_and_runs_our_trainer(fake, tmp_path):

@@ -61,7 +61,11 @@ class Registry:
         """Dassl's registry of the same kind, or None where Dassl is not installed."""
         if importlib.util.find_spec("dassl") is None:
             return None
-        return getattr(importlib.import_module(self._dassl_module), f"{self.kind.upper()}_REGISTRY")
+        module = importlib.import_module(self._dassl_module)
+        # Importing Dassl turns off every logger's warnings, and ours tell of pictures left out.
+        if logging.root.manager.disable == logging.WARNING:
+            logging.disable(logging.NOTSET)
+        return getattr(module, f"{self.kind.upper()}_REGISTRY")
 
 
 TRAINER_REGISTRY = Registry("trainer", "dassl.engine")
