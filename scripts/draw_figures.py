@@ -1,11 +1,15 @@
-"""Draws the docs' two figures, from what `cliptune study` and measure_approximate.py wrote.
+"""Draws a figure of the docs, from the table of `cliptune study` or of a measuring script.
 
-python scripts/draw_figures.py output/study/study.csv approximate.csv
+python scripts/draw_figures.py accuracy-and-cost output/study/study.csv
+python scripts/draw_figures.py approximate approximate.csv
+python scripts/draw_figures.py accuracy-and-labels fit.csv
 """
 
 import csv
+import re
 import sys
 from pathlib import Path
+from statistics import mean
 
 from matplotlib.figure import Figure
 
@@ -13,6 +17,18 @@ from cliptune.grouping import grouped
 from cliptune.report.canvas import GAIN_COLOUR, LOSS_COLOUR, new_chart, save
 
 Rows = list[dict[str, str]]
+
+TITLES = {"eurosat": "EuroSAT", "coffee": "Coffee symptoms", "trashnet": "TrashNet"}
+# The draws of measure_fit.py that a curve joins, its column, and its colour.
+CURVES = {
+    "suggest, and fit --pool": (
+        r"suggested, ([124]) |suggested in rounds, (8|16) ",
+        "fit",
+        GAIN_COLOUR,
+    ),
+    "fit, random labels": (r"(\d+) a class$", "fit", "#67a9cf"),
+    "logistic probe, random labels": (r"(\d+) a class$", "probe_100", LOSS_COLOUR),
+}
 
 
 def accuracy_against_cost(study: Rows) -> Figure:
@@ -61,8 +77,40 @@ def speed_against_agreement(measured: Rows) -> Figure:
     return figure
 
 
+def accuracy_against_labels(measured: Rows) -> Figure:
+    figure = Figure(figsize=(9, 3.6), layout="constrained")
+    for axes, (dataset, title) in zip(figure.subplots(1, len(TITLES)), TITLES.items(), strict=True):
+        draws = grouped(
+            [row for row in measured if row["dataset"] == dataset], lambda row: row["draw"]
+        )
+        for label, (pattern, column, colour) in CURVES.items():
+            points = sorted(
+                (int(shots[1] or shots[2]), mean(float(row[column]) for row in rows))
+                for draw, rows in draws.items()
+                if (shots := re.match(pattern, draw))
+            )
+            axes.plot(*zip(*points, strict=True), ".-", color=colour, label=label)
+        zero_shot = float(draws["1 a class"][0]["zero_shot"])
+        axes.axhline(zero_shot, color="grey", linestyle=":", label="zero-shot")
+        axes.set(title=title, xlabel="labels a class", xscale="log", ylim=(40, 100))
+        axes.set_xticks(ticks := [1, 2, 4, 8, 16, 40], list(map(str, ticks)))
+        axes.minorticks_off()
+        axes.spines[["top", "right"]].set_visible(False)
+        axes.grid(alpha=0.25)
+    figure.axes[0].set_ylabel("accuracy (%)")
+    figure.legend(
+        *axes.get_legend_handles_labels(), frameon=False, ncols=4, loc="outside lower center"
+    )
+    return figure
+
+
+FIGURES = {
+    "accuracy-and-cost": accuracy_against_cost,
+    "approximate": speed_against_agreement,
+    "accuracy-and-labels": accuracy_against_labels,
+}
+
 if __name__ == "__main__":
-    study, measured = (list(csv.DictReader(Path(f).read_text().splitlines())) for f in sys.argv[1:])
-    docs = Path(__file__).parents[1] / "docs"
-    save(accuracy_against_cost(study), docs / "accuracy-and-cost.png")
-    save(speed_against_agreement(measured), docs / "approximate.png")
+    name, table = sys.argv[1:]
+    rows = list(csv.DictReader(Path(table).read_text().splitlines()))
+    save(FIGURES[name](rows), Path(__file__).parents[1] / "docs" / f"{name}.png")

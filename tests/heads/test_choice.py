@@ -179,6 +179,14 @@ def test_few_pictures_teach_names_that_mean_nothing(counts):
     assert accuracy(head(features), labels) > 0.85
 
 
+def test_labels_for_just_the_misnamed_classes_leave_the_others_their_names():
+    world = World(name_noise=0.3)
+    misnamed = Head.linear(world.by_names.weight * torch.tensor([-1] * 3 + [1] * 7)[:, None])
+    head = choose(world.training([10] * 3 + [0] * 7), {"Zero-shot": misnamed}, 1).chosen.head
+    features, labels = world.draw(200)
+    assert accuracy(head(features), labels) > accuracy(misnamed(features), labels) > 0.5
+
+
 def test_the_gaussians_weight_is_bounded_where_few_classes_have_pictures(monkeypatch):
     monkeypatch.setattr(choice, "WEIGHT_PER_STRANGER", 8)
     world = World(name_noise=100)  # Unbounded, the weight would be 9.

@@ -20,7 +20,7 @@ from .folds import Split, cross_validation, rehearsals
 from .head import Head
 from .learners import Learner
 from .pool import MIN_POOL, Pool
-from .rule import GAUSSIAN, weights_by_rule
+from .rule import GAUSSIAN, MIN_ZERO_SHOT_WEIGHT, weights_by_rule
 from .stacking import OutOfFoldLogits, stack
 from .training_set import TrainingSet
 
@@ -201,7 +201,7 @@ class _Trial:
         seen = OutOfFoldLogits(
             logits, training.labels[own], self._row_weights[rows], training.groups[own]
         )
-        found = stack(seen, self._limits(parts))
+        found = stack(seen, self._limits(parts), self._floors(parts))
         return seen.log_loss(found), dict(zip(parts, found.tolist(), strict=True))
 
     def _limits(self, parts: Sequence[str]) -> Tensor:
@@ -210,6 +210,11 @@ class _Trial:
         absent = (sizes == 0).sum()
         most = WEIGHT_PER_STRANGER * (len(sizes) - absent - 1) / absent.sqrt()
         return torch.where(bounded, most / bounded.sum().clamp(min=1), math.inf)
+
+    def _floors(self, parts: Sequence[str]) -> Tensor:
+        """Only its name can find a class with no picture, however badly the others' names do."""
+        least = MIN_ZERO_SHOT_WEIGHT if self._training.sizes.min() == 0 else 0.0
+        return torch.tensor([least * (part in self._zero_shot) for part in parts])
 
     def _try_pool(self, verdicts: Sequence[_Verdict]) -> tuple[str, Head] | None:
         """The best head, improved by the unlabelled pictures. Each fold has its own best."""

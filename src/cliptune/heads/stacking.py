@@ -48,8 +48,10 @@ def effective_count(groups: Tensor, weights: Tensor | None = None) -> float:
     return float(totals.sum().square() / totals.square().sum())
 
 
-def stack(held_out: OutOfFoldLogits, limits: Tensor | float = math.inf) -> Tensor:
-    """The weights [P] of the least log loss, from zero up to `limits`."""
+def stack(
+    held_out: OutOfFoldLogits, limits: Tensor | float = math.inf, floors: Tensor | float = 0
+) -> Tensor:
+    """The weights [P] of the least log loss, from `floors` up to `limits`."""
     from scipy.optimize import Bounds, minimize
 
     (parts, rows, classes), count = held_out.logits.shape, held_out.count
@@ -71,6 +73,7 @@ def stack(held_out: OutOfFoldLogits, limits: Tensor | float = math.inf) -> Tenso
         gradient = torch.tensordot(logits, shares * log_p.exp() - targets, 2)
         return -float((targets * log_p).sum()), gradient.numpy()
 
-    bounds = Bounds(MIN_ALONE if parts == 1 else 0, (limits * spreads).numpy())
+    least = (floors * spreads).clamp(min=MIN_ALONE if parts == 1 else 0)
+    bounds = Bounds(least.numpy(), (limits * spreads).numpy())
     found = minimize(loss_and_gradient, np.full(parts, 1 / parts), jac=True, bounds=bounds)
     return (torch.from_numpy(found.x) / spreads).float()
