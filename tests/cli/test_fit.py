@@ -23,7 +23,7 @@ from cliptune.backbone import ImageModel
 from cliptune.cli.main import main
 from cliptune.data.classes import Classes
 from cliptune.data.toy_pictures import SHAPES, toy_folder
-from cliptune.heads import Head, choice
+from cliptune.heads import Head, choice, copies
 from cliptune.heads.unlabelled import adapt
 from cliptune.prompts import open_checkpoint, template_features, templates, unit
 from cliptune.report.metrics import accuracy_interval
@@ -408,6 +408,13 @@ def test_a_full_disk_leaves_the_old_classifier_whole(fit, home, tmp_path, monkey
 )
 def test_a_mistyped_setting_is_refused(fit, key, value, message):
     assert message in fit("--set", key, value).err
+
+
+def test_small_copies_are_found_where_their_features_differ(fit, monkeypatch):
+    for name in ("COPY_SHARE", "FRAME_SHARE"):
+        monkeypatch.setattr(copies, name, 0)
+    Image.open("photos/03/00.png").rotate(90).save("photos/03/turned.png")
+    assert "related pictures: 1, with 2 pictures" in fit().out
 
 
 def test_copies_and_given_groups_are_held_out_whole(fit, cli, tmp_path, monkeypatch):

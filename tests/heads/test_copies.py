@@ -1,9 +1,12 @@
 import math
 
+import numpy as np
 import pytest
 import torch
+from PIL import Image
 from torch.nn import functional as F
 
+from cliptune.data.thumbnails import thumbnail_if_small
 from cliptune.heads import TrainingSet, copies, find_groups, mixture
 from cliptune.heads.copies import has_copy
 from worlds import World
@@ -102,3 +105,24 @@ def test_classes_that_touch_in_one_place_hide_no_film_elsewhere():
     twins = World(seed=1).draw([1])[0].repeat(2, 1)
     groups, _ = found(torch.cat([features, twins]), torch.cat([labels, torch.tensor([0, 1])]))
     assert (together(groups[:-2]) >= together(truth)).all()
+
+
+@pytest.mark.parametrize("turn", [None, *Image.Transpose])
+def test_a_small_picture_saved_again_is_found_by_its_pixels(turn, tmp_path):
+    """Its features are no help here: each picture has random ones."""
+    rng = np.random.default_rng(0)
+    tiles = [Image.fromarray(rng.integers(256, size=(8, 8, 3), dtype=np.uint8)) for _ in range(9)]
+    tiles = [tile.resize((64, 64), Image.Resampling.BICUBIC) for tile in tiles]
+    (tiles[0] if turn is None else tiles[0].transpose(turn)).save(tmp_path / "a.jpg", quality=70)
+    blank = Image.new("RGB", (64, 64))
+    pictures = [*tiles, tmp_path / "a.jpg", blank, blank]
+    thumbnails = dict(enumerate(map(thumbnail_if_small, pictures)))
+    training = TrainingSet.of(torch.eye(12), torch.zeros(12).long(), 1)
+    groups = find_groups(training, [""] * 12, thumbnails=thumbnails)[0].groups
+    assert groups.tolist() == [*range(9), 0, 9, 10]
+
+
+def test_large_and_unreadable_pictures_have_no_thumbnail(tmp_path):
+    Image.new("RGB", (129, 20)).save(tmp_path / "large.png")
+    for picture in (tmp_path / "large.png", tmp_path / "gone.png", Image.new("L", (20, 129))):
+        assert thumbnail_if_small(picture) is None

@@ -8,6 +8,7 @@ from typing import Any
 from torch import Tensor
 
 from cliptune.data.collection import Collection
+from cliptune.data.thumbnails import thumbnail_if_small
 from cliptune.errors import CliptuneError, some_of
 from cliptune.features.encoders import SECOND
 from cliptune.heads import Fit, TrainingSet, find_groups, fit_head
@@ -119,15 +120,21 @@ class Fitter:
                 return fit, model
 
     def _grouped(self, training: TrainingSet) -> TrainingSet:
-        given = [row.group for row in self._examples.labelled]
-        training, conflicts = find_groups(training, given, self.auto.image_model.device)
+        rows, device = self._examples.labelled, self.auto.image_model.device
+        thumbnails = {
+            at: small
+            for at, row in enumerate(rows)
+            if row.position >= 0
+            and (small := thumbnail_if_small(self._items[row.position].picture)) is not None
+        }
+        training, conflicts = find_groups(training, [row.group for row in rows], device, thumbnails)
         if len(sizes := (counts := training.blocks.bincount())[counts > 1]):
             self._notes.append(
                 f"Groups of copies or of related pictures: {len(sizes):,}, "
                 f"with {int(sizes.sum()):,} pictures."
             )
         if len(conflicts):
-            names = [row.name for row in self._examples.labelled]
+            names = [row.name for row in rows]
             pairs = [f"{names[one]} and {names[other]}" for one, other in conflicts.tolist()]
             self._notes.append(
                 f"These look like copies, but their labels differ: {some_of(pairs)}."

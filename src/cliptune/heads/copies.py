@@ -1,13 +1,16 @@
-"""Finds copies of a picture, and frames of one film, from their features.
+"""Finds copies of a picture, and frames of one film, from their features and thumbnails.
 
 How near two pictures are says little by itself: satellite tiles are all alike, and photographs are
 not. So a distance, one minus the cosine, is set against the other distances around it.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 import torch
 from torch import Tensor
+from torch.nn import functional as F
+
+from cliptune.grouping import grouped
 
 from .mixture import nearest
 from .training_set import TrainingSet
@@ -18,13 +21,18 @@ IDENTICAL = 1e-4
 COPY_DISTANCE, COPY_SHARE = 0.05, 0.15
 # Frames are of one class, and within these shares of its usual distance and of the next class's.
 FRAME_SHARE, FRAME_SHARE_OF_NEXT_CLASS = 0.52, 0.75
+THUMBNAIL_DISTANCE = 0.01  # One minus the correlation of two thumbnails.
 MAX_PICTURES_MEASURED = 256  # For a class's usual distance.
 
 
 def find_groups(
-    training: TrainingSet, given: Sequence[str], device: torch.device | str = "cpu"
+    training: TrainingSet,
+    given: Sequence[str],
+    device: torch.device | str = "cpu",
+    thumbnails: Mapping[int, Tensor] | None = None,
 ) -> tuple[TrainingSet, Tensor]:
-    """`given` names each picture's group where the user knows it, and is "" elsewhere.
+    """`given` names each picture's group where the user knows it, and is "" elsewhere. Some
+    pictures may have square `thumbnails`, by their indices.
 
     Returns the set with its groups and blocks, and the pairs [K, 2] of copies whose labels differ.
     """
@@ -47,11 +55,10 @@ def find_groups(
     are_copies = within(copy_reach)
     copies = torch.stack([are_copies.nonzero()[:, 0], neighbours[are_copies]], 1)
     frames = _around_centres(neighbours, same_class & within(frame_reach))
+    found = [copies, frames, _alike_in_pixels(thumbnails or {}, labels.tolist())]
     first: dict[str, int] = {}
     named = _pairs((at, first.setdefault(name, at)) for at, name in enumerate(given) if name)
-    groups, blocks = (
-        _connected(torch.cat([copies, frames, *more]), len(labels)) for more in ((), [named])
-    )
+    groups, blocks = (_connected(torch.cat(own), len(labels)) for own in (found, [*found, named]))
     differing = copies[labels[copies[:, 0]] != labels[copies[:, 1]]].sort(1).values.unique(dim=0)
     return training.grouped(groups, blocks), differing
 
@@ -69,6 +76,23 @@ def copy_distances(queries: Tensor, features: Tensor) -> Tensor:
 
 def _copy_reach(farthest: Tensor) -> Tensor:
     return (COPY_SHARE * farthest).clamp(IDENTICAL, COPY_DISTANCE)
+
+
+def _alike_in_pixels(thumbnails: Mapping[int, Tensor], labels: Sequence[int]) -> Tensor:
+    """Pairs [K, 2] of one class whose thumbnails are the same, however flipped or turned."""
+    pairs = [_pairs(())]
+    for members in grouped(thumbnails, labels.__getitem__).values():
+        own, indices = torch.stack([thumbnails[at] for at in members]), torch.tensor(members)
+        own = own - own.mean((1, 2), keepdim=True)
+        turned = torch.cat(
+            [side.rot90(turns, (1, 2)) for side in (own, own.mT) for turns in range(4)]
+        )
+        cosines, found = nearest(
+            *(F.normalize(one.flatten(1)) for one in (own, turned)), NEIGHBOURS
+        )
+        alike = 1 - cosines < _copy_reach(1 - cosines[:, -1:]).clamp(max=THUMBNAIL_DISTANCE)
+        pairs.append(indices[torch.stack([alike.nonzero()[:, 0], found[alike] % len(own)], 1)])
+    return torch.cat(pairs)
 
 
 def _usual_distances(features: Tensor, labels: Tensor) -> Tensor:
