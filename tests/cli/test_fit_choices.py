@@ -52,7 +52,7 @@ def onnx_outputs(path, pictures, name):
 def test_two_encoders_are_stored_checked_and_exported(cli, tiny_vit, photos, monkeypatch):
     save_tiny_dino("dino")
     monkeypatch.setattr(choice, "COSTLY_GAIN", -0.9)
-    monkeypatch.setattr(choice, "stack", lambda seen, _: torch.ones(len(seen.logits)) / 9)
+    monkeypatch.setattr(choice, "stack", lambda seen, *_: torch.ones(len(seen.logits)) / 9)
     flags = "--backbone", tiny_vit, "--encoder", "dino", "--prior", "labelled"
     assert "Chosen: Zero-shot + Gaussian, two encoders\n" in cli("fit", "photos", *flags).out
     stored = open_checkpoint("classifier")
