@@ -2,9 +2,11 @@
 
 import math
 from dataclasses import dataclass
+from functools import cache
 
 import numpy as np
 import torch
+from threadpoolctl import ThreadpoolController
 from torch import Tensor
 from torch.nn import functional as F
 
@@ -75,5 +77,12 @@ def stack(
 
     least = (floors * spreads).clamp(min=MIN_ALONE if parts == 1 else 0)
     bounds = Bounds(least.numpy(), (limits * spreads).numpy())
-    found = minimize(loss_and_gradient, np.full(parts, 1 / parts), jac=True, bounds=bounds)
+    # SciPy's idle threads would spin on the cores that PyTorch's need, at every step.
+    with _scipys_threads().limit(limits=1):
+        found = minimize(loss_and_gradient, np.full(parts, 1 / parts), jac=True, bounds=bounds)
     return (torch.from_numpy(found.x) / spreads).float()
+
+
+@cache
+def _scipys_threads() -> ThreadpoolController:
+    return ThreadpoolController().select(user_api="blas")
