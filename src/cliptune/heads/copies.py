@@ -88,7 +88,7 @@ def _alike_in_pixels(thumbnails: Mapping[int, Tensor], labels: Sequence[int]) ->
             [side.rot90(turns, (1, 2)) for side in (own, own.mT) for turns in range(4)]
         )
         cosines, found = nearest(
-            *(F.normalize(one.flatten(1)) for one in (own, turned)), NEIGHBOURS
+            F.normalize(own.flatten(1)), F.normalize(turned.flatten(1)), NEIGHBOURS
         )
         alike = 1 - cosines < _copy_reach(1 - cosines[:, -1:]).clamp(max=THUMBNAIL_DISTANCE)
         pairs.append(indices[torch.stack([alike.nonzero()[:, 0], found[alike] % len(own)], 1)])
