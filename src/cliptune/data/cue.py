@@ -2,13 +2,14 @@
 
 import os
 import random
-from dataclasses import astuple, dataclass, replace
+from functools import partial
 from pathlib import Path
 
 from PIL import Image, ImageDraw, ImageFont
 
 from cliptune.errors import CliptuneError, some_of
 
+from .altered import AlteredDatum, altered, replace_split
 from .base import DatasetBase, Datum
 
 RIGHT, WRONG = "right name written", "wrong name written"
@@ -17,36 +18,21 @@ SHORTEST_SIDE = 224  # A smaller picture is enlarged, or its writing could not b
 LETTER_HEIGHT, LONGEST_LINE, ABOVE_CENTRE = 0.11, 0.9, 0.36
 
 
-@dataclass(frozen=True, kw_only=True)
-class CuedDatum(Datum):
-    original: Datum
-    text: str
-
-
 def add_cues(dataset: DatasetBase) -> None:
     """Half of the test pictures get their own class's name, by lot. The two halves are groups."""
-    if dataset.num_classes < 2 or any(type(one) is not Datum for one in dataset.test):
-        raise CliptuneError("DATASET.CUE needs single pictures of two or more classes.")
+    if dataset.num_classes < 2:
+        raise CliptuneError("DATASET.CUE needs two or more classes.")
     if others := [name for name in dataset.classnames if not name.isascii()]:
         dataset.note(f"The cue's font may lack some letters of {some_of(others)}.")
-    read = dataset.read
 
-    def cued(datum: Datum) -> Datum:
+    def cued(datum: Datum) -> AlteredDatum:
         lot = random.Random(os.fsencode(f"{dataset.seed} {datum.label} {Path(datum.impath).name}"))
         is_right, others = lot.random() < 0.5, lot.randrange(1, dataset.num_classes)
         named = datum.label if is_right else (datum.label + others) % dataset.num_classes
         text = dataset.classnames[named].replace("_", " ")
-        grouped = replace(datum, group=RIGHT if is_right else WRONG)
-        return CuedDatum(*astuple(grouped), original=datum, text=text)
+        return altered(datum, partial(written_on, text=text), RIGHT if is_right else WRONG)
 
-    def read_cued(datum: Datum) -> Image.Image:
-        return (
-            written_on(read(datum.original), datum.text)
-            if isinstance(datum, CuedDatum)
-            else read(datum)
-        )
-
-    vars(dataset).update(test=list(map(cued, dataset.test)), read=read_cued)
+    replace_split(dataset, "test", list(map(cued, dataset.test)))
     dataset.note("A class's name is written on each test picture.")
 
 

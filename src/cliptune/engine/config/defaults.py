@@ -23,6 +23,7 @@ _KEYS: dict[str, Any] = {
     "DATASET.SUBSAMPLE_CLASSES": "all",
     "DATASET.SKIP_UNREADABLE": False,
     "DATASET.CUE": False,
+    "DATASET.CORRUPTION": "",
     "DATASET.BONGARD_PROTOCOL": "official",
     "DATALOADER.NUM_WORKERS": Setting(4, least=0),
     "DATALOADER.TRAIN_X.BATCH_SIZE": Setting(32, least=1),

@@ -9,6 +9,7 @@ from PIL import Image
 from yacs.config import CfgNode
 
 from cliptune.data import DatasetBase, Datum, read_image
+from cliptune.data.corruptions import corrupt_split
 from cliptune.data.cue import add_cues
 from cliptune.engine.config.registry import DATASET_REGISTRY
 from cliptune.engine.config.settings import set_keys
@@ -32,6 +33,8 @@ def build_dataset(cfg: CfgNode, training: bool) -> DatasetBase:
         if cfg.TEST.SPLIT != "test":
             raise CliptuneError("DATASET.CUE is for the test split. Leave TEST.SPLIT out.")
         add_cues(dataset)
+    if corruption := cfg.DATASET.get("CORRUPTION"):
+        corrupt_split(dataset, cfg.TEST.SPLIT, corruption)
     return dataset
 
 
