@@ -16,6 +16,7 @@ from cliptune.engine import TRAINER_REGISTRY
 from cliptune.engine.config.options import default_options, section_name
 from cliptune.engine.run.job import Job, build_config, run_job
 from cliptune.report.runs import read_predictions
+from support import REPO
 
 NEED_A_VIT = ("VPT", "IVLP", "MaPLe", "PromptSRC", "MMRL", "CLIPLoRA", "PromptAlign")
 # For runs that are only compared with each other: fewer shots and steps, and no search.
@@ -25,6 +26,16 @@ BRIEF = {
     "LinearProbe": ("TRAINER.LINEARPROBE.C", 1),
     **dict.fromkeys(("VPT", "IVLP", "MaPLe", "PromptSRC", "MMRL"), ("DATASET.NUM_SHOTS", 1)),
 }
+
+
+def needed_options(trainer, whole_keys=False):
+    """Those without which it would not run on the toy data, or would fetch a model."""
+    options = {
+        "AWT": {"DESCRIPTIONS": str(REPO / "tests/trainers/toy_descriptions.csv")},
+        "SOTA": {"ENCODER": "none"},
+    }.get(trainer, {})
+    section = f"TRAINER.{trainer.upper()}." * whole_keys
+    return {section + key: value for key, value in options.items()}
 
 
 def toy_job(trainer, folder, *overrides, **flags):
@@ -41,6 +52,9 @@ def toy_job(trainer, folder, *overrides, **flags):
         small += [f"TRAINER.{section_name(kind)}.KEY_VIEWS", 2]
     if trainer == "TipAdapterF":
         small += ["TRAINER.TIPADAPTERF.EPOCHS", 3]
+    if trainer == "ProKeR":
+        small += ["TRAINER.PROKER.KEY_VIEWS", 2]
+    small += [word for pair in needed_options(trainer, whole_keys=True).items() for word in pair]
     job = Job(trainer, "toy", backbone="toy", output_dir=str(folder))
     return replace(job, overrides=(*small, *overrides), **flags)
 

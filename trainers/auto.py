@@ -34,7 +34,7 @@ class ChosenHead(LearnedModel):
     @classmethod
     def from_checkpoint(cls, checkpoint: Checkpoint, clip: Clip, classnames: Sequence[str]) -> Self:
         if not cls.holds(checkpoint.weights) or checkpoint.metadata["classnames"] != [*classnames]:
-            raise checkpoint.mismatch("it is not a classifier of Auto's for just these classes.")
+            raise checkpoint.mismatch("it is not a head of Auto's or ProKeR's for these classes.")
         if checkpoint.metadata.get("blocks") or checkpoint.metadata.get("encoder"):
             raise checkpoint.mismatch(
                 "it reads more of a picture than its embedding. Use `cliptune predict`, or fit it "

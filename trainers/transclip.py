@@ -57,5 +57,10 @@ class TransCLIP(TransductiveTrainer):
         return {"LAMBDA": 0.5 if self.uses_labels else 1.0}
 
     def default_templates(self) -> list[str]:
-        is_dtd = self.dataset.name == "DescribableTextures"
-        return [self.dataset.template.removesuffix(".") if is_dtd else self.dataset.template]
+        return authors_templates(self.dataset)
+
+
+def authors_templates(dataset: Any) -> list[str]:
+    """Those of TransCLIP's code, on which StatA, OGA and SOTA were built."""
+    is_dtd = dataset.name == "DescribableTextures"
+    return [dataset.template.removesuffix(".") if is_dtd else dataset.template]

@@ -7,7 +7,7 @@ from functools import cached_property
 from torch import Tensor
 
 from cliptune.engine import TRAINER_REGISTRY, Options, Trainer
-from cliptune.prompts import expand_templates, template_features, unit
+from cliptune.prompts import expand_templates, unit
 
 
 @dataclass(frozen=True)
@@ -32,7 +32,7 @@ class ZeroshotCLIP(Trainer):
 
     @cached_property
     def class_features(self) -> Tensor:
-        return template_features(self.clip, self.options.TEMPLATES, self.dataset.wordings)
+        return super().encode_wordings(self.options.TEMPLATES, cached=True)
 
     def encode_wordings(self, templates: Sequence[str] = (), cached: bool = False) -> Tensor:
         return super().encode_wordings(templates, cached) if templates else self.class_features

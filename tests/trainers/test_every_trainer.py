@@ -21,6 +21,7 @@ from runs import (
     answers,
     confidences,
     logits_of,
+    needed_options,
     toy_trainer,
     write_bongard_tasks,
 )
@@ -40,7 +41,13 @@ SHORT_RECIPES = {
     "PromptSRC": ("OPTIM.MAX_EPOCH", 8, "TRAINER.PROMPTSRC.TEXT_LOSS_WEIGHT", 1),
 }
 # They read nothing but features, so one kind of image tower is enough.
-ON_FEATURES = {*TRAINERS} - {*ALONE} | {"TipAdapter", "TipAdapterF", "CLIPAdapter", "ProGrad"}
+ON_FEATURES = {*TRAINERS} - {*ALONE} | {
+    "TipAdapter",
+    "TipAdapterF",
+    "CLIPAdapter",
+    "ProGrad",
+    "ProKeR",
+}
 
 
 def towers(name):
@@ -206,7 +213,9 @@ def test_on_another_device_no_value_is_read_back(name, untouched, sketches, monk
     monkeypatch.setattr(
         torch.cuda, "get_device_properties", lambda _: SimpleNamespace(total_memory=1e10)
     )
-    trainer = build_method(name, ["cat", "dog"], {"N_VIEWS": 8}, {}, lambda *_: clip)
+    trainer = build_method(
+        name, ["circle", "cross"], {"N_VIEWS": 8, **needed_options(name)}, {}, lambda *_: clip
+    )
     with torch.no_grad():
         logits = trainer.infer([trainer.prepare(Image.open(path)) for path in sketches[:2]])
     assert logits.is_meta and logits.shape == (2, 2)

@@ -46,12 +46,14 @@ class Bank:
         held = self._entropies[label]
         return len(held) < self._capacity or entropy < max(held, default=entropy)
 
-    def offer(self, label: int, entropy: float, **values: Tensor) -> None:
+    def offer(self, label: int, entropy: float, **values: Tensor) -> bool:
+        """Returns whether it entered."""
         if not self.accepts(label, entropy):
-            return
+            return False
         held = self._entropies[label]
         place = len(held) if len(held) < self._capacity else held.index(max(held))
         held[place : place + 1] = [entropy]
         self.filled[label, place] = True
         for name, value in values.items():
             self._values[name][label, place] = value
+        return True

@@ -32,6 +32,12 @@ class Views:
     images: Sequence[Image.Image] = ()
     maker: ViewMaker | None = None
     plausible: Tensor | None = None  # Of one image: the only classes that need text passes.
+    second: Tensor | None = None  # [B, D'] of view 0, if the method has a second encoder.
+
+    def of_images(self, indices: Tensor) -> "Views":
+        """The features of some of the images."""
+        second = None if self.second is None else self.second[indices]
+        return Views(self.raw_features[indices], second=second)
 
     @property
     def features(self) -> Tensor:
@@ -69,7 +75,7 @@ class ViewEncoder(TowerEncoder):
     def fingerprint(self) -> str:
         """View 0 is not random, so all share it. Fewer views are the first of more views."""
         tower, maker = super().fingerprint, self._maker
-        return f"{tower} {VIEWS_VERSION} {maker.augmix} {maker.seed}" if maker.count > 1 else tower
+        return f"{tower} {VIEWS_VERSION} {maker.fingerprint}" if maker.count > 1 else tower
 
     def preprocess(self, image: Image.Image) -> Tensor | ViewPlan:
         """The views' pixels, or how to make them on the device."""

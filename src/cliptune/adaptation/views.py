@@ -22,18 +22,26 @@ ATTEMPTS = 10
 
 
 def random_box(
-    rng: np.random.Generator, height: int, width: int, area: tuple[float, float] = AREA
+    rng: np.random.Generator,
+    height: int,
+    width: int,
+    area: tuple[float, float] = AREA,
+    shape: float = 1.0,
 ) -> Box:
-    """As torchvision's RandomResizedCrop, which can only draw from the global generator."""
+    """As torchvision's RandomResizedCrop, which can only draw from the global generator.
+
+    The box's width over its height is drawn around `shape`.
+    """
+    narrowest, widest = (shape * bound for bound in ASPECT)
     for _ in range(ATTEMPTS):
         pixels = height * width * rng.uniform(*area)
-        aspect = math.exp(rng.uniform(math.log(ASPECT[0]), math.log(ASPECT[1])))
+        aspect = math.exp(rng.uniform(math.log(narrowest), math.log(widest)))
         box_width, box_height = round(math.sqrt(pixels * aspect)), round(math.sqrt(pixels / aspect))
         if 0 < box_width <= width and 0 < box_height <= height:
             top = int(rng.integers(height - box_height + 1))
             return top, int(rng.integers(width - box_width + 1)), box_height, box_width
-    box_height = min(height, round(width / ASPECT[0]))
-    box_width = min(width, round(height * ASPECT[1]))
+    box_height = min(height, round(width / narrowest))
+    box_width = min(width, round(height * widest))
     return (height - box_height) // 2, (width - box_width) // 2, box_height, box_width
 
 
@@ -63,14 +71,23 @@ class ViewMaker:
     count: int
     augmix: bool
     seed: int
+    min_area: float = AREA[0]  # A crop's share of the picture.
+    keeps_shape: bool = False  # Whether crops are shaped like the picture, and not like a square.
+
+    @property
+    def fingerprint(self) -> str:
+        """What decides its views, apart from their number."""
+        crops = (self.min_area, self.keeps_shape)
+        return f"{self.augmix} {self.seed}" + ("" if crops == (AREA[0], False) else f" {crops}")
 
     def draws(self, image: Image.Image, digest: str = "", first: int = 1) -> list[Draw]:
         """Those of view `first` onwards. Give the `image_digest` if you have it."""
         content = int(digest or image_digest(image), 16) if self.count > 1 else 0
+        area, shape = (self.min_area, 1.0), image.width / image.height if self.keeps_shape else 1.0
         draws = []
         for view in range(first, self.count):
             rng = np.random.default_rng([self.seed, content, view])
-            box, flip = random_box(rng, image.height, image.width), rng.random() < 0.5
+            box, flip = random_box(rng, image.height, image.width, area, shape), rng.random() < 0.5
             draws.append(Draw(box, flip, Mix.draw(rng) if self.augmix else None))
         return draws
 

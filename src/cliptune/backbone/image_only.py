@@ -16,6 +16,8 @@ from .linear import linear
 from .transformers_format import fetch_files, normalization
 from .weights import raise_hub_refusal
 
+NO_ENCODER = "none"
+
 
 class _Network(NamedTuple):
     model: nn.Module

@@ -7,6 +7,7 @@ from typing import Any
 
 from torch import Tensor
 
+from cliptune.backbone.image_only import NO_ENCODER
 from cliptune.data.collection import Collection
 from cliptune.data.thumbnails import thumbnail_if_small
 from cliptune.errors import CliptuneError, some_of
@@ -18,7 +19,7 @@ from cliptune.prompts import expand_templates, unit
 
 from .config import AUTO, for_any_method
 from .examples import Example, Examples
-from .head_model import NO_ENCODER, HeadModel
+from .head_model import HeadModel
 from .model import Model
 from .summary import FitSummary, Score, summarize
 

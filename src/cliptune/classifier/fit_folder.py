@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from cliptune.backbone.image_only import NO_ENCODER
 from cliptune.data import UnreadableImage
 from cliptune.data.collection import FitInputs, Item
 from cliptune.data.manifest import NO_CLASS
@@ -32,7 +33,6 @@ from cliptune.version import __version__
 
 from .best_model import Fitter
 from .config import ModelConfig
-from .head_model import NO_ENCODER
 from .loading import build_model
 from .model import Model
 from .prediction import JOINER, NO_LABEL, Prediction, metrics_of

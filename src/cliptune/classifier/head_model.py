@@ -13,6 +13,7 @@ import torch
 from torch import Tensor
 
 from cliptune.backbone import Clip, ImageModel, Precision
+from cliptune.backbone.image_only import NO_ENCODER
 from cliptune.backbone.loading import from_anywhere
 from cliptune.backbone.precision import PRECISIONS
 from cliptune.data import UnreadableImage
@@ -35,7 +36,7 @@ from .model import FixedClassifier, Model, Scores
 
 logger = logging.getLogger(__name__)
 
-DEFAULT, NO_ENCODER, DEFAULT_ENCODER = "auto", "none", "facebook/dinov2-small"
+DEFAULT, DEFAULT_ENCODER = "auto", "facebook/dinov2-small"
 MIN_PIXELS_FOR_DEFAULT = 100  # A second encoder gets only the backbone's pixels, and needs some.
 READS_MORE = (
     "reads more of a picture than its embedding, which a matrix cannot hold; one that is fitted "

@@ -8,6 +8,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from cliptune.backbone.image_only import NO_ENCODER
 from cliptune.data import UnreadableImage
 from cliptune.data.manifest import RANDOM, TYPICAL, UNSURE
 from cliptune.data.pictures import identity_of
@@ -18,7 +19,7 @@ from cliptune.prompts import template_features
 
 from .best_model import zero_shot_model
 from .config import AUTO, for_any_method
-from .head_model import NO_ENCODER, Features, HeadModel
+from .head_model import Features, HeadModel
 from .model import Model
 from .prediction import Prediction
 

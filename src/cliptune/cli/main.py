@@ -69,12 +69,23 @@ def _dispatch(argv: list[str]) -> int:
     command = importlib.import_module(f"cliptune.cli.{name}")
     parser = argparse.ArgumentParser(prog=f"cliptune {name}", description=command.__doc__)
     command.add_arguments(parser)
+    parser.add_argument(
+        "--plugin",
+        action="append",
+        default=[],
+        metavar="PATH",
+        help="a Python file or a folder with methods or datasets of your own; may be repeated",
+    )
     # Intermixed, so that a script can append flags after its own KEY VALUE overrides.
     args = parser.parse_intermixed_args(argv[1:])
 
     from cliptune.progress import show_messages
 
     show_messages()
+    for path in vars(args).pop("plugin"):
+        from cliptune.engine import load_plugin
+
+        load_plugin(path)
     try:
         return command.run(args) or 0
     except (MemoryError, RuntimeError) as error:

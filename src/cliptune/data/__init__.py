@@ -4,7 +4,7 @@ from .base import DatasetBase, Datum
 from .bongard import BongardImage, BongardQuery, BongardTask, read_bongard_image
 from .images import UnreadableImage, read_image, to_rgb
 from .listing import find_images
-from .names_file import read_class_names
+from .names_file import read_class_names, read_descriptions
 
 __all__ = [
     "BongardImage",

@@ -77,3 +77,4 @@ def corrupt_split(dataset: DatasetBase, split: str, name: str) -> None:
             "libgl1 and libglib2.0-0."
         ) from error
     replace_split(dataset, split, [altered(one, corruption) for one in getattr(dataset, split)])
+    dataset.note(f"The images that were tested have the corruption {name}.")

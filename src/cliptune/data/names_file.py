@@ -8,11 +8,11 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from cliptune.errors import CliptuneError, advising
+from cliptune.errors import CliptuneError, advising, some_of
 from cliptune.files import read_text
 from cliptune.list_files import SEVERAL_ENTRIES, is_json, read_json, read_list, tidy
 
-from .names import WNID, NameTable, label_key, spelling_key
+from .names import WNID, Names, NameTable, label_key, spelling_key
 from .tables import SEPARATORS, Header, entries_of, find_header, rows_of
 
 MAX_NAMES_A_CLASS = 1000
@@ -63,6 +63,17 @@ def read_names(given: GivenNames, labels: Sequence[str] = ()) -> NameTable:
     if not (table := _from_json(path) if is_json(path, text) else _from_csv(path, text, labels)):
         raise CliptuneError(f"{path} has no names. Give each label with its name.")
     return table
+
+
+def read_descriptions(path: str | Path, labels: Sequence[str]) -> list[Names]:
+    """Each label's texts, from a names file that has them all."""
+    table = read_names(path, labels)
+    by_key = {label_key(label): texts for label, texts in table.items()}
+    if missing := [one for one in labels if one not in table and label_key(one) not in by_key]:
+        raise CliptuneError(
+            f"{path} does not describe {some_of(missing)}. Its labels are {some_of(table)}."
+        )
+    return [table.get(label) or by_key[label_key(label)] for label in labels]
 
 
 def _checked(given: Mapping[Any, Any], source: object) -> NameTable:

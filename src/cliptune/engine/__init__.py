@@ -16,6 +16,7 @@ from .bases.unlabelled import (
     ViewOptions,
 )
 from .config.options import ContextOptions, Options, option
+from .config.plugin_files import load_plugin
 from .config.registry import DATASET_REGISTRY, EVALUATOR_REGISTRY, TRAINER_REGISTRY
 from .evaluation.scoring import Examples, Scored, Skipped
 from .run.dassl_bridge import compute_accuracy, load_checkpoint

@@ -4,11 +4,12 @@ from .confidence import Confidence, Familiarity
 from .copies import find_groups
 from .fitting import Fit, fit_head
 from .head import Head, affinity, cache_votes
-from .learners import logistic_regression
-from .mixture import Mixture, nearest
+from .learners import discriminant, logistic_regression
+from .mixture import Clusters, Mixture, nearest, neighbour_graph
 from .training_set import TrainingSet
 
 __all__ = [
+    "Clusters",
     "Confidence",
     "Familiarity",
     "Fit",
@@ -17,8 +18,10 @@ __all__ = [
     "TrainingSet",
     "affinity",
     "cache_votes",
+    "discriminant",
     "find_groups",
     "fit_head",
     "logistic_regression",
     "nearest",
+    "neighbour_graph",
 ]

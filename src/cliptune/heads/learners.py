@@ -50,6 +50,12 @@ def gaussian(training: TrainingSet, ridge: float = RIDGE) -> Head:
     return Head.linear(weight, -(weight * (offsets / 2 + centre)).sum(1))
 
 
+def discriminant(means: Tensor, covariance: Tensor) -> Head:
+    """The log likelihoods under Gaussians [C, D] that share a covariance, up to a constant."""
+    weight = torch.cholesky_solve(means.T, torch.linalg.cholesky(covariance)).T
+    return Head.linear(weight, -(weight * means).sum(1) / 2)
+
+
 def _solve_with_scatter(residuals: Tensor, ridge: Tensor, rows: Tensor) -> Tensor:
     """rows [C, D] times the inverse of (R'R + ridge), through the smaller of R's two sides."""
     count, width = residuals.shape

@@ -28,19 +28,50 @@ def edges(queries: Tensor, features: Tensor, count: int) -> Tensor:
     )
 
 
-class Mixture:
-    """Soft labels [N, C] under Gaussians of one diagonal variance, a prior and a graph."""
+def neighbour_graph(features: Tensor, count: int) -> Tensor:
+    """Sparse and symmetric [N, N]."""
+    graph = edges(features, features, count)
+    return (graph + graph.T).coalesce()
+
+
+class Clusters:
+    """Gaussians of one diagonal variance, which start at each class's likeliest images."""
+
+    def __init__(self, features: Tensor, soft_labels: Tensor) -> None:
+        self.features, self.soft_labels = features, soft_labels
+        sure = soft_labels.topk(min(FIRST_MEMBERS, len(features)), dim=0)
+        self.means = F.normalize((sure.values[..., None] * features[sure.indices]).sum(0))
+        self.variance = features.new_full(features.shape[1:], 1 / features.shape[1])
+
+    def likelihood(self) -> tuple[Tensor, Tensor]:
+        """The Gaussians' part of the logits, as a linear layer: [C, D] and [C]."""
+        scaled = self.means / (LIKELIHOOD_TEMPERATURE * self.variance)
+        return 2 * scaled, -(self.means * scaled).sum(1)
+
+    def posterior(self) -> Tensor:
+        """[N, C], by the Gaussians alone."""
+        return F.linear(self.features, *self.likelihood()).softmax(1)
+
+    def update_gaussians(self, *more: tuple[Tensor, Tensor, float]) -> None:
+        """Fits them to the soft labels, and to any further features, labels and their weight."""
+        groups = [(self.features, self.soft_labels, 1 / len(self.features)), *more]
+        sums: Any = sum(weight * (labels.T @ features) for features, labels, weight in groups)
+        masses: Any = sum(weight * labels.sum(0) for _, labels, weight in groups)
+        squares = sum(weight * features.square().sum(0) for features, _, weight in groups)
+        self.means = F.normalize(sums)
+        spread = squares - 2 * (self.means * sums).sum(0) + masses @ self.means.square()
+        self.variance = (spread / masses.sum()).clamp(min=1e-8)
+
+
+class Mixture(Clusters):
+    """Soft labels [N, C] under those Gaussians, a prior and a graph."""
 
     def __init__(
         self, features: Tensor, log_prior: Tensor, prior_weight: float, neighbours: int
     ) -> None:
-        self.features, self.soft_labels = features, log_prior.exp()
+        super().__init__(features, log_prior.exp())
         self._neighbours, self._pull = neighbours, prior_weight * log_prior
-        graph = edges(features, features, neighbours)
-        self._graph = (graph + graph.T).coalesce()
-        sure = self.soft_labels.topk(min(FIRST_MEMBERS, len(features)), dim=0)
-        self.means = F.normalize((sure.values[..., None] * features[sure.indices]).sum(0))
-        self.variance = features.new_full(features.shape[1:], 1 / features.shape[1])
+        self._graph = neighbour_graph(features, neighbours)
         self._shots, self._shot_labels = features[:0], self.soft_labels[:0].clone()
 
     def add_shots(self, features: Tensor, labels: Tensor) -> None:
@@ -51,15 +82,11 @@ class Mixture:
 
     def solve(self, gamma: float = 0) -> Tensor:
         """Goes on from where it is, and returns the logarithms of the soft labels."""
+        weight = SHOT_WEIGHT * gamma / max(len(self._shots), 1)
         for _ in range(ROUNDS):
             self.update_labels()
-            self._update_gaussians(SHOT_WEIGHT * gamma)
+            self.update_gaussians((self._shots, self._shot_labels, weight))
         return self.update_labels()
-
-    def likelihood(self) -> tuple[Tensor, Tensor]:
-        """The Gaussians' part of the logits, as a linear layer: [C, D] and [C]."""
-        scaled = self.means / (LIKELIHOOD_TEMPERATURE * self.variance)
-        return 2 * scaled, -(self.means * scaled).sum(1)
 
     def update_labels(self) -> Tensor:
         weight, bias = self.likelihood()
@@ -68,13 +95,3 @@ class Mixture:
             logits = (self._graph @ self.soft_labels).add_(fixed)
             self.soft_labels = logits.softmax(1)
         return logits.log_softmax(1)
-
-    def _update_gaussians(self, weight_of_shots: float) -> None:
-        groups = [(self.features, self.soft_labels, 1 / len(self.features))]
-        groups += [(self._shots, self._shot_labels, weight_of_shots / max(len(self._shots), 1))]
-        sums: Any = sum(weight * (labels.T @ features) for features, labels, weight in groups)
-        masses: Any = sum(weight * labels.sum(0) for _, labels, weight in groups)
-        squares = sum(weight * features.square().sum(0) for features, _, weight in groups)
-        self.means = F.normalize(sums)
-        spread = squares - 2 * (self.means * sums).sum(0) + masses @ self.means.square()
-        self.variance = (spread / masses.sum()).clamp(min=1e-8)

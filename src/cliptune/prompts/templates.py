@@ -101,12 +101,19 @@ def _read_templates(path: Path) -> list[str]:
 class WrittenPrompts(LearnedModel):
     """The model that has learned nothing."""
 
-    def __init__(self, clip: Clip, names: Sequence[Wording], templates: Sequence[str]) -> None:
+    def __init__(
+        self,
+        clip: Clip,
+        names: Sequence[Wording],
+        templates: Sequence[str],
+        cache: FeatureStore | None = None,
+    ) -> None:
         super().__init__(clip, [each_name(wording)[0] for wording in names])
-        self._names, self._templates = names, templates
+        self._names, self._templates, self._cache = names, templates, cache
         self._features: Tensor | None = None
 
     def class_features(self, image_features: Tensor | None = None) -> Tensor:
         if self._features is None:
-            self._features = template_features(self.clip, self._templates, self._names)[None]
+            features = template_features(self.clip, self._templates, self._names, cache=self._cache)
+            self._features = features[None]
         return self._features

@@ -101,6 +101,12 @@ class FinishedRun:
         return (self.folder / RESULTS_FILE).is_file()
 
     @property
+    def dataset(self) -> str:
+        """A corrupted dataset is another test, and has a column of its own in a table."""
+        corruption = self.config.get("DATASET.CORRUPTION")
+        return self.results["dataset"] + (f", {corruption}" if corruption else "")
+
+    @property
     def saw_other_images(self) -> bool:
         return self.results.get("evaluation", "independent") != "independent"
 

@@ -110,8 +110,10 @@ def _experiment(run: FinishedRun) -> _Experiment:
     results, training = run.results, run.training
     settings = recipe_of(training.config, training.trains) or dict(results.get("options", {}))
     settings |= {"split": results.get("split"), "max_samples": results.get("max_samples")}
-    item = _Experiment(run, results["trainer"], results["dataset"], settings)
-    if training is not run and training.config["DATASET.NAME"] != item.dataset:
+    item = _Experiment(run, results["trainer"], run.dataset, settings)
+    if "tasks" in results:
+        settings |= {key: value for key, value in run.config.items() if key.startswith("TASKS.")}
+    if training is not run and training.config["DATASET.NAME"] != results["dataset"]:
         item.source = training.config["DATASET.NAME"]
     if training is run and (starts := results.get("started_from")):
         trainers = dict.fromkeys(start.get("trainer") or "checkpoint" for start in starts)

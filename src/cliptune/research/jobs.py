@@ -12,6 +12,7 @@ from yacs.config import CfgNode
 
 from cliptune.engine import TRAINER_REGISTRY, Trainer
 from cliptune.engine.config.defaults import INCIDENTAL
+from cliptune.engine.config.plugin_files import loaded_plugins
 from cliptune.engine.config.settings import resolve_config
 from cliptune.engine.run.job import Job, build_config
 
@@ -82,6 +83,7 @@ def as_command(job: Job) -> str:
         "--output-dir": job.output_dir,
     }
     words = [word for flag, value in flags.items() if value for word in (flag, value)]
+    words += [word for path in loaded_plugins for word in ("--plugin", str(path))]
     words += ["--eval-only"] * job.eval_only + ["--overwrite"] * job.overwrite
     for item in job.overrides:
         words.append(json.dumps(item, ensure_ascii=False) if isinstance(item, list) else str(item))

@@ -46,6 +46,8 @@ def notes_on(sheet: Sheet, blocks: list[Block], intervals: bool) -> Iterator[str
             "A + after a result marks a method that saw other test images, as a stream or all at "
             "once. It does not compare with those that did not."
         )
+    if any("tasks" in entry.run.results for entry in sheet.entries):
+        yield "Each kind of task has the mean accuracy, and then that of the worst tenth of them."
     if any(entry.gain for entry in sheet.entries):
         yield (
             "Paired gains are in points, on the images that both runs saw, against the baseline's "

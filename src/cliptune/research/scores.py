@@ -66,6 +66,8 @@ def score_blocks(sheet: Sheet, metric: str = "accuracy") -> list[Block]:
             Block(backbone, "", *_by_dataset(whole, metric)),
             Block(backbone, "base and new classes", *_base_and_new(halves, metric)),
         ]
+        if metric == "accuracy":
+            blocks.append(Block(backbone, "realistic tasks", *_by_task(whole)))
         with_groups = (e for e in whole if metric == "accuracy" and "per_group" in e.run.results)
         for dataset, members in grouped(with_groups, lambda entry: entry.dataset).items():
             blocks.append(Block(backbone, f"groups of {dataset}", *_by_group(members, dataset)))
@@ -173,6 +175,20 @@ def _by_group(entries: list[Entry], dataset: str) -> tuple[dict[Place, Score], l
         _add_summary(scores, Place(method, dataset, "Group average"), places)
         _add_summary(scores, Place(method, dataset, "Worst group"), places, min)
     return scores, [*groups, "Group average", "Worst group"]
+
+
+def _by_task(entries: list[Entry]) -> tuple[dict[Place, Score], list[str]]:
+    """The mean over each kind of task, and beside it the mean of the worst tenth."""
+    scores = {}
+    with_tasks = (entry for entry in entries if "tasks" in entry.run.results)
+    for cell, seeds in grouped(with_tasks, lambda entry: (entry.row.label, entry.dataset)).items():
+        for kind in seeds[0].run.results["tasks"]:
+            for figure, suffix in (("mean", ""), ("worst_tenth", ", worst")):
+                by_seed = {e.seed: e.run.results["tasks"][kind][figure] for e in seeds}
+                score = Score(fmean(by_seed.values()), by_seed, measure(seeds).official)
+                place = Place(*cell, kind.capitalize() + suffix)
+                scores[place] = replace(score, saw_other_images=seeds[0].run.saw_other_images)
+    return scores, list(dict.fromkeys(place.part for place in scores))
 
 
 def _add_summary(

@@ -108,8 +108,8 @@ def protocol_sheet(folder: Path) -> Sheet:
     """The finished runs among those that the index in `folder` lists."""
     index = read_index(folder)
     entries = [
-        Entry(Row(**cell["row"]), run.results["dataset"], run)
+        Entry(Row(**cell["row"]), run.dataset, run)
         for cell in index["cells"]
         if (run := readable_run(folder / cell["run"]))
     ]
-    return Sheet(index["name"], index["title"], entries, index["baseline"])
+    return Sheet(index["name"], index["title"], entries, index["baseline"], index.get("notes", []))

@@ -19,12 +19,13 @@ from cliptune.data import DatasetBase, Datum, UnreadableImage
 from cliptune.engine.config.settings import Settings
 from cliptune.engine.evaluation import results, scoring
 from cliptune.engine.evaluation.scoring import Examples, Scored, Skipped
+from cliptune.engine.evaluation.tasks import check_tasks
 from cliptune.engine.run.backbones import BackboneLoader, own_clip, warn_of_ignored_input
 from cliptune.engine.run.dataset_source import build_dataset, dataset_class
 from cliptune.engine.run.folder import open_run
 from cliptune.engine.run.setup import Setup
 from cliptune.errors import CliptuneError
-from cliptune.features.encoders import EMBEDDING, ImageEncoder
+from cliptune.features.encoders import EMBEDDING, SECOND, ImageEncoder
 from cliptune.features.encoding import gather
 from cliptune.features.store import FeatureStore
 from cliptune.prompts import Checkpoint, template_features, unit
@@ -59,6 +60,7 @@ class Trainer(Setup):
                     self.cfg.TRAINER.NAME,
                     hook,
                 )
+            check_tasks(self.cfg)
             self.check_cfg(self.cfg)
             if dataset is None:
                 self.build_data_loader()
@@ -142,10 +144,15 @@ class Trainer(Setup):
 
     def features_of(self, items: Sequence[Datum]) -> Examples:
         """Batched, cached, and shared out among the processes, which must all call it."""
-        encoded = gather(scoring.encode_items(self, items, self.view_encoder), len(items))
+        encoded = gather(scoring.encode_items(self, items, *self._encoders), len(items))
         labels = torch.tensor([items[at].label for at in encoded.positions], device=self.device)
         skipped = scoring.skip_all(self, items, encoded.unreadable)
-        return Examples(Views(encoded.features[EMBEDDING]), labels, encoded.positions, skipped)
+        views = Views(encoded.features[EMBEDDING], second=encoded.features.get(SECOND))
+        return Examples(views, labels, encoded.positions, skipped)
+
+    @property
+    def _encoders(self) -> list[Any]:
+        return [self.view_encoder]
 
     @property
     def test_batch_size(self) -> int:

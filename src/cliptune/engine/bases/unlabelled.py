@@ -9,6 +9,7 @@ from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 from PIL import Image
 from torch import Tensor
@@ -17,13 +18,17 @@ from cliptune.adaptation import ViewMaker, Views
 from cliptune.adaptation.approximation import Approximation
 from cliptune.adaptation.banks import Pooled, pool_confident
 from cliptune.adaptation.start import Start
+from cliptune.adaptation.views import AREA
+from cliptune.backbone.image_only import NO_ENCODER, load_image_only
 from cliptune.data import Datum
 from cliptune.engine.config.options import ContextOptions, Options, option
 from cliptune.engine.evaluation.journal import stream_order
 from cliptune.engine.evaluation.scoring import Scored, Skipped, encode_items, score_features
+from cliptune.engine.evaluation.tasks import Solver, Task
 from cliptune.engine.run.identity import TRAINING_IMAGES, images_digest, relative_path
 from cliptune.errors import CliptuneError
-from cliptune.features.encoders import ImageEncoder
+from cliptune.features.encoders import ImageEncoder, SecondEncoder
+from cliptune.heads.head import checked
 from cliptune.prompts import (
     NAME_POSITIONS,
     Checkpoint,
@@ -85,6 +90,8 @@ class AdaptiveOptions(ContextOptions, ViewOptions):
     AUGMIX: bool = option(None)
     CLASS_TOKEN_POSITION: str = option("end", choices=NAME_POSITIONS)
     RAW_META_INPUT: bool = False
+    MIN_AREA: float = option(AREA[0], above=0, most=1)
+    KEEP_SHAPE: bool = False
 
 
 class AdaptiveTrainer(StartedTrainer):
@@ -106,6 +113,11 @@ class AdaptiveTrainer(StartedTrainer):
 
     def automatic_options(self) -> dict[str, Any]:
         return {"AUGMIX": self.dataset.family == "other"}
+
+    @cached_property
+    def view_maker(self) -> ViewMaker:
+        area, shape = self.options.MIN_AREA, self.options.KEEP_SHAPE
+        return replace(super().view_maker, min_area=area, keeps_shape=shape)
 
     def build_model(self) -> None:
         context = self.options.initial_context(self.clip)
@@ -170,7 +182,7 @@ class _FromTemplates(StartedTrainer):
     def build_model(self) -> None:
         templates = tuple(expand_templates(self.options.TEMPLATES or self.default_templates()))
         self.options = replace(self.options, TEMPLATES=templates)
-        self._written = WrittenPrompts(self.clip, self.dataset.wordings, templates)
+        self._written = WrittenPrompts(self.clip, self.dataset.wordings, templates, self._store)
         self.start = Start(self._written)
 
     def pooled(self, views: Views) -> Pooled:
@@ -188,6 +200,20 @@ class _FromTemplates(StartedTrainer):
             with suppress(CliptuneError):
                 return self.start.learner.class_features()[0]
         return self._written.class_features()[0]
+
+    def task_solver(self, items: Sequence[Datum]) -> Solver:
+        views = self.features_of(items).views
+
+        def solve(task: Task) -> np.ndarray:
+            logits = self._solve(views, torch.from_numpy(task.images), task.batch_size)
+            names = [items[at].impath for at in task.images]
+            return checked(logits, names).argmax(1).numpy()
+
+        return solve
+
+    def _solve(self, views: Views, images: Tensor, batch_size: int) -> Tensor:
+        """The logits of these images in this order, with no memory of any others."""
+        raise NotImplementedError
 
     def identity(self) -> dict[str, Any]:
         labelled = [*self.dataset.train_x, *self.dataset.val] if self.uses_labels else []
@@ -220,6 +246,11 @@ class OnlineTrainer(_FromTemplates):
         """One image's views [1, N, D] -> logits [1, C]. Update `state` in place."""
         raise NotImplementedError
 
+    @property
+    def images_a_step(self) -> int:
+        """With more than one, `step` gets up to that many images together."""
+        return 1
+
     def reset(self) -> None:
         """Forget every image. Otherwise the memory lasts from one call of `score` to the next."""
         self._memory = None
@@ -241,10 +272,16 @@ class OnlineTrainer(_FromTemplates):
     def score(self, items: Sequence[Datum]) -> Iterator[Scored | Skipped]:
         (state,) = self._memory = self._memory or (self.initial_state(),)
 
-        def steps(features: Tensor) -> Tensor:
-            return torch.cat([self.step(state, Views(views[None])) for views in features])
+        size = self.images_a_step if self.images_a_step > 1 else 0
+        encoded = encode_items(self, items, self.view_encoder, size=size)
+        return score_features(self, items, encoded, partial(self._steps, state))
 
-        return score_features(self, items, encode_items(self, items, self.view_encoder), steps)
+    def _steps(self, state: Any, features: Tensor) -> Tensor:
+        parts = features.split(self.images_a_step)
+        return torch.cat([self.step(state, Views(part)) for part in parts])
+
+    def _solve(self, views: Views, images: Tensor, batch_size: int) -> Tensor:
+        return self._steps(self.initial_state(), views.raw_features[images])
 
 
 class TransductiveTrainer(_FromTemplates):
@@ -255,6 +292,25 @@ class TransductiveTrainer(_FromTemplates):
     def transduce(self, views: Views) -> Tensor:
         """The views of all B images [B, N, D] -> logits [B, C]."""
         raise NotImplementedError
+
+    @property
+    def second_encoder(self) -> str:
+        """An image model of timm's or transformers', whose features are then `views.second`."""
+        return NO_ENCODER
+
+    @cached_property
+    def _encoders(self) -> list[Any]:
+        if self.second_encoder.lower() in ("", NO_ENCODER):
+            return [self.view_encoder]
+        return [self.view_encoder, SecondEncoder(load_image_only(self.second_encoder, self.clip))]
+
+    def identity(self) -> dict[str, Any]:
+        seconds = [one.model.fingerprint[:16] for one in self._encoders[1:]]
+        return super().identity() | ({"the second encoder's digest": seconds} if seconds else {})
+
+    def _solve(self, views: Views, images: Tensor, batch_size: int) -> Tensor:
+        parts = images.split(batch_size)
+        return torch.cat([self.transduce(views.of_images(part)) for part in parts])
 
     def score(self, items: Sequence[Datum]) -> Iterator[Scored | Skipped]:
         if not items:

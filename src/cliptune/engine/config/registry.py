@@ -5,6 +5,7 @@ import importlib.util
 import logging
 import pkgutil
 import re
+import sys
 from collections.abc import Callable
 from functools import cache, partial
 from importlib import metadata
@@ -16,6 +17,7 @@ logger = logging.getLogger(__name__)
 
 PLUGIN_PACKAGES = ("cliptune.trainers", "cliptune.datasets")
 ENTRY_POINT_GROUP = "cliptune.plugins"
+OWN_PLUGIN = "If it is your own, give its file as --plugin."
 
 Class = TypeVar("Class", bound=type)
 
@@ -33,8 +35,8 @@ class Registry:
 
         def add(cls: Class) -> Class:
             holder = self._classes.get(cls.__name__, cls)
-            # The same module may define it again: a reload, or a notebook cell run twice.
-            if holder.__module__ != cls.__module__:
+            # The same file may define it again: under another module name, or in a notebook.
+            if _origin(holder) != _origin(cls):
                 raise ValueError(f"{holder.__module__} already has the {self.kind} {cls.__name__}")
             self._classes[cls.__name__] = cls
             return cls
@@ -54,7 +56,7 @@ class Registry:
         if (joined := re.sub("[-_]", "", name)) in self._classes:  # As in CLIP_Adapter.
             return self._classes[joined]
         broken = ", ".join(discover())
-        advice = f"These plugins failed to load: {broken}." if broken else ""
+        advice = f"These plugins failed to load: {broken}." if broken else OWN_PLUGIN
         raise unknown_name(self.kind, name, self._classes, advice)
 
     def in_dassl(self) -> Any:
@@ -66,6 +68,10 @@ class Registry:
         if logging.root.manager.disable == logging.WARNING:
             logging.disable(logging.NOTSET)
         return getattr(module, f"{self.kind.upper()}_REGISTRY")
+
+
+def _origin(cls: type) -> str:
+    return getattr(sys.modules.get(cls.__module__), "__file__", None) or cls.__module__
 
 
 TRAINER_REGISTRY = Registry("trainer", "dassl.engine")

@@ -34,6 +34,7 @@ from cliptune.report.runs import (
 
 from .journal import Journal, score_remaining
 from .scoring import Scorer
+from .tasks import asks_for_tasks, measure_tasks
 
 logger = logging.getLogger(__name__)
 
@@ -79,6 +80,8 @@ def _evaluate(setup: Setup, score: Scorer, folder: Path) -> None:
     cached = sum(ranks.all_gather(setup.cache_hits - earlier_hits))
     peaks = [peak for peak in ranks.all_gather(peak_gigabytes()) if peak]
 
+    tasks = {"tasks": _on_tasks(setup, items, journal)} if asks_for_tasks(setup.cfg) else {}
+
     def store() -> None:
         metrics, predictions = summarize(setup.cfg, setup.dataset, items, journal)
         work: dict[str, Any] = {"resumed": resumed, "cached": cached, "seconds": round(seconds, 3)}
@@ -93,9 +96,20 @@ def _evaluate(setup: Setup, score: Scorer, folder: Path) -> None:
             rows = (row for _, row in journal.records())
             write_logits(folder, rows, len(predictions), setup.dataset.num_classes)
         write_predictions(folder, predictions)
-        write_results(folder, metrics | setup.describe(skipped) | work | per_image)
+        write_results(folder, metrics | tasks | setup.describe(skipped) | work | per_image)
 
     ranks.on_first(store)
+
+
+def _on_tasks(setup: Setup, items: Sequence[Datum], journal: Journal) -> dict[str, Any]:
+    """Drawn from the images that could be read. Every process takes part."""
+    classes = setup.dataset.num_classes
+    answers = ranks.on_first(lambda: {at: row[:classes].argmax() for at, row in journal.records()})
+    tested, alone = [items[at] for at in answers], np.array(list(answers.values()))
+    is_independent = setup.evaluation == "independent"
+    solve = (lambda task: alone[task.images]) if is_independent else setup.task_solver(tested)
+    with setup.seeded(), torch.no_grad():
+        return measure_tasks(setup.cfg, np.array([datum.label for datum in tested]), solve)
 
 
 def _journal(setup: Setup, folder: Path, items: Sequence[Datum]) -> Journal:
@@ -156,6 +170,11 @@ def result_lines(results: dict[str, Any], per_class: bool) -> str:
         lines.append(f"* group {group}: {score['accuracy']:.1f}%")
     if "per_group" in results:
         lines.append(f"* mean of groups: {results['mean_group_accuracy']:.1f}%")
+    for kind, found in results.get("tasks", {}).items():
+        lines.append(
+            f"* mean of {len(found['accuracies']):,} {kind}: {found['mean']:.1f}%, worst tenth "
+            f"{found['worst_tenth']:.1f}%, worst {found['worst']:.1f}%"
+        )
     if per_class:
         for score in results["per_class"]:
             lines.append(f"* class {score['name']}: {score['correct']} of {score['total']}")

@@ -16,7 +16,7 @@ from cliptune.engine.run.identity import relative_path
 from cliptune.engine.run.setup import Setup
 from cliptune.errors import CliptuneError
 from cliptune.features import loop
-from cliptune.features.encoders import EMBEDDING, Source
+from cliptune.features.encoders import EMBEDDING, Encoder, Source
 from cliptune.features.encoding import Encoded, Pending, encode
 
 
@@ -56,16 +56,21 @@ def read_batches(
 
 
 def encode_items(
-    setup: Setup, items: Sequence[Datum], encoder: ViewEncoder, among_ranks: bool = True
+    setup: Setup,
+    items: Sequence[Datum],
+    encoder: ViewEncoder,
+    *others: Encoder,
+    among_ranks: bool = True,
+    size: int = 0,
 ) -> Iterator[Encoded]:
     """Without SKIP_UNREADABLE, it stops at the first batch with an image that cannot be read."""
     loader = setup.cfg.DATALOADER
     for batch in encode(
         items,
-        [encoder],
+        [encoder, *others],
         encoder.store,
         source_of=partial(_source, setup.dataset, encoder),
-        size=max(1, loader.TEST.BATCH_SIZE // (encoder.views or 1)),
+        size=size or max(1, loader.TEST.BATCH_SIZE // (encoder.views or 1)),
         workers=loader.NUM_WORKERS,
         among_ranks=among_ranks,
     ):

@@ -2,7 +2,7 @@
 
 import logging
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import asdict
 from functools import cached_property
@@ -98,6 +98,13 @@ class Setup:
     def own_checkpoints(self) -> list[Path]:
         """The files in the run folder that `test` relies on."""
         return []
+
+    def task_solver(self, items: Sequence[Datum]) -> Any:
+        """For a method whose test images affect each other: the `Solver` of tasks of these."""
+        raise CliptuneError(
+            f"{type(self).__name__} cannot run the TASKS. Leave them out, or derive it from "
+            "OnlineTrainer or TransductiveTrainer."
+        )
 
     def test_items(self, split: str | None = None) -> list[Datum]:
         items = self._unseen_images(split or self.cfg.TEST.SPLIT)

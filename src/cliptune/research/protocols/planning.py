@@ -17,7 +17,8 @@ from cliptune.research.sheet import Row
 from .reading import Method, Protocol, names, plain
 
 CLASSES = "DATASET.SUBSAMPLE_CLASSES"
-NO_TEST = "TEST.NO_TEST"
+NO_TEST, SPLIT, CORRUPTION = "TEST.NO_TEST", "TEST.SPLIT", "DATASET.CORRUPTION"
+ONLY_FOR_TESTING = ("TEST.MAX_SAMPLES", SPLIT, CORRUPTION, "TASKS.")
 MAX_CELLS = 100_000
 
 
@@ -71,18 +72,36 @@ class Step:
         return None if {other.seed for other in self.needs} == {self.seed} else need.seed
 
 
+class Trial(NamedTuple):
+    """One point of a sweep that is chosen from."""
+
+    point: str
+    validation: Step
+    test: Step
+
+
 class Cell(NamedTuple):
+    """If it has `trials`, its `step` is the first one's until it is settled."""
+
     row: Row
     method: Method
     step: Step
+    trials: tuple[Trial, ...] = ()
+    is_settled: bool = True
+
+    @property
+    def steps(self) -> list[Step]:
+        return [*(trial.validation for trial in self.trials), *[self.step] * self.is_settled]
 
 
 def plan_cells(protocol: Protocol, overrides: Mapping[str, Any]) -> list[Cell]:
     """Every cell of the protocol's tables, at every seed, in reading order."""
     planner = _Planner(protocol, overrides)
-    cells = list(itertools.islice(planner.cells(), MAX_CELLS + 1))
-    if len(cells) > MAX_CELLS:
-        raise CliptuneError(f"{protocol.name} has more than {MAX_CELLS:,} runs. Split it.")
+    cells, runs = [], 0
+    for cell in planner.cells():
+        cells.append(cell)
+        if (runs := runs + len(cell.trials) + 1) > MAX_CELLS:
+            raise CliptuneError(f"{protocol.name} has more than {MAX_CELLS:,} runs. Split it.")
     return cells
 
 
@@ -98,7 +117,8 @@ def wanted_steps(cells: Iterable[Cell], methods: Sequence[str], first_seed: int)
     def reusing_features(step: Step) -> tuple[float, ...]:
         # Runs on the same views follow one another, as fewer views reuse the features of more.
         views = _as_number(step.settings.get(in_full("N_VIEWS", step.trainer)))
-        return backbones[step.backbone], datasets[step.dataset], step.seed, -(views or math.inf)
+        dataset = datasets.get(step.dataset, -1)  # A choice may be made on another one.
+        return backbones[step.backbone], dataset, step.seed, -(views or math.inf)
 
     ordered: dict[Path, Step] = {}
 
@@ -107,7 +127,7 @@ def wanted_steps(cells: Iterable[Cell], methods: Sequence[str], first_seed: int)
             add(need)
         ordered.setdefault(step.folder, step)
 
-    for step in sorted((cell.step for cell in cells), key=reusing_features):
+    for step in sorted((step for cell in cells for step in cell.steps), key=reusing_features):
         add(step)
     return list(ordered.values())
 
@@ -121,30 +141,54 @@ class _Planner:
         protocol = self.protocol
         for backbone, method in itertools.product(protocol.backbones, protocol.methods.values()):
             datasets = [d for d in protocol.datasets if d in (method.datasets or [d])]
-            for row, variant in self._rows(method):
-                for test in itertools.product(datasets, protocol.classes, protocol.seeds):
-                    yield Cell(row, method, self._step(variant, backbone, *test))
+            axes = datasets, protocol.corruptions, protocol.classes, protocol.seeds
+            for row, points in self._rows(method):
+                for dataset, corruption, *rest in itertools.product(*axes):
+                    shift = {CORRUPTION: corruption} if corruption else {}
+                    variants = {name: _with(one, shift) for name, one in points.items()}
+                    yield self._cell(row, method, variants, backbone, dataset, *rest)
 
-    def _rows(self, method: Method) -> Iterator[tuple[Row, Method]]:
-        """A row for each swept point and each training set, with the method narrowed to it."""
+    def _cell(self, row: Row, method: Method, variants: dict[str, Method], *test: Any) -> Cell:
+        if not method.choose:
+            return Cell(row, method, self._step(variants[""], *test))
+        trials = tuple(self._trial(*variant, *test) for variant in variants.items())
+        return Cell(row, method, trials[0].test, trials, is_settled=False)
+
+    def _trial(
+        self, point: str, method: Method, backbone: str, dataset: str, classes: str, seed: int
+    ) -> Trial:
+        """It is chosen on the dataset and the classes that it trains on, so no label leaks."""
+        known = next(iter(method.train_on), dataset), method.train_classes or classes
+        validation = self._step(_with(method, {SPLIT: "val"}), backbone, *known, seed)
+        return Trial(point, validation, self._step(method, backbone, dataset, classes, seed))
+
+    def _rows(self, method: Method) -> Iterator[tuple[Row, dict[str, Method]]]:
+        """A row for each training set and each swept point, with the method narrowed to it.
+
+        A row that chooses has all the points, by their description.
+        """
         values = [
             [self.overrides[k]] if k in self.overrides else v for k, v in method.sweep.items()
         ]
         if math.prod(map(len, values)) > MAX_CELLS:
             raise CliptuneError(f"{method.name} has more than {MAX_CELLS:,} runs. Split it.")
-        for source, *chosen in itertools.product(method.train_on or [""], *values):
-            point = dict(zip(method.sweep, chosen, strict=True))
+        points = [dict(zip(method.sweep, one, strict=True)) for one in itertools.product(*values)]
+        for source in method.train_on or [""]:
             label = method.name + (f" from {source}" if len(method.train_on) > 1 else "")
-            row = _swept_row(label, point, source) if point else Row(label, source=source)
-            train_on = [source] if source else []
-            yield row, replace(method, options=method.options | point, train_on=train_on)
+            narrowed = replace(method, train_on=[source] if source else [])
+            if method.choose or not method.sweep:
+                variants = {", ".join(_details(one)): _with(narrowed, one) for one in points}
+                yield Row(label, source=source), variants
+            else:
+                for point in points:
+                    yield _swept_row(label, point, source), {"": _with(narrowed, point)}
 
     def _step(self, method: Method, backbone: str, dataset: str, classes: str, seed: int) -> Step:
         def trained(name: str, seed: int) -> Step:
             return self._training(self.protocol.methods[name], backbone, dataset, classes, seed)
 
         step = Step(method.trainer, dataset, backbone, seed, self._settings(method, classes))
-        if method.train_on or method.train_classes:
+        if self._trains_apart(method):
             model = self._training(method, backbone, dataset, classes, seed)
             return replace(step, model=model, eval_only=True)
         members = itertools.product(method.members, method.member_seeds or [seed])
@@ -157,28 +201,44 @@ class _Planner:
     def _training(
         self, method: Method, backbone: str, dataset: str, classes: str, seed: int
     ) -> Step:
-        if not (method.train_on or method.train_classes):
+        if not self._trains_apart(method):
             return self._step(method, backbone, dataset, classes, seed)
         # Without a test of its own, one model serves a trial on few samples and the full table.
-        settings = self._settings(method, method.train_classes or "all")
+        trained_on = method.train_classes or ("all" if method.train_on else classes)
         settings = {
             key: value
-            for key, value in settings.items()
-            if key not in ("TEST.MAX_SAMPLES", "TEST.SPLIT")
+            for key, value in self._settings(method, trained_on).items()
+            if not key.startswith(ONLY_FOR_TESTING)
         }
         source = method.train_on[0] if method.train_on else dataset
         return Step(method.trainer, source, backbone, seed, settings | {NO_TEST: True})
 
+    def _trains_apart(self, method: Method) -> bool:
+        """Whether one training serves several tests."""
+        trains = getattr(TRAINER_REGISTRY.get(method.trainer), "trains", False)
+        is_tested_again = method.choose or self.protocol.corruptions != [""]
+        has_own_start = trains and not method.start_from
+        return bool(method.train_on or method.train_classes or (has_own_start and is_tested_again))
+
     def _settings(self, method: Method, classes: str) -> dict[str, Any]:
         approximates = getattr(TRAINER_REGISTRY.get(method.trainer), "can_approximate", False)
-        overrides = meant_for(method.trainer, self.overrides, approximates)
+        shared = {**self.protocol.options, **self.overrides}
+        overrides = meant_for(method.trainer, shared, approximates)
         return overrides | method.options | ({} if classes == "all" else {CLASSES: classes})
+
+
+def _with(method: Method, options: Mapping[str, Any]) -> Method:
+    return replace(method, options={**method.options, **options})
+
+
+def _details(point: Mapping[str, Any]) -> list[str]:
+    return [f"{key.rpartition('.')[2]} {value}" for key, value in point.items()]
 
 
 def _swept_row(label: str, point: Mapping[str, Any], source: str) -> Row:
     """The first key is the curves' axis, and each setting of the others has a curve."""
-    (axis, value), *_ = named = [(key.rpartition(".")[2], value) for key, value in point.items()]
-    details, x = [f"{key} {value}" for key, value in named], _as_number(value)
+    key, value = next(iter(point.items()))
+    axis, details, x = key.rpartition(".")[2], _details(point), _as_number(value)
     series = f"{label} ({', '.join(details[1:])})" if details[1:] else label
     return Row(f"{label} ({', '.join(details)})", series, axis * (x is not None), x, source)
 

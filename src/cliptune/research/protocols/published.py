@@ -46,7 +46,7 @@ def experiments() -> dict[tuple[str, str, str, str], list[Experiment]]:
         protocol = read_protocol(name)
         steps = {
             (step.backbone, row.label, step.dataset, step.settings.get(CLASSES, "all")): step
-            for row, _, step in plan_cells(protocol, {})
+            for row, _, step, *_ in plan_cells(protocol, {})
         }
         cells = grouped(figures, lambda r: (r["backbone"], r["row"], r["dataset"], r["classes"]))
         for (backbone, label, dataset, classes), groups in cells.items():

@@ -34,6 +34,7 @@ class Method:
     # Both by full configuration key.
     options: dict[str, Any]
     sweep: dict[str, list[Any]]
+    choose: bool  # Whether only the sweep's best point on the validation split is tested.
     datasets: list[str]
     one_seed: bool
     train_on: list[str]
@@ -51,6 +52,8 @@ class Protocol:
     datasets: list[str]
     seeds: list[int]
     classes: list[str]
+    corruptions: list[str]  # "" is none.
+    options: dict[str, Any]  # For every method.
     baseline: str
     methods: dict[str, Method]
 
@@ -123,6 +126,11 @@ def _protocol(name: str, tree: object) -> Protocol:
         classes=[
             _choice("classes", c, CLASS_SETS) for c in names(fields.get("classes")) or ["all"]
         ],
+        corruptions=[
+            "" if one.lower() == "none" else one for one in names(fields.get("corruptions"))
+        ]
+        or [""],
+        options=_settings(fields.get("options", {}), "", "`options`"),
         baseline=baseline and _choice("baseline", baseline, methods),
         methods=methods,
     )
@@ -134,8 +142,11 @@ def _method(name: str, tree: object, earlier: Mapping[str, Method]) -> Method:
     sweep = _settings(fields.get("sweep", {}), trainer, "`sweep`")
     if not all(isinstance(values, list) and values for values in sweep.values()):
         raise CliptuneError("`sweep` gives each key a list of values: {N_VIEWS: [8, 16]}.")
-    if not isinstance(one_seed := fields.get("one_seed", False), bool):
-        raise CliptuneError(f"`one_seed` is true or false, not {one_seed!r}.")
+    for switch in ("one_seed", "choose"):
+        if not isinstance(fields.setdefault(switch, False), bool):
+            raise CliptuneError(f"`{switch}` is true or false, not {fields[switch]!r}.")
+    if fields["choose"] and not sweep:
+        raise CliptuneError("`choose` needs a `sweep` to choose from.")
     if "start_from" in fields and fields.keys() & {"train_on", "train_classes"}:
         raise CliptuneError("A method either trains or has `start_from`. Remove one of them.")
 
@@ -152,8 +163,9 @@ def _method(name: str, tree: object, earlier: Mapping[str, Method]) -> Method:
         trainer=trainer,
         options=_settings(fields.get("options", {}), trainer, "`options`"),
         sweep=sweep,
+        choose=fields["choose"],
         datasets=_datasets(fields.get("datasets")),
-        one_seed=one_seed,
+        one_seed=fields["one_seed"],
         train_on=_datasets(fields.get("train_on")),
         train_classes=train_classes and _choice("classes", train_classes, CLASS_SETS),
         start_from=trained(fields["start_from"]) if "start_from" in fields else "",
@@ -182,6 +194,8 @@ def _settings(tree: object, trainer: str, what: str) -> dict[str, Any]:
         for typed, value in flatten({section: entry}).items():
             if ":" in (key := checked_key(typed.upper())) or "=" in key:
                 raise CliptuneError(f"Write {key!r} as `KEY: value`, with a space after the colon.")
+            if not trainer and "." not in key:
+                raise CliptuneError(f"{key} is for every method, so write the whole key.")
             settings.append((key if "." in key else f"TRAINER.{trainer.upper()}.{key}", value))
     return _once_each(settings)
 

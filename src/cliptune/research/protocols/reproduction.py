@@ -26,6 +26,7 @@ from cliptune.research.jobs import (
 from cliptune.research.rendering import render, write_report
 from cliptune.research.sheet import INDEX_FILE, protocol_sheet, read_index, write_index
 
+from .choosing import choices_in_words, settle
 from .planning import Step, plan_cells, wanted_steps
 from .published import add_published
 from .reading import Protocol, checked_key
@@ -60,13 +61,16 @@ class Reproduction:
         name, changes = self.protocol.name, sorted(self.changes.items())
         return self.output / (folder_name(name, changes) if changes else slug(name))
 
-    def jobs(self) -> list[Job]:
-        """What was asked for and what that needs, in order. A bad setting is refused here."""
+    def jobs(self, settled: bool = True) -> list[Job]:
+        """What was asked for and what that needs, in order. A bad setting is refused here.
+
+        A sweep's choice is among them once its validation runs have finished, if `settled`.
+        """
         asked = replace(self.protocol, **{a: self._asked(a) for a in _AXES})
         # Narrowing a matrix of datasets narrows its rows too.
         left_out = set(self.protocol.datasets) - set(asked.datasets)
         cells = [
-            cell
+            settle(cell, self.output) if settled else cell
             for cell in plan_cells(asked, self.changes)
             if len(cell.method.train_on) < 2 or cell.row.source not in left_out
         ]
@@ -83,11 +87,13 @@ class Reproduction:
 
     def preview(self) -> str:
         """A shell script that makes the runs. Those already finished are comments."""
-        jobs = self.jobs()
+        jobs = self.jobs(settled=not self.overwrite)
         finished = [
             not job.overwrite and FinishedRun(Path(job.output_dir)).finished for job in jobs
         ]
         logger.info("%d runs, of which %d are finished.", len(jobs), sum(finished))
+        if any(method.choose for method in self.protocol.methods.values()):
+            logger.info("A sweep's choice is listed once its validation runs have finished.")
         return "".join(
             f"# finished: {printable(job.output_dir)}\n" if done else f"{as_command(job)}\n"
             for job, done in zip(jobs, finished, strict=True)
@@ -95,10 +101,16 @@ class Reproduction:
 
     def run(self) -> str:
         """Makes the runs and the report's files. Returns the tables, on the first rank."""
-        jobs = self.jobs()
-        first_rank = os.environ.get("RANK", "0") == "0"
-        if first_rank:
-            self._record()
+        first_rank, made = os.environ.get("RANK", "0") == "0", set()
+        for settled in (False, True):  # Validation runs come before the tests that they choose.
+            jobs = [job for job in self.jobs(settled) if job.output_dir not in made]
+            if first_rank:
+                self._record()
+            self._make(jobs)
+            made |= {job.output_dir for job in jobs}
+        return self._report() if first_rank else ""
+
+    def _make(self, jobs: list[Job]) -> None:
         for number, job in enumerate(jobs, start=1):
             logger.info("Run %d of %d: %s", number, len(jobs), job.output_dir)
             try:
@@ -108,7 +120,6 @@ class Reproduction:
                     f"{error}\nThat stopped run {number} of {len(jobs)}; finished runs are kept. "
                     f"On its own, it is:\n  {as_command(job)}"
                 ) from error
-        return self._report() if first_rank else ""
 
     def _report(self) -> str:
         sheets = [protocol_sheet(self.folder)]
@@ -138,7 +149,8 @@ class Reproduction:
         with FileLock(self.folder / f".{INDEX_FILE}.lock"):
             earlier = read_index(self.folder) if (self.folder / INDEX_FILE).exists() else {}
             axes = {axis: self._ever_asked(axis, earlier) for axis in _AXES}
-            cells = plan_cells(replace(self.protocol, **axes), self.changes)
+            planned = plan_cells(replace(self.protocol, **axes), self.changes)
+            cells = [one for cell in planned if (one := settle(cell, self.output)).is_settled]
             changes = ", ".join(f"{key} {value}" for key, value in self.changes.items())
             write_index(
                 self.folder,
@@ -146,6 +158,7 @@ class Reproduction:
                 name=self.protocol.name,
                 title=self.protocol.title + (f" ({changes})" if changes else ""),
                 baseline=self.protocol.baseline,
+                notes=list(choices_in_words(cells)),
                 **axes,
             )
 

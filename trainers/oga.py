@@ -1,0 +1,74 @@
+"""OGA: Online Gaussian Test-Time Adaptation of Vision-Language Models (https://arxiv.org/abs/2501.04352)."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from cliptune.adaptation import Bank, Views, entropy
+from cliptune.engine import TRAINER_REGISTRY, OnlineTrainer, UnlabelledOptions, option
+from cliptune.heads import Head, discriminant
+
+from .transclip import authors_templates
+
+
+@dataclass(frozen=True)
+class OGAOptions(UnlabelledOptions):
+    BATCH_SIZE: int = option(32, least=1)
+    CAPACITY: int = option(8, least=1)
+    WEIGHT: float = option(None, least=0)
+    TRUE_MEANS: bool = False
+
+
+@dataclass
+class Memory:
+    bank: Bank
+    means: Tensor  # [C, D]
+    head: Head
+
+
+@TRAINER_REGISTRY.register()
+class OGA(OnlineTrainer):
+    """Adds to the logits the likelihood under Gaussians of each class's surest images so far."""
+
+    options: OGAOptions
+    revision = 1
+
+    @property
+    def images_a_step(self) -> int:
+        return self.options.BATCH_SIZE
+
+    def initial_state(self) -> Memory:
+        text = self.prototypes()
+        bank = Bank(len(text), self.options.CAPACITY, self.device, features=text.shape[1])
+        return Memory(bank, text.clone(), self._fit(bank, text))
+
+    def step(self, state: Memory, views: Views) -> Tensor:
+        features, logits, log_probabilities = self.pooled(views)
+        offers = logits.argmax(1).tolist(), entropy(log_probabilities).tolist(), features
+        entered = [state.bank.offer(*why, features=one) for *why, one in zip(*offers, strict=True)]
+        if any(entered):
+            counts = state.bank.filled.sum(1, keepdim=True)
+            # Their code divides by the capacity, even while a bank is not full.
+            divisor = counts if self.options.TRUE_MEANS else self.options.CAPACITY
+            state.means = (state.bank["features"].sum(1) / divisor).where(counts > 1, state.means)
+            state.head = self._fit(state.bank, state.means)
+        return logits + self.options.WEIGHT * state.head(features)
+
+    def _fit(self, bank: Bank, means: Tensor) -> Head:
+        residuals, width = (bank["features"] - means[:, None])[bank.filled], means.shape[1]
+        residuals, count = residuals - residuals.mean(0), len(residuals)
+        identity, scatter = torch.eye(width, device=self.device), residuals.T @ residuals
+        if bank.filled.sum(1).max() < 3 or scatter.trace() < 1e-6:  # Copies have no spread.
+            return discriminant(means, identity / width)
+        if count <= 4 * width:
+            return discriminant(means, (scatter + scatter.trace() / (count - 1) * identity) / width)
+        weight = means @ torch.linalg.pinv(scatter / (count - 1), hermitian=True)
+        return Head.linear(weight, -(weight * means).sum(1) / 2)
+
+    def automatic_options(self) -> dict[str, Any]:
+        return {"WEIGHT": 0.05 * self.clip.relative_scale}
+
+    def default_templates(self) -> list[str]:
+        return authors_templates(self.dataset)
