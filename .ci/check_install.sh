@@ -19,6 +19,24 @@ use_it() {
     clean/bin/python -c 'import cliptune.datasets; from datasets import load_dataset'
 }
 
+use_a_plugin() {
+    mkdir -p mine
+    cat >mine/my_coop.py <<'PLUGIN'
+from cliptune.engine import TRAINER_REGISTRY
+from cliptune.trainers.coop import CoOp
+
+
+@TRAINER_REGISTRY.register()
+class MyCoOp(CoOp):
+    """A method from a folder of one's own."""
+PLUGIN
+    clean/bin/cliptune list trainers --plugin mine | grep MyCoOp
+    clean/bin/cliptune train --plugin mine --trainer MyCoOp --dataset-config-file toy \
+        --backbone toy --output-dir output/plugin OPTIM.MAX_EPOCH 1 | grep accuracy
+    clean/bin/cliptune predict cache/cliptune/toy-*/test/circle --plugin mine \
+        --classifier output/plugin | tail -n 1
+}
+
 git clone --quiet "$REPO" source
 "$PYTHON" -P -m build --outdir dist source >build.log 2>&1 || { cat build.log; exit 1; }
 rm -rf source
@@ -27,6 +45,7 @@ python3 -m venv clean
 echo "From the wheel:"
 clean/bin/pip install --quiet dist/cliptune-*.whl datasets
 use_it
+use_a_plugin
 
 echo "From the git URL:"
 clean/bin/pip uninstall --quiet --yes cliptune

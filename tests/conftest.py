@@ -5,6 +5,7 @@ import logging
 import os
 import shutil
 import subprocess
+import sys
 from types import SimpleNamespace
 
 import open_clip
@@ -20,6 +21,7 @@ from cliptune.cli import demo
 from cliptune.cli.main import main
 from cliptune.data.names import read_wnids
 from cliptune.data.toy_pictures import toy_folder
+from cliptune.engine.config.plugin_files import loaded_plugins
 from cliptune.engine.config.registry import DATASET_REGISTRY, TRAINER_REGISTRY, discover
 from cliptune.files import configs_dir
 from manual import Reader
@@ -214,8 +216,10 @@ def plugin_folders(tmp_path, monkeypatch):
         folder.mkdir(parents=True)
         monkeypatch.setattr(package, "__path__", [*package.__path__, str(folder)])
         monkeypatch.setattr(registry, "_classes", dict(registry._classes))
+    monkeypatch.setattr(sys, "path", sys.path[:])
     discover.cache_clear()
     yield tmp_path / "plugins"
+    loaded_plugins.clear()
     discover.cache_clear()
 
 

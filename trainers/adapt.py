@@ -8,6 +8,7 @@ from torch import Tensor
 
 from cliptune.adaptation import Bank, Views, entropy
 from cliptune.engine import TRAINER_REGISTRY, OnlineTrainer, UnlabelledOptions, option
+from cliptune.heads import discriminant, ridge_discriminant
 
 # The authors' temperature for each benchmark. Other data gets ImageNet's 20.
 TEMPERATURES = {
@@ -64,25 +65,22 @@ class Gaussians:
         self.means[label] = self.text[label].lerp(mean, IMAGE_SHARE)
 
     def factorise(self) -> None:
-        """The precision as a triangular factor, which spares an inverse for each image."""
+        """While the banks hold few images, their own small matrix is the faster one to solve."""
         width, count = len(self._sum), self._count
-        scatter = self._scatter - self._sum.outer(self._sum) / count
-        ridge = scatter.trace() / max(count - 1, 1)
-        identity = torch.eye(width, device=scatter.device)
-        known = count > 1 and ridge > 1e-6  # Copies of one picture have no spread either.
-        covariance = (scatter + ridge * identity) / width
-        self._factor = torch.linalg.cholesky(covariance) if known else identity
-        self._centres = self._whiten(self.means)
-        self._offsets = self._centres.square().sum(1) / 2
-
-    def _whiten(self, features: Tensor) -> Tensor:
-        return torch.linalg.solve_triangular(self._factor, features.T, upper=False).T
+        if count > width / 2:
+            scatter = self._scatter - self._sum.outer(self._sum) / count
+            if (ridge := scatter.trace() / (count - 1)) > 1e-6:
+                scatter.diagonal().add_(ridge)
+                self._likelihood = discriminant(self.means, scatter / width)
+                return
+        residuals = self.bank["features"][self.bank.filled] - self.means[self.bank.labels]
+        self._likelihood = ridge_discriminant(self.means, residuals)
 
     def scores(
         self, features: Tensor, logits: Tensor, temperature: float, queries: Tensor
     ) -> Tensor:
         """Features [B, D] and unbiased logits [B, C] -> [B, C]. `queries` look into the bank."""
-        likelihood = (self._whiten(features) @ self._centres.T - self._offsets).log_softmax(1)
+        likelihood = self._likelihood(features).log_softmax(1)
         evidence = likelihood / temperature + queries @ self.weighted_sums.T / (2 * self._count)
         # SigLIP's logits can all be negative, and a small factor would then favour a class.
         direction = torch.where(logits.amax(1, keepdim=True) > 0, 1, -1)

@@ -5,10 +5,11 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn import functional as F
 
 from cliptune.adaptation import Views, most_confident
 from cliptune.engine import TRAINER_REGISTRY, OnlineTrainer, UnlabelledOptions, option
-from cliptune.heads import discriminant
+from cliptune.heads import Head, Span, discriminant
 
 from .tda import TEMPLATES
 
@@ -35,25 +36,41 @@ class DOTAOptions(UnlabelledOptions):
 
 
 class RunningGaussians:
-    """Each class's mean and covariance, over all images so far, by their probabilities."""
+    """Each class's mean and covariance, over all images so far, by their probabilities.
+
+    They are kept in the span of those images, outside which nothing has changed. That gives the
+    same likelihoods, and early in a stream makes the matrices small.
+    """
 
     def __init__(self, classes: int, width: int, device: torch.device) -> None:
-        self.counts = torch.ones(classes, device=device)
-        self.means = torch.full((classes, width), FIRST_MEAN, device=device)
-        self.shared = FIRST_VARIANCE * torch.eye(width, device=device)  # The classes' mean.
-        self._scatters = self.shared.repeat(classes, 1, 1)
+        self.span, self.counts = Span(width, device), torch.ones(classes, device=device)
+        first = self.span.add(torch.full((1, width), FIRST_MEAN, device=device))
+        self.means, self._scatters = first.expand(classes, -1), first.new_zeros(classes, 0, 0)
+        self._epsilon = 0.0  # The authors' first covariance has none.
+
+    def coordinates(self, features: Tensor) -> Tensor:
+        """[V, D] -> [V, K], in the span that these have just widened."""
+        features = self.span.add(features)
+        if more := features.shape[1] - self._scatters.shape[1]:
+            self._scatters = F.pad(self._scatters, (0, more, 0, more))
+            self.means = F.pad(self.means, (0, features.shape[1] - self.means.shape[1]))
+        return features
+
+    def likelihood(self) -> Head:
+        shares = (1 - self._epsilon) / (len(self.counts) * self.counts)
+        covariance = torch.tensordot(shares, self._scatters, 1)
+        covariance.diagonal().add_(FIRST_VARIANCE * shares.sum() + self._epsilon)
+        return discriminant(self.means, covariance)
 
     def add(self, features: Tensor, probabilities: Tensor, epsilon: float) -> None:
-        """One image's views [V, D] and [V, C]."""
+        """One image's views [V, K] and [V, C]."""
         counts, residuals = self.counts + probabilities.sum(0), features[:, None] - self.means
         weighted = probabilities[..., None] * residuals
         # Most classes are too unlikely to change even the last digit of their count.
         for label in (counts != self.counts).nonzero()[:, 0].tolist():
             self._scatters[label].addmm_(weighted[:, label].T, residuals[:, label])
-        self.counts, self.means = counts, self.means + weighted.sum(0) / counts[:, None]
-        shares = (1 - epsilon) / (len(counts) * counts)
-        self.shared = torch.tensordot(shares, self._scatters, 1)
-        self.shared.diagonal().add_(epsilon)
+        self.means = self.means + weighted.sum(0) / counts[:, None]
+        self.counts, self._epsilon = counts, epsilon
 
 
 @TRAINER_REGISTRY.register()
@@ -69,9 +86,9 @@ class DOTA(OnlineTrainer):
     def step(self, state: RunningGaussians, views: Views) -> Tensor:
         logits, options = self.untuned_logits(views)[0], self.options
         kept = most_confident(logits, CONFIDENT_SHARE)
-        features, logits = views.features[0, kept], logits[kept]
+        features, logits = state.coordinates(views.features[0, kept]), logits[kept]
         weight = (options.RHO * state.counts.mean() / len(kept)).clamp(max=options.ETA)
-        likelihood = discriminant(state.means, state.shared)(features.mean(0, keepdim=True))
+        likelihood = state.likelihood()(features.mean(0, keepdim=True))
         state.add(features, logits.softmax(1), options.EPSILON)
         return logits.mean(0) + weight * likelihood
 

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from cliptune.adaptation import Bank, Views, entropy
 from cliptune.engine import TRAINER_REGISTRY, OnlineTrainer, UnlabelledOptions, option
-from cliptune.heads import Head, discriminant
+from cliptune.heads import Head, ridge_discriminant
 
 from .transclip import authors_templates
 
@@ -57,14 +57,13 @@ class OGA(OnlineTrainer):
         return logits + self.options.WEIGHT * state.head(features)
 
     def _fit(self, bank: Bank, means: Tensor) -> Head:
-        residuals, width = (bank["features"] - means[:, None])[bank.filled], means.shape[1]
-        residuals, count = residuals - residuals.mean(0), len(residuals)
-        identity, scatter = torch.eye(width, device=self.device), residuals.T @ residuals
-        if bank.filled.sum(1).max() < 3 or scatter.trace() < 1e-6:  # Copies have no spread.
-            return discriminant(means, identity / width)
-        if count <= 4 * width:
-            return discriminant(means, (scatter + scatter.trace() / (count - 1) * identity) / width)
-        weight = means @ torch.linalg.pinv(scatter / (count - 1), hermitian=True)
+        residuals, width = bank["features"][bank.filled] - means[bank.labels], means.shape[1]
+        if bank.filled.sum(1).max() < 3:
+            weight = width * means
+        elif len(residuals) <= 4 * width:
+            return ridge_discriminant(means, residuals)
+        else:
+            weight = means @ torch.linalg.pinv(residuals.T.cov(), hermitian=True)
         return Head.linear(weight, -(weight * means).sum(1) / 2)
 
     def automatic_options(self) -> dict[str, Any]:

@@ -96,3 +96,12 @@ def test_making_views_for_a_gpu_never_reads_a_value_back(toy, picture):
 def test_any_shape_has_views(toy, size):
     pixels = ViewMaker(toy.preprocess, 3, False, 1).pixels(Image.new("RGB", size, (9, 9, 9)))
     assert pixels.shape == (3, 3, *toy.preprocess.size) and (pixels == 9).all()
+
+
+def test_mild_crops_of_a_wide_picture_keep_its_shape_and_are_not_taken_for_other_views(toy):
+    wide, papers = Image.new("RGB", (600, 200)), ViewMaker(toy.preprocess, 200, False, 1)
+    mild = replace(papers, min_area=0.8, keeps_shape=True)
+    _, _, heights, widths = np.array(mild.boxes(wide)[1:]).T
+    assert 0.79 < (heights * widths / 120_000).min() < 0.82 and len({*widths}) > 50
+    assert (abs(np.log(widths / heights / 3)) < np.log(4 / 3) + 0.01).all()
+    assert len({papers.fingerprint, mild.fingerprint, replace(mild, min_area=0.5).fingerprint}) == 3

@@ -95,3 +95,59 @@ def test_an_option_is_read_as_it_is_annotated(register, name, typed, value):
         assert options == ManyOptions(**{name: value}) and type(getattr(options, name)) is type(
             value
         )
+
+
+OWN_METHOD = """
+from cliptune.engine import TRAINER_REGISTRY
+from cliptune.trainers.coop import CoOp
+from {helper} import WORDS
+
+@TRAINER_REGISTRY.register()
+class Mine(CoOp):
+    __doc__ = WORDS
+"""
+
+
+@pytest.mark.parametrize(
+    ("file", "helper", "given"),
+    [
+        ("mine.py", ".own_words", "mine.py"),
+        ("json.py", "own_words", ""),
+        ("trainers/my-method.py", "..own_words", ""),
+    ],
+)
+def test_a_plugin_of_ones_own_is_listed_trains_and_predicts(
+    cli, tmp_path, plugin_folders, sketches, file, helper, given
+):
+    folder, run = tmp_path / "my code", tmp_path / "run"
+    (folder / "trainers").mkdir(parents=True)
+    (folder / file).write_text(OWN_METHOD.format(helper=helper))
+    (folder / "own_words.py").write_text("WORDS = 'A method of my own.'")
+    (folder / "train.py").write_text("raise SystemExit('A script was run.')")
+    train = ("train", "--trainer", "Mine", "--dataset-config-file", "toy", "--backbone", "toy")
+    assert "--plugin" in cli(*train).err
+
+    plugin = ("--plugin", folder / given)
+    assert "A method of my own." in cli("list", "trainers", *plugin).out
+    short = ("OPTIM.MAX_EPOCH", 1, "DATASET.NUM_SHOTS", 1, "TEST.MAX_SAMPLES", 2)
+    assert "accuracy" in cli(*train, "--output-dir", run, *short, *plugin).out
+    assert sketches[0].name in cli("predict", sketches[0], "--classifier", run, *plugin).out
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "given", "said"),
+    [
+        ("a.py", "\nimport no_such_package", "a.py", "no_such_package' (a.py, line 2)"),
+        ("a.py", "def (", "a.py", "SyntaxError"),
+        ("a.py", PLUGIN.format(name="TPT"), "", "already has the trainer TPT"),
+        ("a.py", "", "", "registers anything"),
+        ("a.py", "", "b.py", "does not exist"),
+        ("a.txt", "", "a.txt", "my_method.py"),
+    ],
+)
+def test_a_plugin_that_was_asked_for_and_fails_stops_the_command(
+    cli, tmp_path, plugin_folders, name, text, given, said
+):
+    (tmp_path / name).write_text(text)
+    done = cli("list", "--plugin", tmp_path / given)
+    assert done.code == 1 and said in done.err

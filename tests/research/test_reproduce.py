@@ -29,6 +29,7 @@ FEW_VIEWS = ("TPT", "CTPT", "RTPT", "TPS", "ZERO", "MTA", "MEMO", "ViewAverage",
 FEW_VIEWS += ("PromptAlign", "TDA", "ADAPT", "TransductiveADAPT")
 QUICKER = {
     "PromptAlign": {"DISTR_ALIGN": False},
+    "SOTA": {"ENCODER": "none"},
     "PromptSRC": {"N_TEMPLATES": 2},
     "TipAdapter": {"KEY_VIEWS": 1},
     "TipAdapterF": {"KEY_VIEWS": 1, "EPOCHS": 1},
@@ -69,6 +70,8 @@ def test_every_protocol_runs_to_a_finished_report(
     on_a_vit = any(method.trainer in NEED_A_VIT for method in protocol.methods.values())
     if name.startswith("few_shot_"):
         quick["DATASET.NUM_SHOTS"] = 1
+    if name == "realistic":
+        quick |= {"TASKS.BATCHES": 2, "TASKS.STREAM_BATCH_SIZE": 2, "TASKS.LONG_TAILS": 1}
     before = set(shared_output.iterdir())
 
     result = cli(

@@ -41,6 +41,11 @@ class Bank:
     def __getitem__(self, name: str) -> Tensor:
         return self._values[name]
 
+    @property
+    def labels(self) -> Tensor:
+        """The class of each row of `bank[name][bank.filled]`."""
+        return self.filled.nonzero()[:, 0]
+
     def accepts(self, label: int, entropy: float) -> bool:
         """In a tie the older image stays."""
         held = self._entropies[label]

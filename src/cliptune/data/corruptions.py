@@ -48,6 +48,10 @@ class Corruption:
             raise unknown_name("corruption", parts[1], KINDS)
         return cls(parts[1], int(parts[2]), seed)
 
+    @property
+    def name(self) -> str:
+        return f"{self.kind}-{self.severity}"
+
     def __call__(self, image: Image.Image) -> Image.Image:
         from imagecorruptions import corrupt
 

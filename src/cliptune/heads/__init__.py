@@ -4,8 +4,9 @@ from .confidence import Confidence, Familiarity
 from .copies import find_groups
 from .fitting import Fit, fit_head
 from .head import Head, affinity, cache_votes
-from .learners import discriminant, logistic_regression
+from .learners import discriminant, logistic_regression, ridge_discriminant
 from .mixture import Clusters, Mixture, nearest, neighbour_graph
+from .span import Span
 from .training_set import TrainingSet
 
 __all__ = [
@@ -15,6 +16,7 @@ __all__ = [
     "Fit",
     "Head",
     "Mixture",
+    "Span",
     "TrainingSet",
     "affinity",
     "cache_votes",
@@ -24,4 +26,5 @@ __all__ = [
     "logistic_regression",
     "nearest",
     "neighbour_graph",
+    "ridge_discriminant",
 ]

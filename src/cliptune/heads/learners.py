@@ -56,14 +56,24 @@ def discriminant(means: Tensor, covariance: Tensor) -> Head:
     return Head.linear(weight, -(weight * means).sum(1) / 2)
 
 
+def ridge_discriminant(means: Tensor, residuals: Tensor) -> Head:
+    """`discriminant` with the empirical Bayes ridge covariance of N residuals [N, D].
+
+    Copies of one picture have no spread, and get the identity.
+    """
+    residuals, width = residuals - residuals.mean(0), means.shape[1]
+    ridge = residuals.square().sum() / max(len(residuals) - 1, 1)
+    weight = width * _solve_with_scatter(residuals, ridge, means) if ridge > 1e-6 else means
+    return Head.linear(weight, -(weight * means).sum(1) / 2)
+
+
 def _solve_with_scatter(residuals: Tensor, ridge: Tensor, rows: Tensor) -> Tensor:
     """rows [C, D] times the inverse of (R'R + ridge), through the smaller of R's two sides."""
     count, width = residuals.shape
+    gram = residuals.T @ residuals if count >= width else residuals @ residuals.T
+    gram.diagonal().add_(ridge)
     if count >= width:
-        return torch.linalg.solve(
-            residuals.T @ residuals + ridge * torch.eye(width), rows.T
-        ).T.contiguous()
-    gram = residuals @ residuals.T + ridge * torch.eye(count)
+        return torch.linalg.solve(gram, rows.T).T.contiguous()
     return (rows - torch.linalg.solve(gram, residuals @ rows.T).T @ residuals) / ridge
 
 

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from cliptune.config_files import bundled_names, read_tree
+from cliptune.data.corruptions import Corruption
 from cliptune.dotted import flatten
 from cliptune.errors import CliptuneError, unknown_name
 from cliptune.files import configs_dir
@@ -126,10 +127,7 @@ def _protocol(name: str, tree: object) -> Protocol:
         classes=[
             _choice("classes", c, CLASS_SETS) for c in names(fields.get("classes")) or ["all"]
         ],
-        corruptions=[
-            "" if one.lower() == "none" else one for one in names(fields.get("corruptions"))
-        ]
-        or [""],
+        corruptions=list(map(_corruption, names(fields.get("corruptions")))) or [""],
         options=_settings(fields.get("options", {}), "", "`options`"),
         baseline=baseline and _choice("baseline", baseline, methods),
         methods=methods,
@@ -216,6 +214,10 @@ def _once_each(pairs: Iterable[tuple[str, Any]]) -> dict[str, Any]:
             raise CliptuneError(f"`{key}` is set twice. Remove one.")
         unique[key] = value
     return unique
+
+
+def _corruption(name: str) -> str:
+    return "" if name.lower() == "none" else Corruption.named(name, seed=0).name
 
 
 def _datasets(value: object) -> list[str]:
