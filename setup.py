@@ -15,6 +15,9 @@ setup(
             "**/*.txt",
             "**/*.csv",
             "**/*.html",
+            "**/*.css",
+            "**/*.js",
+            "**/*.svg",
             "**/*.safetensors",
         ]
     },

@@ -50,8 +50,8 @@ class Bench:
         self.data, self._backbone = read_data(dataset), backbone
         options, several = {"CACHE.ENABLED": True}, dataset == "leaves"
         self._config = ModelConfig(self.data.classes, name, AUTO, options, multi_label=several)
-        self._model = HeadModel(self._config, backbone)
-        self._text = self._model.image_model.logit_scale * self._model.name_features()
+        self.model = HeadModel(self._config, backbone)
+        self._text = self.model.image_model.logit_scale * self.model.name_features()
         self._test = self._encode(self.data.test)
 
     def labelled(self, items: Collection, seed: int, pool: Collection = ()) -> Row:
@@ -71,6 +71,9 @@ class Bench:
                 recalls = (_labels(targets).bincount(hits.float()) / targets.sum(0))[: len(counts)]
                 row["covered_as_labelled"] = 100 * float(recalls @ counts.float() / counts.sum())
         return row
+
+    def accuracy(self, model: HeadModel) -> float:
+        return self._scores(model, *self._test)["fit"]
 
     def probes(self, items: Collection) -> Row:
         """Plain logistic regression on the embedding; one against all for several labels."""
@@ -121,7 +124,7 @@ class Bench:
 
     def suggested(self, earlier: Collection, pool: Collection, count: int, seed: int) -> Collection:
         """The earlier labelled pictures, and `count` more that `suggest` asks for."""
-        model = self._fit(earlier, seed, pool)[0] if earlier else self._model
+        model = self._fit(earlier, seed, pool)[0] if earlier else self.model
         config = replace(model.config, seed=seed)
         by_path = {Path(str(item.picture)): item for item in pool}
         found = suggest_pictures(HeadModel(config, self._backbone), list(by_path), [], count)
@@ -133,7 +136,7 @@ class Bench:
         return Fitter(model, items, [Item(item.picture) for item in pool]).fit()
 
     def _encode(self, items: Collection) -> tuple[Tensor, Tensor]:
-        features = self._model.features_of([item.picture for item in items]).joined
+        features = self.model.features_of([item.picture for item in items]).joined
         classes = range(len(self._text))
         return features, torch.tensor([[one in item.labels for one in classes] for item in items])
 

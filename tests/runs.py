@@ -114,7 +114,13 @@ def start_command(arguments, log, environment=(), largest_file=None, plugin=None
     """`cliptune ARGUMENTS` in a process of its own, forked from one that has done the imports."""
     context = multiprocessing.get_context("forkserver")
     context.set_forkserver_preload(
-        ["cliptune.engine.run.job", "torch.utils.tensorboard", "sklearn.metrics"]
+        [
+            "cliptune.engine.run.job",
+            "torch.utils.tensorboard",
+            "sklearn.metrics",
+            "cliptune.labelling.server",
+            "sklearn.cluster",
+        ]
     )
     settings = {**os.environ, **dict(environment)}
     process = context.Process(
@@ -132,7 +138,7 @@ def _command(arguments, log, environment, largest_file, plugin):
     signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job ignores it.
     if largest_file:
         resource.setrlimit(resource.RLIMIT_FSIZE, (largest_file, largest_file))
-    with log.open("w") as sys.stderr:
+    with log.open("w") as sys.stderr, log.with_suffix(".out").open("w") as sys.stdout:
         code = main([str(argument) for argument in arguments])
-    sys.stderr = sys.__stderr__
+    sys.stdout, sys.stderr = sys.__stdout__, sys.__stderr__
     sys.exit(code)

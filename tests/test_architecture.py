@@ -11,6 +11,7 @@ from support import REPO
 LAYERS = [
     "cli",
     "research",
+    "labelling",
     "classifier",
     "plugins",
     "engine",

@@ -12,15 +12,17 @@ from cliptune.data.collection import Collection
 from cliptune.data.thumbnails import thumbnail_if_small
 from cliptune.errors import CliptuneError, some_of
 from cliptune.features.encoders import SECOND
-from cliptune.heads import Fit, TrainingSet, find_groups, fit_head
+from cliptune.heads import Fit, Head, TrainingSet, find_groups, fit_head
 from cliptune.heads.choice import POOL, FeatureSet
-from cliptune.heads.fitting import fit_multi_label_head
+from cliptune.heads.fitting import fit_multi_label_head, refit_head
+from cliptune.heads.thresholds import answers_of
 from cliptune.prompts import expand_templates, unit
 
 from .config import AUTO, for_any_method
 from .examples import Example, Examples
 from .head_model import HeadModel
 from .model import Model
+from .prediction import probabilities_of
 from .summary import FitSummary, Score, summarize
 
 logger = logging.getLogger(__name__)
@@ -53,7 +55,8 @@ class Fitter:
         self._shared, self._methods, self._epochs = for_any_method(own.options), methods, epochs
         options = {"CACHE.ENABLED": True, **(own.options if own.method == AUTO else self._shared)}
         config = replace(own, method=AUTO, options=options, seed=own.checked_seed, learned=None)
-        self.auto = HeadModel(config, model.backbone, model.device)
+        fresh = HeadModel(config, model.backbone, model.device)
+        self.auto = model.with_config(config) if isinstance(model, HeadModel) else fresh
         self._notes: list[str] = []
         self._examples = self._encoded(len(examples), earlier)
         if labelled and not self._examples.labelled:
@@ -64,7 +67,7 @@ class Fitter:
         own, training = self.auto.config, self.training
         labels, decision = own.classes.labels, own.decision
         fit, model = self._against_trained_methods() if self._methods else (self._fit_head(), None)
-        model = model or self._head_model(fit)
+        self.chosen, model = fit, model or self._head_model(fit)
         shares = decision.shares(fit, training, labels)
         offsets, thresholds = decision.offsets(shares, fit, training, labels, own.multi_label)
         if offsets is not None:
@@ -75,6 +78,26 @@ class Fitter:
         summary.candidates.extend(Score(method) for method in self._methods if method not in tried)
         summary.notes.extend([*self._notes, *self._notes_on(fit, shares)])
         return model, replace(summary, thresholds=thresholds)
+
+    def refit(self, earlier: Fit | None) -> Head:
+        """An earlier fit's method on these labels, which takes no cross-validation."""
+        if self.auto.config.multi_label:
+            return self._fit_head().head
+        text, ensemble, scale = self._names()
+        choice = earlier.choice if earlier else None
+        return refit_head(self.training, text, ensemble, scale, self._feature_sets, choice)
+
+    def doubts(self) -> dict[int, Tensor]:
+        """After `fit`: by their positions, the held-out logits [C] of the pictures that got another
+        answer than their label. The least likely label comes first.
+        """
+        if not (choice := self.chosen.choice):
+            return {}
+        targets, several = self.training.targets[choice.held_out], self.auto.config.multi_label
+        wrong = (answers_of(choice.logits, several) != targets).any(1).nonzero()[:, 0]
+        misses = (probabilities_of(choice.logits, several) - targets.float()).abs().amax(1)
+        rows, order = self._examples.labelled, wrong[misses[wrong].argsort(descending=True)]
+        return {rows[choice.held_out[at]].position: choice.logits[at] for at in order.tolist()}
 
     def _encoded(self, labelled: int, earlier: Examples | None) -> Examples:
         """Only labels can show whether a second encoder is worth its time."""
@@ -89,16 +112,25 @@ class Fitter:
         return (examples.after(earlier) if earlier else examples).each_once()
 
     def _fit_head(self, outside: Any = None) -> Fit:
-        auto, names = self.auto, list(self._examples.widths)
-        text, scale, seed = auto.name_features(), auto.image_model.logit_scale, auto.config.seed
+        auto, seed, feature_sets = self.auto, self.auto.config.seed, self._feature_sets
+        if not auto.config.multi_label:
+            return fit_head(self.training, *self._names(), seed, outside, feature_sets)
+        text, neutral = auto.name_features(), unit(auto.text_features(NEUTRAL_NAMES).mean(0))
+        scale = auto.image_model.logit_scale
+        return fit_multi_label_head(self.training, text, neutral, scale, seed, feature_sets)
+
+    def _names(self) -> tuple[Tensor, Tensor, float]:
+        """Their features [C, D] from the templates and from the ensemble, and the logit scale."""
+        text = self.auto.name_features()
+        more = expand_templates(["openai7"]) if self._examples.labelled else ()  # Or it is unused.
+        return text, self.auto.name_features(more), self.auto.image_model.logit_scale
+
+    @property
+    def _feature_sets(self) -> list[FeatureSet]:
+        names = list(self._examples.widths)
         free = len(names) - (SECOND in names)
         feature_sets = [FeatureSet("middle blocks", free)] * (free > 1)
-        feature_sets += [FeatureSet("two encoders", len(names), True)] * (SECOND in names)
-        if auto.config.multi_label:
-            neutral = unit(auto.text_features(NEUTRAL_NAMES).mean(0))
-            return fit_multi_label_head(self.training, text, neutral, scale, seed, feature_sets)
-        ensemble = auto.name_features(expand_templates(["openai7"]))
-        return fit_head(self.training, text, ensemble, scale, seed, outside, feature_sets)
+        return feature_sets + [FeatureSet("two encoders", len(names), True)] * (SECOND in names)
 
     def _head_model(self, fit: Fit) -> HeadModel:
         auto, rows = self.auto, self._examples.labelled or self._examples.rows

@@ -22,6 +22,7 @@ from cliptune.heads.copies import has_copy
 from cliptune.prompts.checkpoints import CLASSIFIER_FILE, checkpoint_bytes
 from cliptune.report.runs import (
     PREDICTIONS_FILE,
+    REPORT_FILE,
     RESULTS_FILE,
     RUN_FILE,
     PredictionRow,
@@ -36,7 +37,6 @@ from .config import ModelConfig
 from .loading import build_model
 from .model import Model
 from .prediction import JOINER, NO_LABEL, Prediction, metrics_of
-from .report_page import REPORT_FILE, report_page
 from .summary import FitSummary
 
 OWN_FILES = (CLASSIFIER_FILE, RESULTS_FILE, PREDICTIONS_FILE, REPORT_FILE)
@@ -59,19 +59,45 @@ def fit_into(
     fitter = Fitter(build_model(config, device=device), inputs.train, inputs.pool, methods, epochs)
     model, summary = fitter.fit()
     test = _test(model, fitter, inputs, summary.notes) if inputs.test else None
+    write_fit(folder, model, summary, inputs, request, test)
+    return summary, test
 
-    metrics, rows = _held_out(summary, inputs, config.multi_label)
+
+def write_fit(
+    folder: Path,
+    model: Model,
+    summary: FitSummary,
+    inputs: FitInputs,
+    request: str,
+    test: dict[str, Any] | None = None,
+    with_report: bool = True,
+) -> None:
+    metrics, rows = _held_out(summary, inputs, model.config.multi_label)
     results = _description(model, inputs, summary) | metrics | {"test": test, "fit": request}
     results |= {"source": str(inputs.source), "examples": _labelled(inputs)}
     results["predictions"] = digest([predictions := predictions_text(rows)])
     files: dict[str, str | bytes] = {
         CLASSIFIER_FILE: checkpoint_bytes(model.checkpoint(folder / CLASSIFIER_FILE)),
         PREDICTIONS_FILE: predictions,
-        REPORT_FILE: report_page(results, rows, inputs.root),
-        RESULTS_FILE: results_text(results),
     }
+    if with_report:
+        from .report_page import report_page  # Matplotlib takes a second to import.
+
+        files[REPORT_FILE] = report_page(results, rows, inputs.root)
+    files[RESULTS_FILE] = results_text(results)
     write_files({folder / name: content for name, content in files.items()})
-    return summary, test
+    if not with_report:  # An earlier one would describe another classifier.
+        (folder / REPORT_FILE).unlink(missing_ok=True)
+
+
+def check_folder(folder: Path, is_labelling: bool) -> None:
+    """For `label`, which replaces a classifier only in a folder that it has used before."""
+    if not is_labelling and (taken := _taken_in(folder)):
+        raise CliptuneError(f"{folder} has a {taken[0]} already. Give another --output.")
+
+
+def _taken_in(folder: Path) -> list[str]:
+    return [name for name in (*OWN_FILES, RUN_FILE) if (folder / name).exists()]
 
 
 def _text_digest(file: Path) -> str:
@@ -84,8 +110,7 @@ def _claim(folder: Path, request: str, overwrite: bool) -> None:
     with suppress(CliptuneError):
         results = read_results(folder)
     earlier, predictions = results.get("fit"), folder / PREDICTIONS_FILE
-    taken = [name for name in (*OWN_FILES, RUN_FILE) if (folder / name).exists()]
-    if taken and not earlier:
+    if (taken := _taken_in(folder)) and not earlier:
         raise CliptuneError(
             f"{folder} has a {taken[0]} that `fit` did not write. Give another --output."
         )

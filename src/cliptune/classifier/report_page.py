@@ -13,11 +13,15 @@ from cliptune.files import data_root, write_atomically
 from cliptune.report.finished import FinishedRun
 from cliptune.report.page import is_our_page
 from cliptune.report.run_page import run_page
-from cliptune.report.runs import RESULTS_FILE, PredictionRow, read_predictions, read_results
+from cliptune.report.runs import (
+    REPORT_FILE,
+    RESULTS_FILE,
+    PredictionRow,
+    read_predictions,
+    read_results,
+)
 
 logger = logging.getLogger(__name__)
-
-REPORT_FILE = "report.html"
 
 
 def write_run_report(run: Path, folder: Path, root: str = "") -> Path:

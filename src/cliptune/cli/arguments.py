@@ -71,6 +71,12 @@ def add_options(parser: ArgumentParser) -> None:
     )
 
 
+def add_templates(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "--templates", nargs="+", metavar="TEXT", help='default: "a photo of a {}."'
+    )
+
+
 def add_device(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--device", default="auto", help="cpu, cuda, cuda:N or mps (default: CUDA if there is one)"
@@ -165,6 +171,7 @@ def head_config(args: Namespace, classes: "Classes | None" = None) -> "ModelConf
     if classes is None:
         classes = classes_from(args, None) if args.classes or args.names else Classes([], [])
     options = dict(args.set) | ({"ENCODER": args.encoder} if args.encoder else {})
+    options |= {"TEMPLATES": args.templates} if vars(args).get("templates") else {}
     backbone, seed = backbone_name(args, None), 1 if args.seed is None else args.seed
     return ModelConfig(classes, backbone, AUTO, options, seed, multi_label=args.multi_label)
 

@@ -20,6 +20,7 @@ from .arguments import (
     add_multi_label,
     add_options,
     add_reject,
+    add_templates,
     head_config,
     positive,
     share,
@@ -50,7 +51,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     add("--shots", type=positive, metavar="N", help="use N labels a class, validation included")
     add("--methods", nargs="+", default=[], metavar="NAME", help="also try these, such as CoOp")
     add("--epochs", type=positive, default=50, metavar="N", help="of --methods (default: 50)")
-    add("--templates", nargs="+", metavar="TEXT", help='default: "a photo of a {}."')
+    add_templates(parser)
     add("--seed", type=int, default=1, help="decides the shots and the folds (default: 1)")
     add_options(parser)
     add_device(parser)
@@ -68,9 +69,7 @@ def run(args: Namespace) -> None:
     if args.shots:
         inputs = inputs.with_shots(args.shots, args.seed)
     inputs = inputs.with_pool([folder.expanduser() for folder in args.pool])
-    config = head_config(args, inputs.classes)
-    options = config.options | ({"TEMPLATES": args.templates} if args.templates else {})
-    config = replace(config, options=options, reject=args.reject or 0, decision=decision)
+    config = replace(head_config(args, inputs.classes), reject=args.reject or 0, decision=decision)
     methods = [name for word in args.methods for name in word.split(",") if name]
     folder = args.output.expanduser()
     summary, test = fit_into(

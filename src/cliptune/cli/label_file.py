@@ -9,14 +9,13 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any
 
+from cliptune.classifier.label_sheet import MARK, LabelSheet, Row, locked, path_cell
 from cliptune.classifier.model import Model
 from cliptune.classifier.prediction import JOINER, NO_LABEL, UNKNOWN, Prediction
 from cliptune.data.names import label_key
 from cliptune.errors import CliptuneError, some_of
 from cliptune.files import content_digest
 from cliptune.grouping import grouped
-
-from .label_sheet import MARK, LabelSheet, Row, locked, path_cell
 
 logger = logging.getLogger(__name__)
 

@@ -14,6 +14,7 @@ from cliptune.version import __version__
 COMMANDS = {
     "demo": "run zero-shot, CoOp and TPT on generated pictures",
     "fit": "make the best classifier for a folder of your own pictures",
+    "label": "label pictures on a page in your browser, and get a classifier",
     "suggest": "choose the pictures that are most worth labelling",
     "search": "find the pictures that are like some words, or like a picture",
     "predict": "classify your own pictures",

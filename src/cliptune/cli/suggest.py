@@ -47,11 +47,11 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(args: Namespace) -> None:
+    from cliptune.classifier.label_sheet import locked
     from cliptune.classifier.loading import build_model
     from cliptune.classifier.suggesting import suggest_pictures
     from cliptune.data.collection import pictures_in
 
-    from .label_sheet import locked
     from .suggestions_file import SuggestionsFile
 
     if args.count > MAX_COUNT:

@@ -4,12 +4,11 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
+from cliptune.classifier.label_sheet import LabelSheet, Row
 from cliptune.classifier.suggesting import Suggestion
 from cliptune.data.locating import is_file, locate
 from cliptune.data.manifest import GUESS, NO_CLASS, REASON, TYPICAL
 from cliptune.report.runs import RESULTS_FILE, read_results
-
-from .label_sheet import LabelSheet, Row
 
 
 class SuggestionsFile:

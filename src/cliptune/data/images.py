@@ -36,18 +36,21 @@ class UnreadableImage(CliptuneError):
     """An image file that is missing, damaged, of an unknown format or over the pixel limit."""
 
 
-def read_image(path: str | Path, as_displayed: bool = True, truncated: bool = False) -> Image.Image:
+def read_image(
+    path: str | Path, as_displayed: bool = True, truncated: bool = False, reduced_to: int = 0
+) -> Image.Image:
     """The RGB picture in a file, whatever its extension says.
 
     `as_displayed` gives what `to_rgb` does; without it, Pillow's plain conversion, which the
-    published figures rest on. `truncated` accepts a JPEG cut short.
+    published figures rest on. `truncated` accepts a JPEG cut short. With `reduced_to`, a large JPEG
+    is decoded at a half, a quarter or an eighth of its size, while both sides stay that long.
     """
     with naming_failures(path), Path(path).open("rb") as file:
-        return decode_image(file, as_displayed, truncated)
+        return decode_image(file, as_displayed, truncated, reduced_to)
 
 
 def decode_image(
-    file: IO[bytes], as_displayed: bool = True, truncated: bool = False
+    file: IO[bytes], as_displayed: bool = True, truncated: bool = False, reduced_to: int = 0
 ) -> Image.Image:
     """`read_image` for an open file, with Pillow's own errors."""
     if not as_displayed:
@@ -55,6 +58,8 @@ def decode_image(
     if (image := read_sensor_image(file)) is None:
         file.seek(0)
         image = open_header(file, truncated)
+        if reduced_to and isinstance(image, JpegImageFile):
+            image.draft(None, (reduced_to, reduced_to))
     try:
         return _converted(image, to_rgb)
     except OSError:

@@ -286,10 +286,7 @@ class Manifest:
             return (label,) if label else ()
         if not label and self._multi_label and self._is_label_file:
             return (NO_CLASS,)
-        if (listed := _as_list(label)) is not None:
-            return listed or (NO_CLASS,) * self._multi_label
-        label = label.replace(" ", "") if GROUPED_DIGITS.fullmatch(label) else label
-        return (label,) if label and not MISSING.fullmatch(label) else ()
+        return labels_in_cell(label, self._multi_label)
 
     def _flagged(self, row: Row, columns: list[int]) -> tuple[str, ...]:
         """A row of zeros says that the picture has none, and a row of blanks says nothing."""
@@ -306,6 +303,14 @@ class Manifest:
                 "cells. If it shows none of the classes, use `fit --multi-label`."
             )
         return (NO_CLASS,) * self._multi_label
+
+
+def labels_in_cell(text: str, multi_label: bool = True) -> tuple[str, ...]:
+    """Names that are joined by | stay one label here."""
+    if (listed := _as_list(text)) is not None:
+        return listed or (NO_CLASS,) * multi_label
+    label = text.replace(" ", "") if GROUPED_DIGITS.fullmatch(text) else text
+    return (label,) if label and not MISSING.fullmatch(label) else ()
 
 
 def _as_list(cell: str) -> tuple[str, ...] | None:

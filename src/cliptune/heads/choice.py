@@ -63,6 +63,7 @@ class Choice:
     folds: list[Split]  # Empty if the classes are too small. The weights then follow a rule.
     held_out: Tensor  # [n] indices of the pictures, fold by fold
     logits: Tensor  # [n, C], each row from a choice and weights that its label had no part in
+    pictured: Sequence[bool] = ()  # Which classes had pictures.
 
 
 def choose(
@@ -74,12 +75,45 @@ def choose(
 ) -> Choice:
     if folds := cross_validation(training, seed, is_cheap=not outside):
         return _Trial(training, zero_shot, outside or {}, feature_sets, folds, seed).choose()
+    return _by_rule(training, zero_shot, feature_sets)
+
+
+def choose_as_before(
+    training: TrainingSet,
+    zero_shot: Mapping[str, Head],
+    feature_sets: Sequence[FeatureSet],
+    earlier: Choice | None,
+) -> Choice:
+    """The earlier choice's parts are learned again, and get the weights that they had.
+
+    Those say nothing of a class that has gained its first picture since, or lost its last.
+    """
+    if not earlier or not earlier.folds or earlier.pictured != training.sizes.bool().tolist():
+        return _by_rule(training, zero_shot, feature_sets)
+    chosen = earlier.chosen
+    teacher = chosen.name.removesuffix(f" + {POOL}")
+    weights = next(one.weights for one in earlier.candidates if one.name == teacher)
+    head = mixture(partial(_learned, training, zero_shot, feature_sets), weights)
+    reads_all = any(one.is_costly and one.name in weights for one in feature_sets)
+    read = training.leading(_widest(feature_sets, reads_all))
+    if POOL in chosen.weights and (pool := _pool_of(read)):
+        head = pool.improve(head, torch.arange(len(training.labels))) * chosen.weights[POOL]
+    return _untried(training, chosen.name, head, weights)
+
+
+def _by_rule(
+    training: TrainingSet, zero_shot: Mapping[str, Head], feature_sets: Sequence[FeatureSet]
+) -> Choice:
     name, weights = f"Zero-shot + {GAUSSIAN}", weights_by_rule(training, zero_shot)
     free = training.leading(_widest(feature_sets, with_costly=False))
     gaussians = (learners.gaussian(training.leading()) + learners.gaussian(free)) * 0.5
     head = mixture({**zero_shot, GAUSSIAN: gaussians}.__getitem__, weights)
     if pool := _pool_of(free):
         name, head = f"{name} + {POOL}", pool.improve(head, torch.arange(len(training.labels)))
+    return _untried(training, name, head, weights)
+
+
+def _untried(training: TrainingSet, name: str, head: Head, weights: Weights) -> Choice:
     nothing = torch.empty(0, training.classes)
     chosen = Candidate(name, head, weights, nothing, None)
     return Choice([chosen], chosen, [], training.labels[:0], nothing)
@@ -164,7 +198,8 @@ class _Trial:
             for fold, own in zip(self._folds, verdicts[1:], strict=True)
         ]
         chosen = candidates[overall.best]
-        return Choice([*candidates.values()], chosen, self._folds, held_out, torch.cat(unbiased))
+        logits, pictured = torch.cat(unbiased), self._training.sizes.bool().tolist()
+        return Choice([*candidates.values()], chosen, self._folds, held_out, logits, pictured)
 
     def _list_recipes(self) -> dict[str, list[str]]:
         """Only the Gaussians know what to make of a class with one picture or none."""
@@ -282,12 +317,22 @@ class _Trial:
         return torch.cat(logits)
 
     def _learned(self, pictures: Tensor, part: str) -> Head:
-        if part in self._zero_shot:
-            return self._zero_shot[part]
-        text = F.normalize(next(iter(self._zero_shot.values())).weight)
-        named: dict[str, Learner] = {
-            PROBE: learners.probe,
-            KERNEL: partial(learners.kernel_ridge, text=text),
-        }
-        count = {one.name: one.length for one in self._feature_sets}.get(part, 1)
-        return named.get(part, learners.gaussian)(self._training.leading(count).rows(pictures))
+        return _learned(self._training, self._zero_shot, self._feature_sets, part, pictures)
+
+
+def _learned(
+    training: TrainingSet,
+    zero_shot: Mapping[str, Head],
+    feature_sets: Sequence[FeatureSet],
+    part: str,
+    pictures: Tensor | None = None,
+) -> Head:
+    if part in zero_shot:
+        return zero_shot[part]
+    text = F.normalize(next(iter(zero_shot.values())).weight)
+    named: dict[str, Learner] = {
+        PROBE: learners.probe,
+        KERNEL: partial(learners.kernel_ridge, text=text),
+    }
+    read = training.leading({one.name: one.length for one in feature_sets}.get(part, 1))
+    return named.get(part, learners.gaussian)(read if pictures is None else read.rows(pictures))

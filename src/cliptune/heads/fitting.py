@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 from torch import Tensor
 
-from .choice import Choice, FeatureSet, OutsideLearner, choose
+from .choice import Choice, FeatureSet, OutsideLearner, choose, choose_as_before
 from .confidence import Confidence, Familiarity
 from .head import Head
 from .multi_label import choose_for_several
@@ -40,14 +40,36 @@ def fit_head(
         name, head = adapt(zero_shot, pictures := training.leading().unlabelled)
         answered = TrainingSet.of(pictures, head(pictures).argmax(1), training.classes)
         return Fit(name, head, Confidence(text, Familiarity.fit(answered, text)), None)
-    written = {ZERO_SHOT: zero_shot}
-    if training.sizes.all():  # Otherwise nothing tells how other words serve the other classes.
-        written[ENSEMBLE] = Head.linear(logit_scale * ensemble)
+    written = _written(training, logit_scale * text, logit_scale * ensemble)
     choice = _standardized(training, lambda own: choose(own, written, seed, outside, feature_sets))
     heads = [one for one in choice.candidates if one.head]
     head = choice.chosen.head or min(heads, key=lambda one: one.log_loss or 0).head or zero_shot
     confidence = Confidence(text, Familiarity.fit(training, ensemble))
     return Fit(choice.chosen.name, head, confidence, choice)
+
+
+def refit_head(
+    training: TrainingSet,
+    text: Tensor,
+    ensemble: Tensor,
+    logit_scale: float,
+    feature_sets: Sequence[FeatureSet],
+    earlier: Choice | None,
+) -> Head:
+    """`fit_head`'s earlier choice, for labels that have changed a little since. It is quick."""
+    written = _written(training, logit_scale * text, logit_scale * ensemble)
+    if not len(training.features):
+        return written[ZERO_SHOT]
+    choice = _standardized(
+        training, lambda own: choose_as_before(own, written, feature_sets, earlier)
+    )
+    return choice.chosen.head or written[ZERO_SHOT]
+
+
+def _written(training: TrainingSet, text: Tensor, ensemble: Tensor) -> dict[str, Head]:
+    """Nothing tells how other words would serve a class that has no picture."""
+    both = {ZERO_SHOT: Head.linear(text), ENSEMBLE: Head.linear(ensemble)}
+    return both if training.sizes.all() else {ZERO_SHOT: both[ZERO_SHOT]}
 
 
 def fit_multi_label_head(

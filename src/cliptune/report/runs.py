@@ -19,6 +19,7 @@ from .spreadsheet import to_csv, unguarded
 RESULTS_FORMAT = 1
 RESULTS_FILE = "results.json"
 PREDICTIONS_FILE = "predictions.csv"
+REPORT_FILE = "report.html"
 RUN_FILE = "run.json"
 CONFIG_FILE = "config.yaml"
 LOGITS_FILE = "logits.npy"

@@ -1,0 +1,1 @@
+"""The page for labelling: a thin client of `classifier/` and `heads/`."""

@@ -1,0 +1,195 @@
+"""The page's routes, its guards, and what is learned behind them."""
+
+import io
+import re
+from dataclasses import replace
+
+import pytest
+import torch
+from PIL import Image
+from torch.testing import assert_close
+
+from cliptune.classifier.config import AUTO, ModelConfig
+from cliptune.classifier.head_model import HeadModel
+from cliptune.classifier.loading import build_model, read_config
+from cliptune.data.classes import Classes
+from cliptune.labelling.labels import Labels
+from cliptune.labelling.server import build_app
+from cliptune.labelling.session import Session
+from pages import CLASSES, change, rows_of, truth, wait_for
+
+
+class Page:
+    def __init__(self, session):
+        self.session, self.http = session, build_app(session, "token", "ticket").test_client()
+
+    def get(self, route):
+        return self.http.get(f"/token/{route}").json
+
+    def post(self, route, body):
+        return self.http.post(f"/token/{route}", json=body)
+
+    def when(self, condition):
+        return wait_for(lambda: condition(state := self.get("state")) and state)
+
+    def label(self, count, answer=lambda card: [truth(card["name"])]):
+        for _ in range(count):
+            card = self.when(lambda state: state["queue"])["queue"][0]
+            assert self.post("labels", [change(card, answer(card))]).status_code == 200
+        return self.when(lambda state: state["is_saved"])
+
+
+@pytest.fixture
+def open_page(photos, tmp_path):
+    sessions = []
+
+    def opened(classes=CLASSES, multi_label=False):
+        config = ModelConfig(Classes.named(classes), "toy", AUTO, {"CACHE.ENABLED": True})
+        labels = Labels(tmp_path / "mine", sorted(photos.iterdir()), classes, multi_label)
+        sessions.append(Session(HeadModel(config), labels))
+        sessions[-1].start()
+        page = Page(sessions[-1])
+        page.when(lambda state: state["queue"])
+        return page
+
+    yield opened
+    for session in sessions:
+        session.finish()
+
+
+def logits_of(folder, pictures):
+    model = build_model(read_config(folder))
+    order = [model.config.classes.labels.index(name) for name in CLASSES]
+    return torch.cat([batch.logits for batch in model.score(pictures)])[:, order]
+
+
+def test_it_begins_with_what_suggest_gives_and_ends_with_what_fit_gives(
+    open_page, cli, photos, tmp_path
+):
+    page, mine = open_page(), tmp_path / "mine"
+    flags = "--classes", *CLASSES, "--backbone", "toy"
+    cli("suggest", photos, "--count", 12, "--output", tmp_path / "labels.csv", *flags)
+    theirs = {row["path"].rpartition("/")[2]: row["guess"] for row in rows_of(tmp_path)}
+    queue = page.when(lambda state: state["guessed_revision"])["queue"]
+    ours = {card["name"]: card["guess"][0] for card in queue}
+    assert len(ours) == 12 and len(ours.items() & theirs.items()) >= 6  # The order seeds k-means.
+
+    state = page.label(24)
+    assert {row["reason"] for row in rows_of(mine)} == {"typical", "unsure", "random"}
+    drawn = sum(row["reason"] == "random" for row in rows_of(mine))
+    assert state["estimate"] is None and state["random_needed"] == 10 - drawn
+    page.post("random", {})
+    estimate = page.label(10 - drawn)["estimate"]
+    assert estimate["pictures"] == 10
+
+    done = cli("fit", mine / "labels.csv", "--pool", photos, "--output", tmp_path / "fit", *flags)
+    assert (
+        "Estimate: {:.1f}% ({:.1f} to".format(estimate["accuracy"], *estimate["interval"])
+        in done.out
+    )
+    pictures = sorted(photos.iterdir())
+    ours, theirs = (logits_of(one, pictures).softmax(1) for one in (mine, tmp_path / "fit"))
+    assert_close(ours, theirs, atol=0.02, rtol=0)
+
+
+def test_the_quick_refit_is_the_last_choice_and_follows_new_labels(open_page):
+    page = open_page()
+    page.label(15)
+    session, features = page.session, page.session.gallery.features
+    now, fit = session.labels.now, session.fitted.fit
+    inputs = session._inputs(now, 1000)
+    assert fit.choice.folds and fit.name.endswith("pool")
+    assert_close(session._fitter(inputs, now).refit(fit)(features), fit.head(features))
+    turned = [item._replace(labels=((item.labels[0] + 1) % 3,)) for item in inputs.train]
+    head = session._fitter(replace(inputs, train=turned), now).refit(fit)
+    assert not torch.equal(head(features).argmax(1), fit.head(features).argmax(1))
+
+
+def test_browsing_searching_and_reviewing(open_page, cli, photos):
+    page = open_page()
+    page.label(20)
+    found = page.get("pictures?class=star")
+    sureness = [card["sureness"] for card in found["cards"]]
+    assert all(card["guess"] == ["star"] and card["answer"] is None for card in found["cards"])
+    assert sureness[0] == min(sureness) < sureness[-1]
+
+    ours = [card["name"] for card in page.get("pictures?words=a star")["cards"]]
+    listed = cli("search", photos, "a star", "--backbone", "toy", "--count", 12).out
+    assert ours == re.findall(r"[\w-]+\.png", listed)
+    stars = page.get(f"pictures?like={found['cards'][-1]['id']}")["cards"]
+    assert stars[0] == found["cards"][-1] and truth(stars[1]["name"]) == "star"
+    assert page.get("pictures?labelled=1&start=12")["count"] == 20
+
+    page.post("labels", [change(stars[0], ["circle"])])
+    page.when(lambda state: state["is_saved"])
+    doubted = page.get("pictures?doubted=1")["cards"][0]
+    assert (doubted["id"], doubted["answer"], doubted["guess"]) == (
+        stars[0]["id"],
+        ["circle"],
+        ["star"],
+    )
+    page.post("labels", [change(doubted, ["circle"])])
+    page.when(lambda state: state["is_saved"])
+    assert doubted["id"] not in [card["id"] for card in page.get("pictures?doubted=1")["cards"]]
+
+
+def test_several_labels_and_classes_that_come_only_on_the_page(open_page, cli, photos, tmp_path):
+    page = open_page([], multi_label=True)
+    assert page.get("state")["queue"][0]["guess"] is None
+    for name in ("circle", "pointed"):
+        assert page.post("classes", {"add": name}).status_code == 200
+    assert "Shorten" in page.post("classes", {"add": "very " * 100}).json["error"]
+    kinds = {"circle": ["circle"], "star": ["pointed", "circle"], "cross": []}
+    state = page.label(12, lambda card: kinds[truth(card["name"])])
+    assert state["labelled"] == 12 and not state["failures"]
+    assert "circle|pointed" in cli("predict", photos, "--classifier", tmp_path / "mine").out
+
+
+def test_skipped_and_unreadable_pictures_and_the_end_of_the_folder(open_page, photos):
+    for picture in sorted(photos.iterdir())[5:]:
+        picture.unlink()
+    (photos / "broken.png").write_text("no picture")
+    page = open_page()
+    page.label(5, lambda _: "skipped")
+    state = page.when(lambda state: state["is_exhausted"])
+    assert [state[key] for key in ("total", "unreadable", "labelled", "queue")] == [5, 1, 0, []]
+
+
+def test_the_guards(open_page, photos):
+    page = open_page()
+    card, http = page.get("state")["queue"][0], page.http
+    body = [change(card, ["star"])]
+    for route in (
+        "/",
+        "/state",
+        "/toke/state",
+        "/tokens/",
+        "/é/",
+        "//token/state",
+        "/page/page.js",
+    ):
+        assert http.get(route).status_code == 403
+    for headers in (
+        {"Host": "example.com"},
+        {"Host": "localhost.example.com"},
+        {"Origin": "http://example.com"},
+        {"Origin": "http://localhost:81"},
+        {"Origin": "null"},
+    ):
+        assert http.get("/token/state", headers=headers).status_code == 403
+        assert http.post("/token/labels", json=body, headers=headers).status_code == 403
+    for route in (
+        *("page/../server.py", "page/%2e%2e/server.py", "labels.csv", f"pictures/{card['name']}"),
+        *("pictures/60/tile", "pictures/-1/tile", "pictures/0/original", "pictures?like=-1"),
+    ):
+        assert http.get(f"/token/{route}").status_code == 404
+    for bad in ({}, [3], [body[0] | {"answer": "star"}], [body[0] | {"answer": CLASSES}]):
+        assert page.post("labels", bad).status_code == 400
+    assert page.get("state")["labelled"] == 0
+
+    tunnel = {"Host": "localhost:9000", "Origin": "http://localhost:9000"}
+    assert http.post("/token/labels", json=body, headers=tunnel).status_code == 200
+    assert page.post("labels", [change(card, ["cross"])]).status_code == 409
+    assert [http.get("/ticket/").status_code for _ in range(2)] == [302, 403]
+    thumbnail = Image.open(io.BytesIO(http.get(f"/token/pictures/{card['id']}/large").data))
+    assert thumbnail.format == "JPEG" != Image.open(photos / card["name"]).format
