@@ -38,9 +38,9 @@ from cliptune.labelling.session import Session
 
 STOPS = (12, 24, 48, 96)
 CLASSES = (
-    "apple bicycle boat bridge chair cloud dog door fish flower guitar hat horse house key lamp "
-    "mountain shoe train tree"
-).split(" ")
+    *("apple", "bicycle", "boat", "bridge", "chair", "cloud", "dog", "door", "fish", "flower"),
+    *("guitar", "hat", "horse", "house", "key", "lamp", "mountain", "shoe", "train", "tree"),
+)
 PRESSES, SECONDS_TO_LOOK = 80, 0.7
 # From the key to the first frame that has the next picture, decoded. In milliseconds.
 PRESS = """async () => {

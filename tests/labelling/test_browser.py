@@ -101,7 +101,7 @@ def test_label_undo_rename_search_kill_continue_and_predict(serve, visit, cli, p
     tab = visit(server := serve("--classes", *CLASSES))
     expect(tab.locator("#classes .choice span")).to_have_text(["circle", "cross", "<b>sun</b>"])
     expect(tab.locator("#saved")).to_have_text(
-        f"{len(given)} pictures labelled. The classifier is saved in mine."
+        f"{len(given)} pictures labelled. The classifier is saved in the folder mine."
     )
     assert shown(tab) not in given
     done = cli("predict", photos, "--classifier", mine, "--top-k", 1, "--format", "csv")

@@ -146,13 +146,13 @@ def test_several_labels_and_classes_that_come_only_on_the_page(open_page, cli, p
 
 
 def test_skipped_and_unreadable_pictures_and_the_end_of_the_folder(open_page, photos):
-    for picture in sorted(photos.iterdir())[5:]:
+    for picture in {*photos.iterdir()} - {*sorted(photos.iterdir())[::20]}:
         picture.unlink()
     (photos / "broken.png").write_text("no picture")
     page = open_page()
-    page.label(5, lambda _: "skipped")
+    page.label(3, lambda _: "skipped")
     state = page.when(lambda state: state["is_exhausted"])
-    assert [state[key] for key in ("total", "unreadable", "labelled", "queue")] == [5, 1, 0, []]
+    assert [state[key] for key in ("total", "unreadable", "labelled", "queue")] == [3, 1, 0, []]
 
 
 def test_the_guards(open_page, photos):

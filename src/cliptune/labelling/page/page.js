@@ -192,7 +192,7 @@ function draw() {
   $("#alert").hidden = !$("#alert").textContent;
 
   $("#accept span").textContent = proposed ? `Accept ${inWords(proposed)}` : "Accept";
-  $("#accept-all span").textContent = `Accept all ${others}`;
+  $("#accept-all span").textContent = `Accept all ${others || ""}`;
   Object.assign($("#accept-all"), { hidden: view === "label" || view === "review", disabled: !others });
   $("#accept").disabled = !proposed;
   $("#undo").disabled = !history.length;

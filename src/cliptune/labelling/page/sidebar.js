@@ -46,7 +46,7 @@ export function drawProgress(state) {
     (state.unreadable ? `, ${state.unreadable} unreadable` : "");
   $("#doubted").textContent = state.doubted || "";
 
-  const classifier = state.is_saved ? `The classifier is saved in ${state.folder}.` : "The classifier is being refitted…";
+  const classifier = state.is_saved ? `The classifier is saved in the folder ${state.folder}.` : "The classifier is being refitted…";
   $("#saved").textContent = `${counted(state.labelled, "picture")} labelled. ${state.classes.length > 1 ? classifier : ""}`;
 
   const { estimate, random_needed: needed } = state;

@@ -1,0 +1,5 @@
+# DOTA on ViT-B/16.
+# cliptune train --trainer DOTA --dataset-config-file eurosat --config-file vit_b16
+MODEL:
+  BACKBONE:
+    NAME: "ViT-B/16"

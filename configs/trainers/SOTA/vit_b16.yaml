@@ -1,0 +1,5 @@
+# SOTA on ViT-B/16.
+# cliptune train --trainer SOTA --dataset-config-file eurosat --config-file vit_b16
+MODEL:
+  BACKBONE:
+    NAME: "ViT-B/16"

@@ -1,0 +1,12 @@
+# The mean of mild views, for SigLIP. The settings were chosen on validation pictures of another shift.
+# cliptune train --trainer ViewAverage --dataset-config-file caltech101 --config-file siglip DATASET.CORRUPTION gaussian_noise-5
+MODEL:
+  BACKBONE:
+    NAME: google/siglip-base-patch16-224
+TRAINER:
+  VIEWAVERAGE:
+    N_VIEWS: 12
+    AUGMIX: False
+    MIN_AREA: 0.8
+    KEEP_SHAPE: True
+    SELECTION_P: 0.25
