@@ -116,7 +116,15 @@ def speed(backbone: str, count: str) -> None:
         for number in range(int(count)):  # What follows its end marker makes each file differ.
             name = f"{number % len(CLASSES):02}-{number}.jpg"
             (photos / name).write_bytes(content.getvalue() + name.encode())
-        words = [__file__, "serve", photos, "--output", f"{folder}/mine", "--backbone", backbone]
+        words = [
+            __file__,
+            "serve",
+            str(photos),
+            "--output",
+            f"{folder}/mine",
+            "--backbone",
+            backbone,
+        ]
         server: Any = subprocess.Popen([sys.executable, *words], stdout=subprocess.PIPE, text=True)
         try:
             browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))

@@ -1,5 +1,6 @@
 """AWT's test-time part: Augmentation, Weighting and Transportation (https://arxiv.org/abs/2407.04603)."""
 
+import logging
 from dataclasses import dataclass
 from functools import cached_property
 from hashlib import sha256
@@ -15,6 +16,8 @@ from cliptune.adaptation import Views, entropy
 from cliptune.data import read_descriptions
 from cliptune.engine import TRAINER_REGISTRY, AdaptiveOptions, AdaptiveTrainer, option
 from cliptune.prompts import template_features
+
+logger = logging.getLogger(__name__)
 
 TEMPLATES = {
     "OxfordPets": "a photo of a {} from OxfordPets",
@@ -73,10 +76,19 @@ class AWT(AdaptiveTrainer):
             for start, own in zip(starts, described, strict=True)
         ]
 
+    def cut_to_fit(self, sentence: str) -> str:
+        text = self.clip.text
+        while " " in sentence and len(text.frame(text.tokenize(sentence))) > text.context_length:
+            sentence = sentence.rpartition(" ")[0]
+        return sentence
+
     @cached_property
     def texts(self) -> tuple[Tensor, Tensor]:
         """Unit features, with zeros where a class has fewer than others, and which are real."""
-        features = [template_features(self.clip, ["{}"], own) for own in self.sentences]
+        fitting = [list(map(self.cut_to_fit, own)) for own in self.sentences]
+        if fitting != self.sentences:
+            logger.warning("Descriptions that are too long for the backbone lose their last words.")
+        features = [template_features(self.clip, ["{}"], own) for own in fitting]
         padded = pad_sequence(features, batch_first=True)
         return padded, padded.any(-1)
 

@@ -14,6 +14,10 @@ from cliptune.prompts import unit
 from .transclip import authors_templates
 
 ROUNDS, SCALINGS, TOLERANCE = 10, 15, 1e-5
+TOO_FEW = (
+    "SOTA shares the images out evenly among the classes, so with fewer images than classes its "
+    "answers mean little. StatA suits such batches."
+)
 
 
 @dataclass(frozen=True)
@@ -35,6 +39,8 @@ class SOTA(TransductiveTrainer):
 
     def transduce(self, views: Views) -> Tensor:
         pooled = self.pooled(views)
+        if len(pooled.logits) < self.dataset.num_classes:
+            self.dataset.note(TOO_FEW)
         prior = pooled.log_probabilities.exp()
         features = [pooled.features, *([] if views.second is None else [views.second])]
         mixtures = [Clusters(unit(one), prior) for one in features]

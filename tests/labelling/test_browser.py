@@ -133,7 +133,11 @@ def test_the_grid_enlarging_merging_and_two_tabs(serve, visit, tmp_path):
     expect(tab.locator("#zoom")).to_be_visible()
     tab.keyboard.press("1")  # Not while the picture is enlarged.
     tab.keyboard.press("Escape")
-    tab.keyboard.press("Control+z")
+    tab.keyboard.press("Control+Shift+z")  # Redo, elsewhere.
+    tab.keyboard.down("Control")
+    for _ in range(3):  # Held down.
+        tab.keyboard.down("z")
+    tab.keyboard.up("Control")
     expect(tab.locator("#taken")).to_have_text("Undid 10 answers.")
 
     tab.get_by_label("Rename, merge or remove star").click()

@@ -121,6 +121,30 @@ def test_what_a_spreadsheet_saves_meanwhile_is_kept(open_labels):
     assert f"{second};heart;you" in (labels.folder / "labels.csv").read_text()
 
 
+def test_a_file_that_another_program_is_still_writing_is_not_replaced(open_labels):
+    give(labels := open_labels(), 0, ("circle",))
+    file = labels.folder / "labels.csv"
+    text = file.read_text().replace(",circle,", ",star,")
+    with file.open("w") as theirs:
+        with pytest.raises(CliptuneError, match="is empty"):
+            labels.refresh()
+        theirs.write(text[:10])
+        theirs.flush()
+        labels.refresh()
+        theirs.write(text[10:])
+    give(labels, 1, ("cross",))
+    assert list(classes_on_disk(labels.folder).values()) == ["star", "cross"]
+
+
+def test_a_confirmation_can_be_undone(open_labels):
+    labels, found = open_labels(), []
+    give(labels, 0, ("star",))
+    for is_undo in (False, True):
+        labels.change([Change(labels.pictures[0], ("star",), ("star",), "", "", is_undo)])
+        found.append(rows_of(labels.folder)[0]["status"])
+    assert found == ["confirmed", ""]
+
+
 def test_labels_follow_a_moved_project_and_those_of_missing_pictures_stay(
     open_labels, photos, tmp_path
 ):
@@ -162,7 +186,11 @@ def test_a_file_that_is_not_understood_is_left_alone(
     assert (tmp_path / "mine" / file).read_text() == text
 
 
-def test_joined_names_in_the_file_turn_several_labels_on(open_labels, photos, tmp_path):
+def test_joined_names_in_the_file_turn_several_labels_on_while_they_are_there(
+    open_labels, photos, tmp_path
+):
     (tmp_path / "mine").mkdir()
     (tmp_path / "mine/labels.csv").write_text(f"path,class\n{next(photos.iterdir())},star|cross\n")
     assert open_labels().now.multi_label
+    (tmp_path / "mine/labels.csv").write_text(f"path,class\n{next(photos.iterdir())},star;\n")
+    assert not open_labels().now.multi_label

@@ -52,6 +52,7 @@ def test_only_the_choice_of_the_validation_split_is_tested(cli, tmp_path, plugin
         assert len(runs) == 4 and tested["options"]["LOOKS_GOOD_ON"] == "val"
         assert f"{tested['accuracy']:.2f}" in done.out and tested["accuracy"] < 30
         assert "of 3 settings: LOOKS_GOOD_ON val at seed 1" in done.out
+    assert "Runs in" not in cli("report", tmp_path / "out").out
 
 
 def steps_of(tmp_path, text):
@@ -76,6 +77,15 @@ def test_the_choice_sees_no_label_of_another_dataset_or_of_the_new_classes(tmp_p
         assert (validation.dataset, test.dataset) == ("eurosat", "dtd")
         assert validation.settings["DATASET.SUBSAMPLE_CLASSES"] == "base"
         assert validation.model == test.model
+
+
+def test_nor_does_the_choice_of_a_method_that_starts_from_such_a_model(tmp_path):
+    trained = "CoOp: {trainer: CoOp, train_on: eurosat, train_classes: base}"
+    tuned = "TPT: {trainer: TPT, start_from: CoOp, sweep: {LR: [1, 2]}, choose: true}"
+    text = f"datasets: [dtd]\nclasses: [new]\nmethods: {{{trained}, {tuned}}}"
+    _, validation, test = steps_of(tmp_path, text)[0][1].trials[0]
+    assert (validation.dataset, validation.model) == ("eurosat", test.model)
+    assert validation.settings["DATASET.SUBSAMPLE_CLASSES"] == "base"
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,6 @@
 import re
 import shutil
+import subprocess
 
 import numpy as np
 import pytest
@@ -267,3 +268,18 @@ def test_a_report_replaces_its_own_files_and_no_others(make_run, cli, tmp_path, 
     (tmp_path / "out" / name).write_text("# My report")
     assert f"{name} exists" in cli(*command).err
     assert (tmp_path / "out" / name).read_text() == "# My report"
+
+
+@pytest.mark.skipif(not shutil.which("pdflatex"), reason="no pdflatex on the PATH")
+def test_a_wide_table_of_awkward_names_compiles_and_fits_the_page(make_run, cli, tmp_path):
+    for number in range(11):
+        for at, name in enumerate(
+            ['My_method & 5% #1 [a] "q"', "Caf\xe9~^{}<>|\\ \u03b1\u2013\u03b2"]
+        ):
+            make_run(f"{number}-{at}", 10 + at, trainer=name, dataset=f"Dataset {number}")
+    (tmp_path / "table.tex").write_text(cli("report", tmp_path, "--format", "latex").out)
+    paper = r"\documentclass{article}\usepackage{booktabs,graphicx}"
+    paper += r"\begin{document}\input{table}\end{document}"
+    command = ["pdflatex", "-interaction=nonstopmode", paper]
+    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+    assert done.returncode == 0 and "Overfull" not in done.stdout, done.stdout

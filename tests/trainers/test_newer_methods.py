@@ -120,7 +120,8 @@ def test_awt_reads_its_descriptions_and_a_changed_file_is_another_run(tmp_path):
     start = f"a photo of a {labels[0]}."
     assert toy_trainer("AWT", *own).sentences[0] == [start, f"{start} One.", f"{start} Two."]
     run_toy("AWT", tmp_path / "run", *own)
-    file.write_text(json.dumps(dict.fromkeys(labels, "Other.")))
+    file.write_text(json.dumps(dict.fromkeys(labels, "Too long. " * 40)))
+    assert toy_trainer("AWT", *own).texts[1].all()
     with pytest.raises(CliptuneError, match="descriptions"):
         run_toy("AWT", tmp_path / "run", *own)
     file.write_text(json.dumps(dict.fromkeys(labels[1:], "Other.")))

@@ -39,7 +39,7 @@ class LabelSheet:
         needed: Sequence[str],
         starts_a_path: Callable[[str], bool] | None = None,
     ) -> None:
-        self._path, self._columns, self._version = path, columns, _version_of(path)
+        self._path, self._columns, self._version = path, columns, version_of(path)
         content = path.read_bytes() if self._version else b""
         self._bom = "\ufeff" if content.startswith(codecs.BOM_UTF8) else ""
         text = self._decoded(content) if content else ",".join(columns)
@@ -58,7 +58,7 @@ class LabelSheet:
 
     @property
     def was_changed_by_others(self) -> bool:
-        return _version_of(self._path) != self._version
+        return version_of(self._path) != self._version
 
     def has(self, column: str) -> bool:
         return _heading(column) in self._headings
@@ -89,7 +89,7 @@ class LabelSheet:
                 file.write(self._encoded([row]))
         except OSError as error:
             raise write_failure(self._path, error) from error
-        self._version = _version_of(self._path)
+        self._version = version_of(self._path)
         self.rows.append(row)
         self._lines.append(row)
         return row
@@ -97,7 +97,7 @@ class LabelSheet:
     def save(self) -> None:
         if not self.is_saved:
             write_atomically(self._path.resolve(), self._bom.encode() + self._encoded(self._lines))
-            self.is_saved, self._version = True, _version_of(self._path)
+            self.is_saved, self._version = True, version_of(self._path)
 
     def refusal(self, reason: str) -> CliptuneError:
         return CliptuneError(f"{self._path} {reason}. It is left as it is; give another --output.")
@@ -199,5 +199,5 @@ def _heading(column: str) -> str:
     return headings_of([column])[0]
 
 
-def _version_of(path: Path) -> tuple[int, int] | None:
+def version_of(path: Path) -> tuple[int, int] | None:
     return ((status := path.stat()).st_mtime_ns, status.st_size) if path.exists() else None

@@ -1,6 +1,7 @@
 """Any trainer of the engine's as a classifier."""
 
 import logging
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
@@ -20,6 +21,7 @@ from cliptune.engine import AdaptiveTrainer, OnlineTrainer
 from cliptune.errors import CliptuneError
 from cliptune.features.encoders import Encoder, TowerEncoder
 from cliptune.prompts.checkpoints import write_checkpoint
+from cliptune.report.runs import LATER_OPTIONS
 
 from .config import AUTO, for_any_method
 from .method import build_method, classify, trainer_class
@@ -104,7 +106,11 @@ class TrainerModel(Model):
         return ""
 
     def options_and_weights(self) -> tuple[str, list[str]]:
-        return ascii(self.trainer.options), [one.digest for one in self.trainer.started_from]
+        """Label files of earlier releases digest this text, without the options added since."""
+        options = ascii(self.trainer.options)
+        for name, default in LATER_OPTIONS.items():
+            options = re.sub(rf", {name}={re.escape(str(default))}(?=[,)])", "", options)
+        return options, [one.digest for one in self.trainer.started_from]
 
     def reset(self) -> None:
         if isinstance(self.trainer, OnlineTrainer):

@@ -4,13 +4,14 @@ import json
 import os
 import re
 import threading
+import time
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from cliptune.classifier.label_sheet import LabelSheet, Row
+from cliptune.classifier.label_sheet import LabelSheet, Row, version_of
 from cliptune.classifier.prediction import JOINER
 from cliptune.data.locating import is_file, locate
 from cliptune.data.manifest import GUESS, NO_CLASS, RANDOM, REASON, labels_in_cell
@@ -23,6 +24,7 @@ from cliptune.list_files import tidy
 LABELS_FILE, CLASSES_FILE, CLASSES_FORMAT = "labels.csv", "classes.json", 1
 STATUS, SKIPPED, NONE_OF_THESE, CONFIRMED = "status", "skipped", "none of these", "confirmed"
 COLUMNS = ("path", "class", GUESS, REASON, STATUS)
+SECONDS_OF_QUIET = 0.3
 
 Answer = tuple[str, ...] | str | None  # A picture's classes, which may be none; SKIPPED; or None.
 
@@ -44,6 +46,7 @@ class Change(NamedTuple):
     answer: Answer
     reason: str
     guess: str
+    is_undo: bool = False
 
 
 class Snapshot(NamedTuple):
@@ -81,7 +84,7 @@ class Labels:
         new = [checked_name(name) for name in typed if name not in stored["typed"]]
         self._typed = [*stored["typed"], *new]
         classes = (*stored["classes"], *other_labels(stored["classes"], new))
-        multi_label = multi_label or stored["multi_label"]
+        self._asks_for_several = multi_label or stored["multi_label"]
         self.now = Snapshot(0, classes, {}, multi_label)
         self._read()
         if self.missing and not self.now.entries:
@@ -93,23 +96,22 @@ class Labels:
     def refresh(self) -> Snapshot:
         """Takes in what a spreadsheet has saved meanwhile, and drops what could not be saved."""
         with self._lock:
-            sheet = self._sheet
-            if not (self._is_understood and sheet.is_saved) or sheet.was_changed_by_others:
+            if not self._matches_the_file or self._sheet.was_changed_by_others:
+                _wait_until_written(self.folder / LABELS_FILE)
                 self._read()
-                self._sheet.save()
             return self.now
 
     def change(self, changes: Sequence[Change]) -> None:
         """All of them, or none."""
         with self._lock:
             now = self.refresh()
-            for picture, was, answer, _, _ in changes:
+            for picture, was, answer, *_ in changes:
                 if now.answer(picture) != was:
                     raise Conflict(f"{picture.name} was answered elsewhere, and that answer stays.")
                 self._check_known(answer if isinstance(answer, tuple) else ())
             for change in changes:
                 self._enter(change)
-            self._sheet.save()
+            self._save()
             self._publish(now.classes, [change.picture for change in changes], now.entries)
 
     def add_class(self, name: str) -> None:
@@ -126,7 +128,7 @@ class Labels:
                 if label_key(old) in map(label_key, names):
                     names = [new if label_key(one) == label_key(old) else one for one in names]
                     self._sheet.update(row, {"class": JOINER.join(dict.fromkeys(names))})
-            self._sheet.save()  # First, so that a kill here leaves only an empty class behind.
+            self._save()  # First, so that a kill here leaves only an empty class behind.
             self._set_classes([new if one == old else one for one in now.classes])
 
     def remove_class(self, name: str) -> None:
@@ -135,8 +137,13 @@ class Labels:
                 raise CliptuneError(f"{name} has pictures. Merge it into another class.")
             self._set_classes([one for one in self.now.classes if one != name])
 
+    def _save(self) -> None:
+        self._matches_the_file = False
+        self._sheet.save()
+        self._matches_the_file = True
+
     def _enter(self, change: Change) -> None:
-        picture, was, answer, reason, guess = change
+        picture, was, answer, reason, guess, is_undo = change
         if picture not in self._rows:
             self._sheet.add({"path": self._cell_of(picture)})
             self._rows[picture] = [self._sheet.rows[-1]]
@@ -144,7 +151,8 @@ class Labels:
         if answer == () and not self.now.multi_label:
             values[STATUS] = NONE_OF_THESE
         elif isinstance(answer, tuple):
-            values = {"class": JOINER.join(answer) or NO_CLASS, STATUS: CONFIRMED * (answer == was)}
+            status = CONFIRMED if answer == was and not is_undo else ""
+            values = {"class": JOINER.join(answer) or NO_CLASS, STATUS: status}
         values |= {GUESS: guess, REASON: reason} if was is None else {}
         for row in self._rows[picture]:
             self._sheet.update(row, values)
@@ -156,11 +164,12 @@ class Labels:
         rows = grouped(sheet.rows, lambda row: self._picture_at(sheet.text(row, "path")))
         self.missing = [picture for picture in rows if not is_file(picture)]
         self._rows = {picture: own for picture, own in rows.items() if is_file(picture)}
-        self._sheet, self._is_understood = sheet, False
-        has_several = any(re.search(r"[|;]", sheet.text(row, "class")) for row in sheet.rows)
-        self.now = self.now._replace(multi_label=self.now.multi_label or has_several)
+        self._sheet, self._matches_the_file = sheet, False
+        cells = (sheet.text(row, "class") for row in sheet.rows)
+        has_several = any(re.search(r"\S\s*\|\s*\S", cell) for cell in cells)
+        self.now = self.now._replace(multi_label=self._asks_for_several or has_several)
         self._publish(self.now.classes, self._rows, {})
-        self._is_understood = True
+        self._matches_the_file = True
 
     def _publish(
         self, classes: Sequence[str], changed: Iterable[Path], others: Mapping[Path, Entry]
@@ -218,7 +227,7 @@ class Labels:
             ) from error
 
     def _write_classes(self, classes: Sequence[str]) -> None:
-        stored = {"classes": classes, "typed": self._typed, "multi_label": self.now.multi_label}
+        stored = {"classes": classes, "typed": self._typed, "multi_label": self._asks_for_several}
         text = json.dumps({"format": CLASSES_FORMAT, **stored}, indent=1)
         write_atomically(self.folder / CLASSES_FILE, text + "\n")
 
@@ -240,6 +249,17 @@ def checked_name(name: str) -> str:
             "differently, without | or ;."
         )
     return name
+
+
+def _wait_until_written(file: Path) -> None:
+    """Some programs empty a file and then fill it. Half of it must not be taken for all."""
+    while True:
+        before = version_of(file)
+        time.sleep(SECONDS_OF_QUIET)
+        if version_of(file) == before:
+            break
+    if file.exists() and not file.stat().st_size:
+        raise CliptuneError(f"{file} is empty. Save it again, or delete it to start afresh.")
 
 
 def _names_in(cell: str) -> list[str]:

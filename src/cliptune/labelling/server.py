@@ -80,10 +80,17 @@ def _routes(session: Session) -> Blueprint:
 
     def change_in(given: object) -> Change:
         match given:
-            case {"id": index, "was": was, "answer": answer, "guess": None | list() as guess}:
+            case {
+                "id": index,
+                "was": was,
+                "answer": answer,
+                "guess": None | list() as guess,
+                **rest,
+            }:
                 picture, guessed = picture_at(index), JOINER.join(map(str, guess or ()))
                 reason = session.reasons.get(index, CHOSEN)
-                return Change(picture, answer_in(was), answer_in(answer), reason, guessed)
+                answers = answer_in(was), answer_in(answer)
+                return Change(picture, *answers, reason, guessed, bool(rest.get("undo")))
         abort(400)
 
     @page.get("/")

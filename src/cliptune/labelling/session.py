@@ -13,6 +13,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from cliptune.backbone.image_only import NO_ENCODER
 from cliptune.classifier.best_model import Fitter
 from cliptune.classifier.fit_folder import write_fit
 from cliptune.classifier.head_model import HeadModel
@@ -57,6 +58,8 @@ class Session:
     """
 
     def __init__(self, model: HeadModel, labels: Labels) -> None:
+        if len(model.encoders) == 1:  # If the default one did not load, no refit tries it again.
+            model = model.with_options(ENCODER=NO_ENCODER)
         self.labels, self._config = labels, model.config
         self.gallery = Gallery(model, labels.pictures, labels.now.entries)
         self.guesser: Guesser | None = None

@@ -13,7 +13,7 @@ from cliptune.dotted import flatten
 from cliptune.errors import CliptuneError
 from cliptune.files import read_text
 
-from .runs import CONFIG_FILE, RESULTS_FILE, read_results
+from .runs import CONFIG_FILE, LATER_OPTIONS, RESULTS_FILE, read_results
 
 logger = logging.getLogger(__name__)
 
@@ -147,6 +147,8 @@ def recipe_of(config: Mapping[str, Any], trains: bool) -> dict[str, Any]:
         for key, value in config.items()
         if key.startswith(prefixes) and key not in left_out
     }
+    if f"{own}RAW_META_INPUT" in recipe:
+        recipe = {own + name: value for name, value in LATER_OPTIONS.items()} | recipe
     if config.get("APPROXIMATE.ENABLED"):
         recipe |= {"approximate": True, "APPROXIMATE.CAUTION": config["APPROXIMATE.CAUTION"]}
     if config.get("DATASET.CUE"):

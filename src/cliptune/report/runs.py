@@ -24,6 +24,9 @@ RUN_FILE = "run.json"
 CONFIG_FILE = "config.yaml"
 LOGITS_FILE = "logits.npy"
 
+# Options of the episodic methods that earlier releases lacked, as those releases behaved.
+LATER_OPTIONS = {"MIN_AREA": 0.08, "KEEP_SHAPE": False}
+
 _REMEDY = f"Delete its {RESULTS_FILE} and give the run's command again; training is kept."
 
 

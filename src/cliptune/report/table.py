@@ -16,6 +16,7 @@ _LATEX = {
     **{character: f"{{{character}}}" for character in "[]*"},
     "|": r"\textbar{}",
     "±": r"$\pm$",
+    '"': "''",
 }
 
 
@@ -54,14 +55,16 @@ class Table:
     def markdown(self) -> str:
         return f"## {in_markdown(self.caption)}\n\n{self._laid_out(in_markdown, 'github')}"
 
-    def latex(self, label: str) -> str:
-        """It needs booktabs, whose own format in tabulate would escape the bold."""
+    def latex(self, label: str, notes: Sequence[str] = ()) -> str:
+        """It needs booktabs, whose own format in tabulate would escape the bold, and graphicx."""
         sides = ["left" if c < self.stubs else "right" for c in range(len(self.header))]
         body = self._laid_out(in_latex, "latex_raw", colalign=sides)
         for rule in (r"\toprule", r"\midrule", r"\bottomrule"):
             body = body.replace(r"\hline", rule, 1)
         head = rf"\caption{{{in_latex(self.caption)}}}", rf"\label{{tab:{label}}}"
-        return "\n".join([r"\begin{table}", r"\centering", *head, body, r"\end{table}"])
+        fitted = r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%", f"{body}}}"
+        foot = [r"\par\smallskip\footnotesize", *map(in_latex, notes)] if notes else []
+        return "\n".join([r"\begin{table}", r"\centering", *head, *fitted, *foot, r"\end{table}"])
 
     def _laid_out(self, escape: Callable[[Any], str], style: str, **settings: Any) -> str:
         cells = [list(map(escape, row)) for row in (self.header, *self.rows)]
@@ -78,5 +81,11 @@ def in_markdown(cell: object) -> str:
 
 
 def in_latex(cell: object) -> str:
-    text = printable(str(cell)).translate(str.maketrans(_LATEX))
+    from pylatexenc.latexencode import unicode_to_latex
+
+    text = printable(str(cell)).translate(str.maketrans(_LATEX)).replace("--", "-{}-")
+    # That library takes % and & for letters to escape too, so it is given only the others.
+    text = re.sub(
+        r"[^ -~]+", lambda odd: unicode_to_latex(odd[0], unknown_char_warning=False), text
+    )
     return rf"\textbf{{{text}}}" if isinstance(cell, Best) else text

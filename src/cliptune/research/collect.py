@@ -44,6 +44,7 @@ def collect_sheets(top: Path) -> list[Sheet]:
             run_folders.append(folder)
 
     listed = {entry.run.folder.resolve() for sheet in sheets for entry in sheet.entries}
+    listed |= {folder.resolve() for sheet in sheets for folder in sheet.trials}
     unlisted = (readable_run(folder) for folder in run_folders if folder.resolve() not in listed)
     sheets.append(_sheet_of([run for run in unlisted if run], top))
     if not any(sheet.entries for sheet in sheets):

@@ -10,7 +10,7 @@ from pathlib import Path
 from cliptune.files import write_files
 from cliptune.grouping import grouped
 from cliptune.report.spreadsheet import to_csv
-from cliptune.report.table import Best, Table, in_latex, in_markdown
+from cliptune.report.table import Best, Table, in_markdown
 from cliptune.report.wording import printable, without_paths
 
 from .estimates import Estimate
@@ -76,14 +76,14 @@ def _markdown(title: str, tables: list[Table], notes: list[str]) -> list[str]:
 
 def _latex(title: str, tables: list[Table], notes: list[str]) -> Iterator[str]:
     labels: Counter[str] = Counter()
-    yield r"% It needs \usepackage{booktabs}."
+    yield r"% It needs \usepackage{booktabs,graphicx}." + f" {UNPUBLISHED}" * (UNPUBLISHED in notes)
+    notes = [without_paths(note) for note in notes if note != UNPUBLISHED]
     for table in tables:
         caption = without_paths(f"{title}. {table.caption}")
         label = re.sub(r"[^a-z0-9]+", "-", caption.lower()).strip("-")
         labels[label] += 1
         label += f"-{labels[label]}" if labels[label] > 1 else ""
-        yield replace(table, caption=caption).latex(label)
-    yield " ".join(in_latex(without_paths(note)) for note in notes)
+        yield replace(table, caption=caption).latex(label, notes)
 
 
 def _table(block: Block, metric: str, intervals: bool) -> Table:

@@ -79,6 +79,7 @@ class Sheet:
     # The label of the row that gains are measured from.
     baseline: str = ""
     notes: list[str] = field(default_factory=list)
+    trials: list[Path] = field(default_factory=list)  # Runs that only served to make a choice.
 
     def by_backbone(self) -> "dict[str, Sheet]":
         backbones = grouped(self.entries, lambda entry: entry.backbone)
@@ -112,4 +113,5 @@ def protocol_sheet(folder: Path) -> Sheet:
         for cell in index["cells"]
         if (run := readable_run(folder / cell["run"]))
     ]
-    return Sheet(index["name"], index["title"], entries, index["baseline"], index.get("notes", []))
+    notes, trials = index.get("notes", []), [folder / run for run in index.get("trials", ())]
+    return Sheet(index["name"], index["title"], entries, index["baseline"], notes, trials)

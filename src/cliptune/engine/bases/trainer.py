@@ -19,7 +19,7 @@ from cliptune.data import DatasetBase, Datum, UnreadableImage
 from cliptune.engine.config.settings import Settings
 from cliptune.engine.evaluation import results, scoring
 from cliptune.engine.evaluation.scoring import Examples, Scored, Skipped
-from cliptune.engine.evaluation.tasks import check_tasks
+from cliptune.engine.evaluation.tasks import check_tasks, count_stream_batches
 from cliptune.engine.run.backbones import BackboneLoader, own_clip, warn_of_ignored_input
 from cliptune.engine.run.dataset_source import build_dataset, dataset_class
 from cliptune.engine.run.folder import open_run
@@ -66,6 +66,8 @@ class Trainer(Setup):
                 self.build_data_loader()
             else:
                 self.dataset = dataset
+            if self.cfg.TASKS.STREAMS:  # Before the run has a folder, or has trained.
+                count_stream_batches(self.cfg.TASKS, len(self.test_items()))
             for name, value in self.automatic_options().items():
                 if getattr(self.options, name) is None:
                     self.options = replace(self.options, **{name: value})

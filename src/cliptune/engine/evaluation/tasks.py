@@ -36,11 +36,7 @@ def few_classes(members: Members, settings: CfgNode, rng: np.random.Generator) -
 
 def classes_in_runs(members: Members, settings: CfgNode, rng: np.random.Generator) -> Task:
     size = settings.STREAM_BATCH_SIZE
-    if not (batches := (total := sum(map(len, members))) // size):
-        raise CliptuneError(
-            f"A stream needs at least one batch of {size} images, and there are {total}. Lower "
-            "TASKS.STREAM_BATCH_SIZE."
-        )
+    batches = count_stream_batches(settings, sum(map(len, members)))
     if settings.CONCENTRATION:
         count = min(len(members), batches)
         shares = rng.dirichlet([settings.CONCENTRATION] * count, len(members)).cumsum(1)
@@ -52,6 +48,15 @@ def classes_in_runs(members: Members, settings: CfgNode, rng: np.random.Generato
     else:
         slots = [members[one] for one in rng.permutation(len(members))]
     return Task(np.concatenate([rng.permutation(slot) for slot in slots])[: batches * size], size)
+
+
+def count_stream_batches(settings: CfgNode, images: int) -> int:
+    if settings.STREAMS and images < settings.STREAM_BATCH_SIZE:
+        raise CliptuneError(
+            f"A stream needs at least one batch of {settings.STREAM_BATCH_SIZE} images, and there "
+            f"are {images}. Lower TASKS.STREAM_BATCH_SIZE."
+        )
+    return images // settings.STREAM_BATCH_SIZE
 
 
 def long_tail(members: Members, settings: CfgNode, rng: np.random.Generator) -> Task:

@@ -6,21 +6,24 @@ import { drawClasses, drawProgress, editClass, foundClasses } from "./sidebar.js
 const SCREENFUL = 12, FETCHED_AHEAD = 4, MILLISECONDS_BETWEEN_POLLS = 200;
 const REASONS = { typical: "a typical picture", unsure: "the classifier is unsure", random: "drawn at random" };
 
-let state = await request("state");
+let state = await request("state").catch((error) => {
+  Object.assign($("#alert"), { hidden: false, textContent: `${error.message} Then reload this page.` });
+  throw error;
+});
 let view = "label";
 let cards = []; // Their guesses stay as they were first shown, so that Enter accepts what was seen.
 let at = 0; // The card that the keys act on.
 let shelf = { query: {}, start: 0, count: 0 }; // What Browse or Review lists.
 let problem = "";
-const sending = new Set(); // The pictures whose answers are not on disk yet.
+const sending = []; // The pictures whose answers are not on disk yet, once for each answer.
 const history = []; // Each step is a list of changes.
 const fetchedAhead = new Map();
 
 const current = () => cards[at];
 const isQueue = () => view === "label" || view === "grid";
-const isOpen = (card) => card.answer === null && !sending.has(card.id);
+const isOpen = (card) => card.answer === null && !sending.includes(card.id);
 const proposal = (card) => card.draft ?? (Array.isArray(card.answer) && view !== "review" ? card.answer : card.guess);
-const acceptable = () => cards.filter((card) => isOpen(card) && proposal(card));
+const acceptable = () => cards.filter((card) => card.draft || (isOpen(card) && proposal(card)));
 const inWords = (answer) => (answer === "skipped" ? answer : answer.join(", ") || "none of these");
 const address = (card, size) => `pictures/${card.id}/${size}`;
 
@@ -38,12 +41,12 @@ function answer(pairs) {
   draw();
 }
 
-function send(changes, report) {
+function send(changes, report, undo = false) {
   problem = "";
-  const body = changes.map(({ card, was, answer }) => ({ id: card.id, was, answer, guess: card.guess }));
+  const body = changes.map(({ card, was, answer }) => ({ id: card.id, was, answer, guess: card.guess, undo }));
   for (const { card, answer } of changes) {
     Object.assign(card, { answer, draft: null });
-    sending.add(card.id);
+    sending.push(card.id);
   }
   return inTurn(async () => {
     try {
@@ -56,7 +59,7 @@ function send(changes, report) {
       else list();
       throw error;
     } finally {
-      for (const { card } of changes) sending.delete(card.id);
+      for (const { card } of changes) sending.splice(sending.indexOf(card.id), 1);
       draw();
     }
   });
@@ -67,7 +70,7 @@ function undo() {
   const changes = history.pop();
   const restored = changes.map(({ card }) => cards.find(({ id }) => id === card.id) ?? card);
   const inverse = changes.map(({ was, answer }, index) => ({ card: restored[index], was: answer, answer: was }));
-  send(inverse, `Undid ${counted(changes.length, "answer")}.`).catch(() => {});
+  send(inverse, `Undid ${counted(changes.length, "answer")}.`, true).catch(() => {});
   if (!cards.includes(restored[0])) cards = view === "label" ? restored.slice(0, 1) : restored;
   at = cards.indexOf(restored[0]);
   draw();
@@ -87,10 +90,11 @@ function choose(name) {
 
 async function changeClasses(change) {
   state = await inTurn(() => request("classes", change));
-  if (!change.add) history.length = 0; // Its answers have the old names.
   problem = "";
-  cards = [];
-  if (!isQueue()) show(view);
+  if (!change.add) {
+    history.length = 0; // Its answers have the old names.
+    show(view, shelf.query?.class === undefined ? shelf.query : undefined);
+  }
   draw();
 }
 
@@ -129,8 +133,8 @@ function turnPage(direction) {
 }
 
 function takeFromQueue() {
-  const waiting = state.queue.filter(({ id }) => !sending.has(id));
-  if (cards.every((card) => card.answer !== null)) {
+  const waiting = state.queue.filter(({ id }) => !sending.includes(id));
+  if (cards.every((card) => card.answer !== null && !card.draft)) {
     [cards, at] = [waiting.slice(0, view === "label" ? 1 : SCREENFUL).map((card) => ({ ...card })), 0];
   }
   for (const card of cards.filter(({ guess }) => !guess)) {
@@ -152,7 +156,7 @@ function figureOf(card, index) {
 }
 
 function describe(card, figure, index) {
-  const isSaved = card.answer !== null && !sending.has(card.id) && !card.draft;
+  const isSaved = card.answer !== null && !sending.includes(card.id) && !card.draft;
   const [name, detail, source] = figure.lastChild.children;
   const shown = card.draft ?? card.answer ?? card.guess, isGuess = shown && shown === card.guess && card.answer === null;
   const disagrees = isSaved && card.guess && inWords(card.guess) !== inWords(card.answer);
@@ -261,10 +265,10 @@ document.addEventListener("keydown", (event) => {
   const step = { arrowleft: -1, arrowright: 1, arrowup: -columns, arrowdown: columns }[key];
   const digit = /^\d$/.test(key) ? key : event.code.match(/^Digit(\d)$/)?.[1]; // French keyboards need Shift for digits.
   const chosen = digit && foundClasses(state)[(Number(digit) + 9) % 10];
-  if (hasModifier && key === "z") undo();
+  if (step && !hasModifier) move(step);
+  else if (event.repeat) return; // A key that is held down must not answer, or undo, one after another.
+  else if (hasModifier && key === "z" && !event.shiftKey) undo();
   else if (hasModifier) return;
-  else if (step) move(step);
-  else if (event.repeat) return; // A key that is held down must not label picture after picture.
   else if (key === "/") $("#find").focus();
   else if (chosen) choose(chosen.name);
   else if (KEYS[key] && !$(KEYS[key]).hidden) $(KEYS[key]).click();

@@ -158,7 +158,10 @@ class _Planner:
         self, point: str, method: Method, backbone: str, dataset: str, classes: str, seed: int
     ) -> Trial:
         """It is chosen on the dataset and the classes that it trains on, so no label leaks."""
-        known = next(iter(method.train_on), dataset), method.train_classes or classes
+        trained = method
+        while first := trained.start_from or next(iter(trained.members), ""):
+            trained = self.protocol.methods[first]
+        known = next(iter(trained.train_on), dataset), trained.train_classes or classes
         validation = self._step(_with(method, {SPLIT: "val"}), backbone, *known, seed)
         return Trial(point, validation, self._step(method, backbone, dataset, classes, seed))
 

@@ -159,6 +159,7 @@ class Reproduction:
                 title=self.protocol.title + (f" ({changes})" if changes else ""),
                 baseline=self.protocol.baseline,
                 notes=list(choices_in_words(cells)),
+                trials=[f"../{t.validation.folder.as_posix()}" for c in planned for t in c.trials],
                 **axes,
             )
 
