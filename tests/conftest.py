@@ -255,6 +255,7 @@ def reader(
         return create(f"local-dir:{TOY_FOLDER}", **settings)
 
     monkeypatch.setenv("HOME", str(tmp_path))
+    monkeypatch.setattr("cliptune.cli.arguments.SIGLIP", "ViT-B/16")
     monkeypatch.setattr(open_clip, "create_model", create_toy)
     monkeypatch.setattr(open_clip.factory, "create_model", create_toy)
     monkeypatch.setattr("cliptune.engine.run.backbones._last_loaded", {})

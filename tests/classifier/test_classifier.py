@@ -233,7 +233,7 @@ def test_a_model_that_the_user_holds(sketches):
         (lambda c: c.predict(5), "not a picture"),
         (lambda c: c.fit(["a.jpg"], ["starr"]), "Did you mean 'star'"),
         (lambda c: c.fit(["a.jpg"], [0, 1]), "1 pictures and 2 labels"),
-        (lambda c: c.save("unwritten"), "nothing to save"),
+        (lambda c: Classifier(c.classnames, "toy", "CoOp").save("unwritten"), "learned nothing"),
     ],
 )
 def test_bad_input(call, message):

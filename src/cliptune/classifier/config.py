@@ -85,11 +85,7 @@ class ModelConfig:
             )
 
     def as_checkpoint(self, path: Path) -> Checkpoint:
-        if self.learned is None:
-            raise CliptuneError(
-                f"There is nothing to save: {self.method} has learned nothing. Call `fit` first, "
-                "with the method Auto if this one takes no labels."
-            )
+        learned = self.learned or Checkpoint(path, {}, None, None, None, {})
         own = {
             "format": CLASSIFIER_FORMAT,
             "method": self.method,
@@ -105,8 +101,8 @@ class ModelConfig:
             "multi_label": self.multi_label,
             "decision": _plain(asdict(self.decision)),
         }
-        metadata = self.learned.metadata | {"classifier": own}
-        return replace(self.learned, path=path, optimizer=None, metadata=metadata)
+        metadata = learned.metadata | {"classifier": own}
+        return replace(learned, path=path, optimizer=None, metadata=metadata)
 
     @classmethod
     def of_checkpoint(cls, checkpoint: Checkpoint) -> Self:
@@ -133,7 +129,12 @@ class ModelConfig:
         kept = "backbone", "method", "options", "seed", "reject", "image_weights_sum", "multi_label"
         settings = {key: own[key] for key in kept if key in own}
         decision = Decision(**own.get("decision", {}))
-        return cls(classes, learned=checkpoint, decision=decision, **settings)
+        return cls(
+            classes,
+            learned=checkpoint if checkpoint.weights else None,
+            decision=decision,
+            **settings,
+        )
 
 
 class OwnBackbone:

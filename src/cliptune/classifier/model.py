@@ -50,6 +50,7 @@ class Model(ABC):
     """Nothing is loaded until it is needed. Learning gives a new one, and leaves this as it is."""
 
     sees_other_pictures = False
+    needs_learning = True  # Whether it has no answers until it has been fitted or trained.
 
     def __init__(
         self, config: ModelConfig, backbone: OwnBackbone | None = None, device: str = "auto"
@@ -173,7 +174,9 @@ class Model(ABC):
 
     def checkpoint(self, path: Path) -> Checkpoint:
         """The classifier's file, ready to be written to `path`."""
-        weights_sum = self.image_model.image_weights_sum if self.config.learned else None
+        if self.needs_learning:
+            self._check_learned()
+        weights_sum = self.image_model.image_weights_sum
         return replace(self.config, image_weights_sum=weights_sum).as_checkpoint(path)
 
     @property

@@ -13,6 +13,10 @@ if TYPE_CHECKING:
     from cliptune.data.classes import Classes
     from cliptune.prompts.checkpoints import Checkpoint
 
+# The backbone for one's own pictures, where no classifier or prompt says another.
+SIGLIP = "google/siglip-base-patch16-224"
+NUMBER_FORMATS = ("fp32", "bf16", "fp16")
+
 
 def positive(text: str) -> int:
     if not text.isdecimal() or int(text) < 1:
@@ -43,7 +47,7 @@ def add_classes(parser: ArgumentParser, default: str = "those of the learned pro
 
 
 def add_backbone(parser: ArgumentParser) -> None:
-    parser.add_argument("--backbone", help="a name, folder or file (default: ViT-B/16)")
+    parser.add_argument("--backbone", help=f"a name, folder or file (default: {SIGLIP})")
 
 
 def add_encoder(parser: ArgumentParser) -> None:
@@ -83,6 +87,28 @@ def add_device(parser: ArgumentParser) -> None:
     )
 
 
+def add_precision(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "--precision",
+        type=str.lower,
+        choices=NUMBER_FORMATS,
+        help="of the encoders; bf16 and fp16 are approximate (default: fp32)",
+    )
+
+
+def typed_options(args: Namespace) -> dict[str, Any]:
+    """Those of --set, and of the flags that stand for one."""
+    flags = {"precision": "PREC", "encoder": "ENCODER", "templates": "TEMPLATES"}
+    given = vars(args)
+    return dict(args.set) | {name: given[flag] for flag, name in flags.items() if given.get(flag)}
+
+
+def hardware_settings(args: Namespace) -> dict[str, str]:
+    """--device and --precision as config keys, for the commands that make runs."""
+    given = {"DEVICE": args.device, "MODEL.PREC": args.precision}
+    return {key: value for key, value in given.items() if value not in (None, "auto")}
+
+
 def add_reject(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--reject",
@@ -92,21 +118,22 @@ def add_reject(parser: ArgumentParser) -> None:
     )
 
 
-def add_what_a_prompt_knows(parser: ArgumentParser) -> None:
+def add_what_a_prompt_knows(parser: ArgumentParser, without_prompt: str = "ViT-B/16") -> None:
     parser.add_argument("--load-epoch", type=int, metavar="N", help="default: best, else last")
     add_classes(parser)
     parser.add_argument(
         "--backbone",
-        help="a name, folder or file (default: that of the learned prompt, else ViT-B/16)",
+        help=f"a name, folder or file (default: the learned prompt's, else {without_prompt})",
     )
 
 
-def add_method_arguments(parser: ArgumentParser) -> None:
-    add_what_a_prompt_knows(parser)
+def add_method_arguments(parser: ArgumentParser, without_prompt: str = "ViT-B/16") -> None:
+    add_what_a_prompt_knows(parser, without_prompt)
     parser.add_argument("--prompt", metavar="PATH", help="a run folder or checkpoint to start from")
     parser.add_argument("--seed", type=int, help="decides the views (default: 1)")
     add_options(parser)
     add_device(parser)
+    add_precision(parser)
 
 
 def open_prompt(args: Namespace) -> "Checkpoint":
@@ -116,9 +143,11 @@ def open_prompt(args: Namespace) -> "Checkpoint":
 
 
 def backbone_name(args: Namespace, checkpoint: "Checkpoint | None") -> str:
+    """The original code's files do not name theirs, and were not trained on SigLIP."""
     from cliptune.backbone import DEFAULT_BACKBONE
 
-    return args.backbone or (checkpoint and checkpoint.metadata.get("backbone")) or DEFAULT_BACKBONE
+    stored = checkpoint and (checkpoint.metadata.get("backbone") or DEFAULT_BACKBONE)
+    return args.backbone or stored or SIGLIP
 
 
 def typed_labels(args: Namespace) -> list[str]:
@@ -160,7 +189,7 @@ def config_from(args: Namespace, method: str) -> "ModelConfig":
     if trainer_class(method).trains and not checkpoint:
         raise CliptuneError(f"{method} needs what it learned. Give --prompt a finished run.")
     seed = 1 if args.seed is None else args.seed
-    return ModelConfig(classes, backbone, method, dict(args.set), seed, checkpoint)
+    return ModelConfig(classes, backbone, method, typed_options(args), seed, checkpoint)
 
 
 def head_config(args: Namespace, classes: "Classes | None" = None) -> "ModelConfig":
@@ -170,8 +199,7 @@ def head_config(args: Namespace, classes: "Classes | None" = None) -> "ModelConf
 
     if classes is None:
         classes = classes_from(args, None) if args.classes or args.names else Classes([], [])
-    options = dict(args.set) | ({"ENCODER": args.encoder} if args.encoder else {})
-    options |= {"TEMPLATES": args.templates} if vars(args).get("templates") else {}
+    options = typed_options(args)
     backbone, seed = backbone_name(args, None), 1 if args.seed is None else args.seed
     return ModelConfig(classes, backbone, AUTO, options, seed, multi_label=args.multi_label)
 
@@ -181,9 +209,8 @@ def stored_config(args: Namespace) -> "ModelConfig":
     from cliptune.classifier.loading import read_config
 
     given = vars(args)
-    if flags := [
-        one for one in ("method", "prompt", "classes", "names", "encoder") if given.get(one)
-    ]:
+    its_own = "method", "prompt", "classes", "names", "encoder", "templates"
+    if flags := [one for one in its_own if given.get(one)]:
         raise CliptuneError(f"A --classifier has its own {flags[0]}. Leave --{flags[0]} out.")
     config = read_config(Path(args.classifier).expanduser(), given.get("load_epoch"))
     if args.multi_label and not config.multi_label:
@@ -198,7 +225,7 @@ def as_typed(args: Namespace, stored: "ModelConfig") -> "ModelConfig":
     return replace(
         stored,
         backbone=args.backbone or stored.backbone,
-        options=stored.options | dict(args.set),
+        options=stored.options | typed_options(args),
         seed=stored.seed if args.seed is None else args.seed,
     )
 

@@ -11,6 +11,8 @@ from .arguments import add_method_arguments, config_from, refuse_to_replace
 
 logger = logging.getLogger(__name__)
 
+INPUTS = ("image", "prompt", "names")
+
 
 def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("image", type=Path, metavar="IMAGE_OR_FOLDER")
@@ -21,6 +23,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(args: Namespace) -> None:
+    from cliptune.backbone import DEFAULT_BACKBONE
     from cliptune.classifier.trainer_model import TrainerModel
     from cliptune.data import UnreadableImage
     from cliptune.data.pictures import open_picture
@@ -29,6 +32,8 @@ def run(args: Namespace) -> None:
     outputs, unread = _outputs(args.image.expanduser(), args.output), 0
     if not args.image.expanduser().is_dir():
         open_picture(args.image)  # A bad one is refused before the model is loaded.
+    if not args.prompt:  # It draws the paper's method, so on the paper's model.
+        args.backbone = args.backbone or DEFAULT_BACKBONE
     tpt = TrainerModel(config_from(args, "TPT"), device=args.device).trainer
     for picture, output in outputs.items():
         try:

@@ -7,8 +7,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from .arguments import (
+    SIGLIP,
     add_options,
     add_reject,
+    add_templates,
     add_what_a_prompt_knows,
     as_typed,
     classes_from,
@@ -22,6 +24,8 @@ if TYPE_CHECKING:
 
 logger = logging.getLogger(__name__)
 
+INPUTS = ("prompt", "names")
+
 
 def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument(
@@ -30,7 +34,7 @@ def add_arguments(parser: ArgumentParser) -> None:
         metavar="CLASSIFIER",
         help="`fit`'s output, a run folder or a checkpoint (default: zero-shot, with --classes)",
     )
-    add_what_a_prompt_knows(parser)
+    add_what_a_prompt_knows(parser, SIGLIP)
     default = Path("classifier.safetensors")
     parser.add_argument(
         "--output", type=Path, default=default, help=f"FILE.onnx, or a matrix (default: {default})"
@@ -42,6 +46,7 @@ def add_arguments(parser: ArgumentParser) -> None:
         help="where the class name stood, for the original code's files (default: end)",
     )
     add_reject(parser)
+    add_templates(parser)
     add_options(parser)
     parser.set_defaults(seed=None)
 
@@ -66,7 +71,8 @@ def _config(args: Namespace) -> "ModelConfig":
     if not args.prompt:
         return config_from(args, "ZeroshotCLIP")
     place = Path(args.prompt).expanduser()
-    if not is_run(place) and "trainer" not in (checkpoint := open_prompt(args)).metadata:
+    checkpoint = None if is_run(place) else open_prompt(args)
+    if checkpoint and checkpoint.metadata.keys().isdisjoint(("trainer", "classifier")):
         return _of_the_original_code(args, checkpoint)
     config = read_config(place, args.load_epoch)
     trainer = config.learned.metadata.get("trainer") if config.learned else None

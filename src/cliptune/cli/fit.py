@@ -13,6 +13,7 @@ from cliptune.errors import unknown_name
 from cliptune.report.table import table
 
 from .arguments import (
+    NUMBER_FORMATS,
     add_backbone,
     add_classes,
     add_device,
@@ -30,6 +31,8 @@ from .arguments import (
 if TYPE_CHECKING:
     from cliptune.classifier.summary import FitSummary, Score
 
+INPUTS = ("pictures", "pool", "names")
+
 
 def add_arguments(parser: ArgumentParser) -> None:
     add = parser.add_argument
@@ -42,9 +45,10 @@ def add_arguments(parser: ArgumentParser) -> None:
     add_multi_label(parser)
     add("--unlabelled", action="store_true", help="the subfolders are not classes")
     add("--prior", default="even", help="even (the default), labelled, pool, or a file of shares")
-    for measure in ("recall", "precision"):
-        words = f"set a class's threshold for this {measure}, such as defect=0.95"
-        add(f"--{measure}", type=_goal, metavar="CLASS=SHARE", help=words, **several)
+    words = "set a class's threshold for this {}, such as defect=0.95".format
+    add("--recall", type=_goal, metavar="CLASS=SHARE", help=words("recall"), **several)
+    either = f"{words('precision')}; or the encoders' number format: {', '.join(NUMBER_FORMATS)}"
+    add("--precision", dest="precisions", type=_precision, metavar="GOAL", help=either, **several)
     add_reject(parser)
     add_backbone(parser)
     add_encoder(parser)
@@ -63,7 +67,9 @@ def run(args: Namespace) -> None:
     from cliptune.data.collection import read_inputs
     from cliptune.data.manifest import Reading
 
-    decision = Decision(_prior(args.prior), dict(args.recall), dict(args.precision))
+    goals = dict(one for one in args.precisions if one not in NUMBER_FORMATS)
+    args.precision = next((one for one in args.precisions if one in NUMBER_FORMATS), None)
+    decision = Decision(_prior(args.prior), dict(args.recall), goals)
     reading = Reading(typed_labels(args), multi_label=args.multi_label)
     inputs = read_inputs(args.pictures.expanduser(), reading, args.names, args.unlabelled)
     if args.shots:
@@ -83,6 +89,11 @@ def _goal(text: str) -> tuple[str, float]:
     """With no class, it is for every one."""
     label, _, value = text.rpartition("=")
     return label.strip(), share(value.strip())
+
+
+def _precision(text: str) -> str | tuple[str, float]:
+    """The word has two meanings in this field, and the value tells which is meant."""
+    return text.lower() if text.lower() in NUMBER_FORMATS else _goal(text)
 
 
 def _prior(typed: str) -> str | dict[str, float]:

@@ -6,6 +6,8 @@ from cliptune.report.table import table
 
 from .arguments import add_what_a_prompt_knows, backbone_name, classes_from, open_prompt, positive
 
+INPUTS = ("prompt", "names")
+
 
 def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("prompt", metavar="PROMPT", help="a run folder or a checkpoint")

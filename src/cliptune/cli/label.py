@@ -25,6 +25,7 @@ from .arguments import (
     add_encoder,
     add_multi_label,
     add_options,
+    add_precision,
     add_templates,
     head_config,
 )
@@ -36,6 +37,7 @@ logger = logging.getLogger(__name__)
 
 LOOPBACK, SERVER_THREADS = "127.0.0.1", 8
 LOCK_FILE = ".label.lock"
+INPUTS = ("pictures", "names")
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -52,6 +54,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     add("--seed", type=int, help="default: 1")
     add_options(parser)
     add_device(parser)
+    add_precision(parser)
 
 
 def run(args: Namespace) -> None:

@@ -32,6 +32,15 @@ COMMANDS = {
     "list": "show trainers, datasets, backbones and protocols",
     "benchmark": "time the fast path against the plain one",
 }
+# What each argument takes, of those that a command lists as its INPUTS.
+WANTED = {
+    **dict.fromkeys(("image", "images"), "Give a picture, or a folder of them."),
+    "pictures": "Give a folder of pictures, or for `fit` a CSV file.",
+    "pool": "--pool takes a folder of pictures.",
+    "classifier": "Give the --output of `fit`, or a run folder.",
+    "prompt": "Give the --output of `fit`, a run folder or a checkpoint.",
+    "names": "--names takes a JSON or a CSV file of labels and their names.",
+}
 INTERRUPTED = 130
 # As torch says it on a GPU and on a CPU. Only some of these have a class of their own.
 OUT_OF_MEMORY = re.compile(r"out of memory|DefaultCPUAllocator|_STATUS_ALLOC_FAILED")
@@ -80,6 +89,8 @@ def _dispatch(argv: list[str]) -> int:
     # Intermixed, so that a script can append flags after its own KEY VALUE overrides.
     args = parser.parse_intermixed_args(argv[1:])
 
+    _check_inputs(args, getattr(command, "INPUTS", ()))
+
     from cliptune.progress import show_messages
 
     show_messages()
@@ -94,6 +105,16 @@ def _dispatch(argv: list[str]) -> int:
         if not (is_of_its_class or OUT_OF_MEMORY.search(str(error))):
             raise
         raise _out_of_memory(name, error) from error
+
+
+def _check_inputs(args: argparse.Namespace, names: Sequence[str]) -> None:
+    """Before torch is imported, which takes seconds. Of several pictures, one is enough."""
+    for name in names:
+        given = vars(args)[name]
+        paths = given if isinstance(given, list) else [given] if given else []
+        missing = [path for path in paths if not os.path.lexists(os.path.expanduser(path))]  # noqa: PTH111
+        if missing and (name != "images" or missing == paths):
+            raise CliptuneError(f"{missing[0]} does not exist. Check its path. {WANTED[name]}")
 
 
 def _out_of_memory(command: str, error: Exception) -> CliptuneError:

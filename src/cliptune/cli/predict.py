@@ -14,10 +14,12 @@ from typing import TYPE_CHECKING, Any
 from cliptune.errors import CliptuneError
 
 from .arguments import (
+    SIGLIP,
     add_approximate,
     add_method_arguments,
     add_multi_label,
     add_reject,
+    add_templates,
     classes_from,
     config_from,
     head_config,
@@ -30,12 +32,15 @@ if TYPE_CHECKING:
 
 logger = logging.getLogger(__name__)
 
+INPUTS = ("images", "classifier", "prompt", "names")
+
 
 def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("images", nargs="+", metavar="IMAGE_OR_FOLDER")
     parser.add_argument("--classifier", metavar="PATH", help="`fit`'s output, or a finished run")
-    add_method_arguments(parser)
-    parser.add_argument("--method", help="default: TPT; ZeroshotCLIP is quickest")
+    add_method_arguments(parser, SIGLIP)
+    parser.add_argument("--method", help="default: ZeroshotCLIP; with --prompt, TPT")
+    add_templates(parser)
     add_multi_label(parser)
     add_approximate(parser)
     add_reject(parser)
@@ -86,7 +91,7 @@ def _config(args: Namespace) -> "ModelConfig":
     if args.classifier:
         config = stored_config(args)
     elif not args.multi_label:
-        config = config_from(args, args.method or "TPT")
+        config = config_from(args, args.method or _default_method(args))
     elif args.method or args.prompt:
         raise CliptuneError(
             "--multi-label goes by the names alone. Leave --method and --prompt out."
@@ -97,6 +102,12 @@ def _config(args: Namespace) -> "ModelConfig":
         logger.info("These answers are approximate.")
         config = replace(config, options=config.options | {"APPROXIMATE.ENABLED": True})
     return config if args.reject is None else replace(config, reject=args.reject)
+
+
+def _default_method(args: Namespace) -> str:
+    """Views are TPT's, so asking for them, or for fewer of them, asks for it."""
+    options = {name.upper().rpartition(".")[2] for name, _ in args.set}
+    return "TPT" if args.prompt or args.approximate or "N_VIEWS" in options else "ZeroshotCLIP"
 
 
 @contextmanager

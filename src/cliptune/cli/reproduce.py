@@ -5,7 +5,14 @@ import re
 from pathlib import Path
 from typing import Any
 
-from .arguments import add_approximate, override_pairs, positive
+from .arguments import (
+    add_approximate,
+    add_device,
+    add_precision,
+    hardware_settings,
+    override_pairs,
+    positive,
+)
 from .report import PAIRED_HELP
 
 CONFIG_KEY = re.compile(r"USE_CUDA|DEVICE|VERBOSE|[A-Z_]+(\.[A-Z][A-Z0-9_]*)+")
@@ -40,6 +47,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--output-dir", type=Path, default=Path("output/reproduce"), help="default: %(default)s"
     )
     add_approximate(parser)
+    add_device(parser)
+    add_precision(parser)
     parser.add_argument("--paired", action="store_true", help=PAIRED_HELP)
     parser.add_argument("--overwrite", action="store_true", help="start the chosen runs afresh")
     parser.add_argument(
@@ -57,7 +66,7 @@ def run(args: argparse.Namespace) -> None:
 
     protocol = read_protocol(args.protocol)
     datasets = list(dict.fromkeys(map(dataset_config, names(args.datasets))))
-    overrides = override_pairs([*args.overrides, *args.trailing])
+    overrides = hardware_settings(args) | override_pairs([*args.overrides, *args.trailing])
     if args.approximate:
         overrides["APPROXIMATE.ENABLED"] = "True"
     if args.max_samples:

@@ -7,9 +7,10 @@ from cliptune.errors import CliptuneError
 from cliptune.report.spreadsheet import to_csv
 from cliptune.report.table import table
 
-from .arguments import add_backbone, add_device, add_options, head_config, positive
+from .arguments import add_backbone, add_device, add_options, add_precision, head_config, positive
 
 HEADER = ("path", "similarity")
+INPUTS = ("pictures",)
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -21,6 +22,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     add_backbone(parser)
     add_options(parser)
     add_device(parser)
+    add_precision(parser)
     parser.set_defaults(classes=None, names=None, encoder=None, multi_label=False, seed=None)
 
 

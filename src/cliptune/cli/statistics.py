@@ -4,10 +4,11 @@ import io
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
-from .arguments import backbone_name, open_prompt
+from .arguments import add_device, add_precision, backbone_name, open_prompt
 
 # The authors' names.
 MEANS_FILE, VARIANCES_FILE = "ImgNetpre_vis_means.pt", "ImgNetpre_vis_vars.pt"
+INPUTS = ("prompt",)
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -19,6 +20,8 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("--shots", type=int, default=-1, help="images a class (default: all)")
     folder = Path("output/features")
     parser.add_argument("--output-dir", type=Path, default=folder, help=f"default: {folder}")
+    add_device(parser)
+    add_precision(parser)
 
 
 def run(args: Namespace) -> None:
@@ -44,7 +47,8 @@ def run(args: Namespace) -> None:
         Job("PromptAlign", args.dataset_config_file, root=args.root, overrides=shots)
     )
     dataset = build_dataset(cfg, training=True)
-    clip = load_clip(backbone_name(args, checkpoint), Precision(str(own_device(use_cuda=True))))
+    precision = Precision.choose(args.precision or "fp32", own_device(asked=args.device))
+    clip = load_clip(backbone_name(args, checkpoint), precision)
     model = stored_model(checkpoint, clip, dataset.classnames)
 
     size, items = cfg.DATALOADER.TEST.BATCH_SIZE, progress_bar(dataset.train_x, unit="image")

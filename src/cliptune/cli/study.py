@@ -4,7 +4,14 @@ from argparse import ArgumentParser, ArgumentTypeError, Namespace
 from dataclasses import fields
 from pathlib import Path
 
-from .arguments import add_approximate, override_pairs, positive
+from .arguments import (
+    add_approximate,
+    add_device,
+    add_precision,
+    hardware_settings,
+    override_pairs,
+    positive,
+)
 
 QUESTIONS = ("tuning", "kept", "labels", "bias", "cost")
 
@@ -46,6 +53,8 @@ def add_arguments(parser: ArgumentParser) -> None:
     add("--steps", type=_numbers, default="2", help="for the cost (default: %(default)s)")
     add("--overwrite", action="store_true", help="make its runs afresh, as after editing a method")
     add_approximate(parser)
+    add_device(parser)
+    add_precision(parser)
     add("overrides", nargs="*", metavar="KEY VALUE", help="such as TRAINER.TPT.N_VIEWS 32")
 
 
@@ -54,7 +63,7 @@ def run(args: Namespace) -> None:
     from cliptune.research.study.conduct import PAGE_FILE, conduct
     from cliptune.research.study.plan import Study
 
-    settings = override_pairs(args.overrides)
+    settings: dict = hardware_settings(args) | override_pairs(args.overrides)
     settings |= {"TEST.MAX_SAMPLES": args.max_samples} if args.max_samples else {}
     settings |= {"APPROXIMATE.ENABLED": True} if args.approximate else {}
     given: dict = dict(vars(args), output_dir=args.output_dir.expanduser(), settings=settings)

@@ -12,12 +12,14 @@ from typing import TYPE_CHECKING
 from cliptune.errors import CliptuneError
 
 from .arguments import (
+    SIGLIP,
     add_backbone,
     add_classes,
     add_device,
     add_encoder,
     add_multi_label,
     add_options,
+    add_precision,
     head_config,
     positive,
     stored_config,
@@ -29,6 +31,7 @@ if TYPE_CHECKING:
 logger = logging.getLogger(__name__)
 
 MAX_COUNT = 5000
+INPUTS = ("pictures", "classifier", "names")
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -44,6 +47,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     add("--seed", type=int, help="default: 1")
     add_options(parser)
     add_device(parser)
+    add_precision(parser)
 
 
 def run(args: Namespace) -> None:
@@ -80,13 +84,11 @@ def run(args: Namespace) -> None:
 
 
 def _first_fit(args: Namespace, config: "ModelConfig") -> str:
-    from cliptune.backbone import DEFAULT_BACKBONE
-
     words = ["cliptune", "fit", str(args.output), "--pool", str(args.pictures)]
     for flag in ("classes", "names", "encoder"):
         given = vars(args)[flag]
         words += [f"--{flag}", *([given] if isinstance(given, str) else given)] if given else []
-    words += ["--backbone", config.backbone] * (config.backbone != DEFAULT_BACKBONE)
+    words += ["--backbone", config.backbone] * (config.backbone != SIGLIP)
     words += ["--output", args.classifier, "--overwrite"] if _is_folder(args.classifier) else []
     return shlex.join(words + ["--multi-label"] * config.multi_label)
 

@@ -5,7 +5,7 @@ from dataclasses import fields
 
 from cliptune.errors import CliptuneError
 
-from .arguments import add_approximate
+from .arguments import add_approximate, add_device, add_precision, hardware_settings
 
 # The flags that are just another way to set a key.
 _KEY_FLAGS = {
@@ -35,6 +35,8 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("--no-train", action="store_true", help="only build the trainer")
     parser.add_argument("--overwrite", action="store_true", help="start the run folder afresh")
     add_approximate(parser)
+    add_device(parser)
+    add_precision(parser)
     parser.add_argument("--transforms", nargs="+", metavar="NAME", help="training augmentations")
     parser.add_argument("--source-domains", nargs="+", help=SUPPRESS)
     parser.add_argument("--target-domains", nargs="+", help=SUPPRESS)
@@ -52,5 +54,6 @@ def run(args: Namespace) -> None:
     from_flags = [
         part for flag, key in _KEY_FLAGS.items() if given[flag] for part in (key, given[flag])
     ]
+    from_flags += [part for pair in hardware_settings(args).items() for part in pair]
     given["overrides"] = [*from_flags, *args.overrides]
     run_job(Job(**{field.name: given[field.name] for field in fields(Job)}))

@@ -15,6 +15,7 @@ _KEYS: dict[str, Any] = {
     "MODEL.BACKBONE.NAME": "",
     "MODEL.INIT_WEIGHTS": "",
     "MODEL.FAST_PATH": True,
+    "MODEL.PREC": "",
     "DATASET.NAME": "",
     "DATASET.ROOT": "",
     "DATASET.NAMES": "",

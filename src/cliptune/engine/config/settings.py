@@ -78,6 +78,9 @@ def resolve_config(cfg: CfgNode, trainer: Any, dataset_is_ours: bool) -> CfgNode
     # Keys that we have never heard of are the host program's own.
     known = (item for item in given.items() if item[0] in defaults)
     settings = given | merge_settings(defaults, known, trainer)
+    if settings["MODEL.PREC"]:  # It is a way to set any trainer's option, and is recorded as that.
+        settings[f"TRAINER.{section_name(trainer)}.PREC"] = settings["MODEL.PREC"]
+        settings["MODEL.PREC"] = ""
     for key, setting in (SETTINGS | _own_options(trainer)).items():
         setting.check(key, settings[key])
     for key, honoured in DASSL_ONLY.items():
