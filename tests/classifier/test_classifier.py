@@ -16,7 +16,7 @@ from cliptune.data.classes import check_classnames
 from cliptune.data.toy_pictures import SHAPES, toy_folder
 from cliptune.engine import TRAINER_REGISTRY
 from cliptune.report.runs import read_predictions
-from runs import NEED_A_VIT, run_toy
+from runs import NEED_A_VIT, needed_options, run_toy
 
 NAMES = list(SHAPES)
 FEW_VIEWS = {"N_VIEWS": 12}
@@ -123,7 +123,7 @@ def test_it_answers_as_a_run_does(tmp_path, coop_run):
     "method", sorted(set(TRAINER_REGISTRY.registered_names()) - {"BongardTPT", *NEED_A_VIT})
 )
 def test_any_registered_method(method, sketches, coop_run):
-    options = {"MODELS": [coop_run]} if method == "Ensemble" else {}
+    options = {"MODELS": [coop_run]} if method == "Ensemble" else needed_options(method)
     classifier = Classifier(["circle", "cross"], "toy", method, options=options)
     if TRAINER_REGISTRY.get(method).trains:
         with pytest.raises(CliptuneError, match="learned nothing yet"):

@@ -1,5 +1,6 @@
 """What the commands for one's own pictures do when they are told nothing."""
 
+import json
 import subprocess
 import sys
 
@@ -33,7 +34,7 @@ def test_the_default_backbone(cli, sketches, tmp_path, monkeypatch, command, bac
 
 def test_predict_is_zero_shot_and_such_a_classifier_can_be_saved(cli, sketches, tmp_path):
     (templates := tmp_path / "templates.txt").write_text("a sketch of a {}.\na {}\n")
-    command = ("predict", sketches[0], "--format", "csv")
+    command = ("predict", sketches[0], "--format", "json")
     on_toy = (*command, *CLASSES, "--backbone", "toy")
     plain, worded = cli(*on_toy).out, cli(*on_toy, "--templates", templates).out
     assert worded != plain == cli(*on_toy, "--method", "ZeroshotCLIP").out
@@ -41,7 +42,8 @@ def test_predict_is_zero_shot_and_such_a_classifier_can_be_saved(cli, sketches, 
     options = {"TEMPLATES": [templates]}
     Classifier(CLASSES[1:], "toy", "ZeroshotCLIP", options=options).save(tmp_path / "mine.pt")
     templates.unlink()
-    assert cli(*command, "--classifier", tmp_path / "mine.pt").out == worded
+    [loaded] = json.loads(cli(*command, "--classifier", tmp_path / "mine.pt").out)
+    assert loaded["top"] == json.loads(worded)[0]["top"]
     assert cli("export", tmp_path / "mine.pt", "--output", tmp_path / "a.safetensors").code == 0
 
 

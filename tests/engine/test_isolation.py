@@ -75,8 +75,10 @@ def test_a_write_of_one_value_is_not_stored(tmp_path, monkeypatch, own_folder):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
     trainer = toy_trainer("ZeroshotCLIP", **own_folder)
     first_convolution(trainer.clip).weight.data.view(-1)[1] += 1
+    trainer.encode_wordings()  # The text tower is as it was loaded, so its features are stored.
+    texts = set(tmp_path.glob("cache/cliptune/features/*/*/*"))
     logits_of(trainer, trainer.dataset.test)
-    assert not list(tmp_path.glob("cache/cliptune/features/*/*/*"))
+    assert set(tmp_path.glob("cache/cliptune/features/*/*/*")) == texts
 
 
 @pytest.mark.parametrize("overflowing", [[0], [0, 1]])

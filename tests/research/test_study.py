@@ -151,7 +151,8 @@ def test_the_facts_of_a_view():
 def test_the_cue_is_the_right_name_for_one_group_and_a_wrong_one_for_the_other():
     dataset = toy_trainer("ZeroshotCLIP", "DATASET.CUE", True).dataset
     for item in dataset.test:
-        assert (item.text == item.classname.replace("_", " ")) == (item.group == RIGHT)
+        text = item.alteration.keywords["text"]
+        assert (text == item.classname.replace("_", " ")) == (item.group == RIGHT)
     assert 80 < sum(item.group == WRONG for item in dataset.test) < 120
     cued, plain = (dataset.read(item) for item in (dataset.test[0], dataset.test[0].original))
     differs = np.array(cued) != np.array(plain.resize(cued.size))

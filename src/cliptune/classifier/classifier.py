@@ -236,7 +236,7 @@ class Classifier:
         self._model.reset()
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write the classifier, for `load`. The file also serves as `prompt` and as --model-dir."""
+        """Write the classifier, for `load`. What it learned also serves as `prompt`."""
         file = self._model.checkpoint(Path(path).expanduser())
         write_atomically(file.path, checkpoint_bytes(file), replaces=_is_saved_classifier)
 

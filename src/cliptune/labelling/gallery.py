@@ -75,14 +75,17 @@ class Gallery:
     def like(self, query: str | int) -> Tensor:
         """All pictures' indices, from the nearest to some words or to a picture."""
         embeddings = self.features[:, : self.widths[EMBEDDING]]
-        is_words = isinstance(query, str)
-        wanted = self.text_features(("{}",), (query,))[0] if is_words else embeddings[int(query)]
+        wanted = self._of_words(query) if isinstance(query, str) else embeddings[query]
         return (embeddings @ wanted).argsort(descending=True, stable=True)
 
     def model_for(self, config: ModelConfig) -> "GalleryModel":
         model = GalleryModel(config, self._model.backbone, self._model.device)
         model.gallery = self
         return model
+
+    def _of_words(self, words: str) -> Tensor:
+        with self._text_tower:
+            return template_features(self._model.image_model, ["{}"], [words])[0].cpu()
 
     def _text_features(self, templates: tuple[str, ...], names: tuple[Any, ...]) -> Tensor:
         with self._text_tower:

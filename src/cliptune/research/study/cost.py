@@ -22,7 +22,7 @@ from .tuning import ensembles
 
 QUESTION = "Cost?"
 COST_FORMAT = 1
-SECONDS_OF_TIMING, MAX_IMAGES_TIMED = 20, 32
+SECONDS_OF_TIMING, MAX_IMAGES_TIMED = 5, 32
 
 
 class Cost(NamedTuple):
