@@ -83,8 +83,9 @@ class Fitter:
         """An earlier fit's method on these labels, which takes no cross-validation."""
         if self.auto.config.multi_label:
             return self._fit_head().head
-        text, ensemble, scale = self._names()
         choice = earlier.choice if earlier else None
+        # The ensemble takes seconds to encode, which an earlier fit with labels has spent already.
+        text, ensemble, scale = self._names(with_ensemble=choice is not None)
         return refit_head(self.training, text, ensemble, scale, self._feature_sets, choice)
 
     def doubts(self) -> dict[int, Tensor]:
@@ -114,15 +115,15 @@ class Fitter:
     def _fit_head(self, outside: Any = None) -> Fit:
         auto, seed, feature_sets = self.auto, self.auto.config.seed, self._feature_sets
         if not auto.config.multi_label:
-            return fit_head(self.training, *self._names(), seed, outside, feature_sets)
+            names = self._names(with_ensemble=bool(self._examples.labelled))
+            return fit_head(self.training, *names, seed, outside, feature_sets)
         text, neutral = auto.name_features(), unit(auto.text_features(NEUTRAL_NAMES).mean(0))
         scale = auto.image_model.logit_scale
         return fit_multi_label_head(self.training, text, neutral, scale, seed, feature_sets)
 
-    def _names(self) -> tuple[Tensor, Tensor, float]:
+    def _names(self, with_ensemble: bool) -> tuple[Tensor, Tensor, float]:
         """Their features [C, D] from the templates and from the ensemble, and the logit scale."""
-        text = self.auto.name_features()
-        more = expand_templates(["openai7"]) if self._examples.labelled else ()  # Or it is unused.
+        text, more = self.auto.name_features(), expand_templates(["openai7"] * with_ensemble)
         return text, self.auto.name_features(more), self.auto.image_model.logit_scale
 
     @property
