@@ -47,10 +47,6 @@ methods:
     trainer: ViewAverage
     datasets: [eurosat, ucf101]
     options: {TEST.MAX_SAMPLES: 100, N_VIEWS: 32}
-  ZERO, on TPT's views:  # Its own have no AugMix, and would have to be encoded too.
-    trainer: ZERO
-    datasets: [eurosat, ucf101]
-    options: {TEST.MAX_SAMPLES: 100, N_VIEWS: 32, AUGMIX: true}
   TPT:
     trainer: TPT
     datasets: [eurosat, ucf101]
