@@ -5,5 +5,7 @@ source "$(dirname "${BASH_SOURCE[0]}")/common.sh"
 
 install test
 cd "$REPO"
+# glibc would hand each freed tensor back to the kernel, and fault its pages in again for the next.
+export MALLOC_MMAP_THRESHOLD_=268435456 MALLOC_TRIM_THRESHOLD_=1073741824
 # The tests are many and small, so processes serve them better than threads.
 OMP_NUM_THREADS=1 "$PYTHON" -P -m pytest -n auto --maxprocesses 4 --dist loadfile "$@"

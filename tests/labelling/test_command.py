@@ -26,7 +26,7 @@ def test_no_label_that_was_answered_as_saved_is_lost_in_twenty_kills(serve, tmp_
             )
         saved = classes_on_disk(tmp_path / "mine")
         threading.Timer(
-            rng.uniform(0.05, 0.4), os.kill, [server.process.pid, signal.SIGKILL]
+            rng.uniform(0.05, 0.25), os.kill, [server.process.pid, signal.SIGKILL]
         ).start()
         with contextlib.suppress(requests.RequestException):
             while True:

@@ -56,6 +56,8 @@ def test_every_protocol_runs_to_a_finished_report(
 ):
     # The plots are drawn, but not turned into pixels, which would double this test's time.
     monkeypatch.setattr(plots, "save", lambda figure, path: path.touch())
+    # Glass blur is compiled on first use, for seconds. The corruptions have tests of their own.
+    monkeypatch.setattr("cliptune.data.corruptions.Corruption.__call__", lambda _, image: image)
     protocol = read_protocol(name)
     datasets = OWN_DATASETS.get(name, ["caltech101"])
     quick = {"OPTIM.MAX_EPOCH": 1, "DATALOADER.NUM_WORKERS": 0}

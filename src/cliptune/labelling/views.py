@@ -22,7 +22,8 @@ Json = dict[str, Any]
 
 def state(session: Session) -> Json:
     now, gallery, guesser = session.labels.refresh(), session.gallery, session.guesser
-    counts, summary, estimate = now.counts, session.fitted and session.fitted.summary, None
+    fitted = session.fitted  # Read once, so that the estimate is of the fit that is called saved.
+    counts, summary, estimate = now.counts, fitted and fitted.summary, None
     if summary and (score := summary.estimate):
         estimate = {"accuracy": score.accuracy, "interval": score.interval}
         estimate["pictures"] = len(summary.pictures)
@@ -38,7 +39,7 @@ def state(session: Session) -> Json:
         "is_exhausted": session.is_exhausted and gallery.is_complete,
         "revision": now.revision,
         "guessed_revision": guesser.labels.revision if guesser else 0,
-        "is_saved": session.is_saved,
+        "is_saved": bool(fitted and fitted.labels.revision == now.revision),
         "estimate": estimate,
         "uncovered": list(summary.uncovered) if summary else [],
         "random_needed": 0 if estimate else max(MIN_RANDOM - drawn, 0),
