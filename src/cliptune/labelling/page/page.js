@@ -53,6 +53,7 @@ function send(changes, report, undo = false) {
       state = await request("labels", body);
       $("#taken").textContent = report;
     } catch (error) {
+      state = await request("state").catch(() => state); // Its queue lacks what another tab has answered.
       for (const { card, was } of changes) card.answer = was;
       problem = `That was not saved. ${error.message}`;
       if (isQueue()) cards = [];
