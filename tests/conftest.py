@@ -16,7 +16,7 @@ from hypothesis import settings
 from PIL import Image
 
 from cliptune.backbone import load_clip
-from cliptune.backbone.loading import TOY_FOLDER
+from cliptune.backbone.names import TOY_FOLDER
 from cliptune.cli import demo
 from cliptune.cli.main import main
 from cliptune.data.names import read_wnids

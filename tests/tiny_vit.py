@@ -6,7 +6,7 @@ import open_clip
 import torch
 from safetensors.torch import load_file, save_file
 
-from cliptune.backbone.loading import TOY_FOLDER
+from cliptune.backbone.names import TOY_FOLDER
 
 CONFIG, WEIGHTS = "open_clip_config.json", "open_clip_model.safetensors"
 # Its width is neither the text tower's nor the features', so that no mix-up of them fits.

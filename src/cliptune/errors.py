@@ -1,11 +1,14 @@
 """The error that users are meant to read."""
 
+import re
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
 from difflib import get_close_matches
 from itertools import islice
 
 MOST_NAMES_LISTED = 30
+# As torch says it on a GPU and on a CPU. Only some of these have a class of their own.
+_OUT_OF_MEMORY = re.compile(r"out of memory|DefaultCPUAllocator|_STATUS_ALLOC_FAILED")
 
 
 class CliptuneError(Exception):
@@ -30,6 +33,10 @@ def advising(advice: str) -> Iterator[None]:
         yield
     except CliptuneError as error:
         raise CliptuneError(f"{error} {advice}") from error
+
+
+def is_out_of_memory(error: Exception) -> bool:
+    return "MemoryError" in type(error).__name__ or bool(_OUT_OF_MEMORY.search(str(error)))
 
 
 def some_of(names: Collection[object], most: int = 5, separator: str = ", ") -> str:

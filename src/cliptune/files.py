@@ -13,6 +13,7 @@ from .errors import CliptuneError
 DEFAULT_DATA_ROOT = "./data"
 REMEMBERED_DIGESTS = 200_000
 
+Content = str | bytes | Iterable[bytes]
 Replaces = Callable[[Path], bool]
 
 
@@ -62,14 +63,14 @@ def digest(lines: Iterable[str]) -> str:
 
 
 def write_atomically(
-    path: Path, content: str | bytes, durable: bool = True, replaces: Replaces | None = None
+    path: Path, content: Content, durable: bool = True, replaces: Replaces | None = None
 ) -> None:
     """`write_files` for one file."""
     write_files({path: content}, durable, replaces)
 
 
 def write_files(
-    contents: Mapping[Path, str | bytes], durable: bool = True, replaces: Replaces | None = None
+    contents: Mapping[Path, Content], durable: bool = True, replaces: Replaces | None = None
 ) -> None:
     """Write each file beside its place, and rename them only once all are whole.
 
@@ -86,7 +87,7 @@ def write_files(
                 # File names that are not UTF-8 reach Python as surrogates; give the bytes back.
                 if isinstance(content, str):
                     content = content.encode(errors="surrogateescape")
-                file.write(content)
+                file.writelines([content] if isinstance(content, bytes) else content)
                 if durable:
                     file.flush()
                     os.fsync(file.fileno())

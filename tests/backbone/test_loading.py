@@ -11,7 +11,7 @@ import torchvision
 from safetensors.torch import save_file
 from torch.testing import assert_close
 
-from cliptune.backbone import Precision, load_clip, loading, transformers_format
+from cliptune.backbone import Precision, load_clip, loading
 from cliptune.errors import CliptuneError
 from cliptune.prompts.learner import PromptLearner, initial_context
 from cliptune.prompts.templates import template_features
@@ -188,7 +188,7 @@ def test_the_hubs_refusals_are_told_apart(name, kind, advice, monkeypatch):
         is_an_answer = issubclass(kind, hub.errors.HfHubHTTPError)
         raise kind("401 Client Error.", **{"response": mock.Mock()} if is_an_answer else {})
 
-    monkeypatch.setattr(transformers_format, "snapshot_download", refuse)
+    monkeypatch.setattr("cliptune.backbone.hub.snapshot_download", refuse)
     monkeypatch.setattr(open_clip.pretrained, "hf_hub_download", refuse)
     with pytest.raises(CliptuneError, match=advice):
         load_clip(name)

@@ -12,7 +12,7 @@ from safetensors.torch import load_file, save_file
 from torch.testing import assert_close
 
 from cliptune.backbone import load_clip
-from cliptune.backbone.loading import OPENAI_ARCHITECTURES, TOY_FOLDER
+from cliptune.backbone.names import OPENAI_ARCHITECTURES, TOY_FOLDER
 from cliptune.backbone.preprocessing import centre_pixels
 from cliptune.errors import CliptuneError
 

@@ -101,7 +101,7 @@ def test_a_hub_name_fetches_one_format_and_no_foreign_weights(saved, tmp_path, m
         asked.extend(allow_patterns)
         return folder if name == "org/siglip" else tmp_path
 
-    monkeypatch.setattr(transformers_format, "snapshot_download", download)
+    monkeypatch.setattr("cliptune.backbone.hub.snapshot_download", download)
     assert_same(load_clip("org/siglip"), *parts)
     assert not any(pattern.endswith(".bin") for pattern in asked)
 

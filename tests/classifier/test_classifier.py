@@ -11,7 +11,7 @@ import torch
 from PIL import Image, ImageSequence
 
 from cliptune import Classifier, CliptuneError
-from cliptune.backbone.loading import TOY_FOLDER
+from cliptune.backbone.names import TOY_FOLDER
 from cliptune.data.classes import check_classnames
 from cliptune.data.toy_pictures import SHAPES, toy_folder
 from cliptune.engine import TRAINER_REGISTRY

@@ -13,7 +13,7 @@ from safetensors import safe_open
 
 from cliptune.adaptation.device_views import ViewPlan
 from cliptune.backbone import Precision
-from cliptune.backbone.loading import TOY_FOLDER
+from cliptune.backbone.names import TOY_FOLDER
 from cliptune.cli.main import COMMANDS
 from cliptune.data.toy_pictures import SHAPES
 from cliptune.research.benchmark import agreement, cases

@@ -13,7 +13,7 @@ from safetensors import safe_open
 
 from cliptune import Classifier, CliptuneError
 from cliptune.backbone import load_clip
-from cliptune.backbone.loading import TOY_FOLDER
+from cliptune.backbone.names import TOY_FOLDER
 from cliptune.backbone.preprocessing import Preprocess, ResizeAndCrop, describe_resizing
 from cliptune.classifier import onnx_export
 from cliptune.engine import DATASET_REGISTRY

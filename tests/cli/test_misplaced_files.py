@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from cliptune import CliptuneError
-from cliptune.backbone.loading import TOY_FOLDER
+from cliptune.backbone.names import TOY_FOLDER
 from cliptune.files import configs_dir
 from cliptune.prompts.templates import expand_templates
 from support import REPO

@@ -8,7 +8,7 @@ import pytest
 import torch
 
 from cliptune.backbone import Clip
-from cliptune.features.store import FeatureStore
+from cliptune.features.store import BLOCK, FeatureStore
 from runs import logits_of, toy_trainer
 
 FEATURES = np.arange(240, dtype=np.float32).reshape(4, 60)
@@ -43,7 +43,7 @@ def test_methods_share_views_and_anything_that_changes_them_misses(encoded, coop
     assert run("TPT", *plain, seed=2)[1] == 36
     assert run("TPT", *plain, "TRAINER.TPT.PREC", "bf16")[1] == 36
 
-    assert "12 images" in cli("cache").out
+    assert "12 features" in cli("cache").out
     assert cli("cache", "clear").code == 0 and run("TPT", *plain)[1] == 36
 
 
@@ -62,7 +62,7 @@ def test_a_damaged_entry_is_a_miss_and_is_replaced(tmp_path, damage):
 
 
 def test_the_least_recently_used_go_first(tmp_path):
-    cache = FeatureStore(3000, tmp_path)
+    cache = FeatureStore(3.5 * BLOCK, tmp_path)
     for key in ("aa", "bb", "cc"):
         cache.put(key, FEATURES)
     for _, _, path in cache.entries():
@@ -74,7 +74,7 @@ def test_the_least_recently_used_go_first(tmp_path):
 
 def test_writers_readers_and_eviction_at_once(tmp_path):
     def churn(_):
-        cache, hits = FeatureStore(4000, tmp_path), 0
+        cache, hits = FeatureStore(4 * BLOCK, tmp_path), 0
         for number in list(range(6)) * 10:
             cache.put(f"k{number}", FEATURES + number)
             if (found := cache.get(f"k{number}")) is not None:
@@ -91,4 +91,4 @@ def test_a_nearly_full_disk_only_stops_the_caching(tmp_path, monkeypatch, caplog
     cache = FeatureStore(1e6, tmp_path)
     cache.put("aa", FEATURES)
     cache.put("bb", FEATURES)
-    assert not cache.entries() and caplog.text.count("nearly full") == 1
+    assert not any(cache.entries()) and caplog.text.count("nearly full") == 1

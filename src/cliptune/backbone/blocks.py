@@ -1,13 +1,13 @@
 """A transformer block taken apart, so that callers can run attention their own way."""
 
 import math
+from collections import OrderedDict
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import partial
 from typing import Any
 
 import torch
-from open_clip.transformer import QuickGELU, ResidualAttentionBlock
 from torch import Tensor, nn
 from torch.nn import functional as F
 
@@ -24,7 +24,46 @@ Update = Callable[[str, Tensor], Tensor | float]
 def is_standard(transformer: Any) -> bool:
     """Whether every block computes what the functions below do."""
     blocks = getattr(transformer, "resblocks", [])
-    return len(blocks) > 0 and all(type(block) is ResidualAttentionBlock for block in blocks)
+    return len(blocks) > 0 and all(
+        type(block) is Block or is_open_clips(block, "ResidualAttentionBlock") for block in blocks
+    )
+
+
+def is_open_clips(layer: nn.Module, name: str) -> bool:
+    """By its class's name, as importing open_clip takes seconds."""
+    return type(layer).__name__ == name and type(layer).__module__.startswith("open_clip.")
+
+
+class Block(nn.Module):
+    """The weights of open_clip's unmasked block, for towers that are loaded without it."""
+
+    def __init__(
+        self, width: int, heads: int, mlp_ratio: float, act_layer: Any, norm_layer: Any
+    ) -> None:
+        super().__init__()
+        self.ln_1, self.ln_2 = norm_layer(width), norm_layer(width)
+        self.attn = nn.MultiheadAttention(width, heads)
+        self.mlp = feed_forward(width, mlp_ratio, act_layer)
+        self.ls_1: nn.Module = nn.Identity()
+        self.ls_2: nn.Module = nn.Identity()
+
+    def forward(self, x: Tensor) -> Tensor:
+        return run_block(self, x)
+
+
+class Blocks(nn.Module):
+    def __init__(self, width: int, layers: int, **block: Any) -> None:
+        super().__init__()
+        self.resblocks = nn.Sequential(*(Block(width, **block) for _ in range(layers)))
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.resblocks(x)
+
+
+def feed_forward(width: int, ratio: float, activation: Any) -> nn.Sequential:
+    hidden = int(width * ratio)
+    layers = {"c_fc": nn.Linear(width, hidden), "gelu": activation()}
+    return nn.Sequential(OrderedDict(**layers, c_proj=nn.Linear(hidden, width)))
 
 
 @contextmanager
@@ -126,10 +165,11 @@ def finish_block(block: Any, x: Tensor, attended: Tensor) -> Tensor:
 
 
 def _mlp(mlp: Any, x: Tensor) -> Tensor:
-    if not isinstance(mlp.gelu, QuickGELU):
+    if not is_open_clips(mlp.gelu, "QuickGELU"):
         hidden = _apply(mlp.c_fc, x)
         in_place = hidden.is_cpu and hidden.dtype == torch.float32 and not hidden.requires_grad
-        if in_place and getattr(mlp.gelu, "approximate", None) == "tanh":
+        is_tanh = getattr(mlp.gelu, "approximate", None) == "tanh"
+        if in_place and is_tanh and not torch.compiler.is_compiling():
             return _apply(mlp.c_proj, _tanh_gelu_(hidden))
         return _apply(mlp.c_proj, mlp.gelu(hidden))
     # QuickGELU(h) = SiLU(s h) / s, and the scaling can be done on the narrow tensors. That is one

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -11,19 +11,14 @@ from torch.nn import functional as F
 from cliptune.errors import CliptuneError
 from cliptune.progress import only_errors_from
 
+from .dinov2 import Dinov2
+from .hub import cached_folder, fetch_files, offline_first, raise_hub_refusal
 from .image_model import ImageModel
 from .linear import linear
-from .transformers_format import fetch_files, normalization
-from .weights import raise_hub_refusal
+from .quick_loading import Network, load_dinov2
+from .transformers_format import normalization
 
 NO_ENCODER = "none"
-
-
-class _Network(NamedTuple):
-    model: nn.Module
-    size: tuple[int, int]
-    mean: tuple[float, ...]
-    std: tuple[float, ...]
 
 
 @torch.inference_mode(False)
@@ -43,7 +38,8 @@ def load_image_only(name: str, beside: ImageModel) -> ImageModel:
         preprocess = replace(beside.preprocess, mean=network.mean, std=network.std)
         pooled = _Pooled(network.model, network.size)
         model = ImageModel(name, pooled, preprocess, beside.precision)
-        model.encode_pixels([torch.zeros(3, *preprocess.size)])  # A text model fails here.
+        if not isinstance(network.model, Dinov2):  # A text model fails here.
+            model.encode_pixels([torch.zeros(3, *preprocess.size)])
     except CliptuneError:
         raise
     except Exception as error:  # Neither library has an error of its own.
@@ -56,20 +52,24 @@ def load_image_only(name: str, beside: ImageModel) -> ImageModel:
     return model
 
 
-def _from_timm(name: str) -> _Network:
+def _from_timm(name: str) -> Network:
     import timm
 
-    model = timm.create_model(name.removeprefix("timm/"), pretrained=True, num_classes=0)
+    own_name = name.removeprefix("timm/")
+    model = offline_first(lambda: timm.create_model(own_name, pretrained=True, num_classes=0))
     own = timm.data.resolve_model_data_config(model)
-    return _Network(model, own["input_size"][1:], tuple(own["mean"]), tuple(own["std"]))
+    return Network(model, own["input_size"][1:], tuple(own["mean"]), tuple(own["std"]))
 
 
-def _from_transformers(name: str) -> _Network:
+def _from_transformers(name: str) -> Network:
+    folder = Path(name).expanduser()
+    folder = folder if folder.is_dir() else cached_folder(name) or fetch_files(name)
+    if network := load_dinov2(folder, None):
+        return network
+
     from transformers import AutoImageProcessor, AutoModel
     from transformers.utils.logging import disable_progress_bar
 
-    folder = Path(name).expanduser()
-    folder = folder if folder.is_dir() else fetch_files(name)
     disable_progress_bar()
     with only_errors_from("transformers"):  # It lists the weights of heads that are not used.
         processor = AutoImageProcessor.from_pretrained(folder, trust_remote_code=False)
@@ -84,7 +84,7 @@ def _from_transformers(name: str) -> _Network:
             weight.data.zero_()
     size = processor.crop_size if getattr(processor, "do_center_crop", False) else processor.size
     height, width = (size.get(side) or size["shortest_edge"] for side in ("height", "width"))
-    return _Network(_Tokens(model), (height, width), *normalization(processor))
+    return Network(_Tokens(model), (height, width), *normalization(processor))
 
 
 class _Tokens(nn.Module):

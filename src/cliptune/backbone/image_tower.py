@@ -1,124 +1,124 @@
-"""A pass through an image tower, with learned tokens written in: the plain way, and the fast.
+"""The half of a CLIP model that sees pictures. A classifier that has its head needs no more."""
 
-The fast passes leave out the work whose result is thrown away, and are exact up to rounding.
-"""
-
-import copy
-from collections.abc import Callable
-from functools import partial
-from itertools import pairwise
-from typing import Any
+import logging
+from collections.abc import Callable, Sequence
+from functools import cache, cached_property
 
 import torch
-from open_clip.modified_resnet import ModifiedResNet
-from open_clip.transformer import VisionTransformer
 from torch import Tensor, nn
-from torch.nn.utils import fuse_conv_bn_eval
 
-from .blocks import attend_once, editing_inputs, is_standard, last_block_at, pool, run_block
-from .image_model import Observer
-from .transformers_model import SiglipImageTower
+from cliptune.errors import CliptuneError
 
+from .blocks import is_standard
+from .fingerprint import Fingerprint, model_digest
+from .image_model import ImageModel, Observer
+from .image_passes import PromptWriter, fast_image_tower, plain_prompted
+from .precision import Precision, fastest_precision
+from .preprocessing import Preprocess
 
-class PromptWriter:
-    """Block 0's prompt [N or 1, K, W] follows the last patch; a deeper one takes its places."""
+logger = logging.getLogger(__name__)
 
-    def __init__(self, visual: Any, prompts: Tensor | None, observe: Observer | None) -> None:
-        self._by_depth = [] if prompts is None else list(prompts.unbind(1))
-        self._count = 0 if prompts is None else prompts.shape[2]
-        self.observe = observe
-        if self._by_depth:
-            self._by_depth[0] = getattr(visual, "ln_pre", nn.Identity())(self._by_depth[0])
-
-    def __call__(self, index: int, x: Tensor) -> Tensor:
-        """The input of a block [N, tokens, W], with its prompt written in."""
-        if index < len(self._by_depth):
-            prompt = self._by_depth[index].expand(x.shape[0], -1, -1).to(x.dtype)
-            x = torch.cat([self._without_prompts(x) if index else x, prompt], dim=1)
-        return self._observed(index, x)
-
-    def output(self, blocks: int, x: Tensor) -> Tensor:
-        """What is pooled of the last block's output: prompts act through attention alone."""
-        return self._without_prompts(self._observed(blocks, x))
-
-    def _observed(self, index: int, x: Tensor) -> Tensor:
-        replaced = self.observe(index, x) if self.observe else None
-        return x if replaced is None else replaced
-
-    def _without_prompts(self, x: Tensor) -> Tensor:
-        return x[:, : x.shape[1] - self._count]
+SLOW_TOWER = 2 * 10**7  # Parameters.
 
 
-def plain_prompted(model: Any, images: Tensor, write: PromptWriter) -> Tensor:
-    """The model's own pass, with the prompts put in by hooks."""
-    blocks = model.visual.transformer.resblocks
-    with (
-        editing_inputs(blocks, write),
-        blocks[-1].register_forward_hook(lambda _block, _input, x: write.output(len(blocks), x)),
-    ):
-        return model.encode_image(images, normalize=False)
+class ImageTower(ImageModel):
+    """`model` has open_clip's `visual`, `encode_image` and `logit_scale`."""
+
+    def __init__(
+        self,
+        name: str,
+        model: nn.Module,
+        preprocess: Preprocess,
+        precision: Precision,
+        fast: bool = True,
+    ) -> None:
+        super().__init__(name, model, preprocess, precision)
+        self.fast, self.has_updates = fast, False
+        self.logit_scale = float(self.model.logit_scale.exp())
+        # SigLIP's. It changes no softmax, but gives each logit's sigmoid a meaning of its own.
+        bias = getattr(self.model, "logit_bias", None)
+        self.logit_bias = 0.0 if bias is None else float(bias)
+        self._loaded_preprocess = preprocess
+        self._image_fingerprint = Fingerprint(self.model, image=True)
+        is_slow = sum(weight.numel() for weight in self.image_parameters()) > SLOW_TOWER
+        if is_slow and precision == Precision() and fastest_precision(self.device) == "bf16":
+            _mention_bf16()
+
+    @cached_property
+    def feature_width(self) -> int:
+        return self.encode_pixels([torch.zeros(3, *self.preprocess.size)]).shape[-1]
+
+    @cached_property
+    def image_digest(self) -> str:
+        """As `fingerprint`, of this tower alone, and so the same with or without a text tower."""
+        return model_digest(self.model.visual, self.preprocess)
+
+    def logits(self, image_features: Tensor, class_features: Tensor) -> Tensor:
+        """Unit features [..., N, D] and [..., C, D] -> [..., N, C]."""
+        return self.logit_scale * image_features @ class_features.mT + self.logit_bias
+
+    def image_parameters(self) -> list[nn.Parameter]:
+        return list(self.model.visual.parameters())
+
+    @property
+    def image_blocks(self) -> nn.ModuleList:
+        """Those of a vision transformer. Ask for them early, to refuse a ResNet before any work."""
+        if not hasattr(self.model.visual, "transformer"):
+            raise CliptuneError(
+                f"The image tower of {self.name} has no transformer blocks, which this method "
+                "needs. Choose a backbone such as ViT-B/16 or google/siglip-base-patch16-224."
+            )
+        return self.model.visual.transformer.resblocks
+
+    @property
+    def middle_blocks(self) -> tuple[int, ...]:
+        """Half and three quarters of a vision transformer's depth; none of another tower's."""
+        transformer = getattr(self.model.visual, "transformer", None)
+        depth = len(transformer.resblocks) if is_standard(transformer) else 0  # type: ignore[union-attr]
+        return tuple(sorted({depth // 2, 3 * depth // 4} - {0}))
+
+    def encode_with_blocks(self, images: Tensor, blocks: Sequence[int]) -> list[Tensor]:
+        """`encode_images`, and then the mean token [N, W'] after each of these many blocks."""
+        if not blocks:
+            return [self.encode_images(images)]
+
+        def encode(chunk: Tensor) -> list[Tensor]:
+            means = {}
+
+            def observe(index: int, tokens: Tensor) -> None:
+                if index in blocks:
+                    means[index] = tokens.float().mean(1)
+
+            return [self.encode_images(chunk, observe=observe), *(means[at] for at in blocks)]
+
+        if torch.compiler.is_compiling():  # Chunks would fix the size of the batch.
+            return encode(images)
+        chunks = map(encode, images.split(self.chunk_size(images)))
+        return [torch.cat(parts) for parts in zip(*chunks, strict=True)]
+
+    def encodes_as_loaded(self, every_value: bool) -> bool:
+        """Whether an image's features are still those that `image_digest` stands for."""
+        return (
+            not self.has_updates
+            and vars(self).keys().isdisjoint(("encode_images", "encode_together", "normalize"))
+            and self.preprocess is self._loaded_preprocess
+            and self._image_fingerprint.unchanged(every_value)
+        )
+
+    def _forward(self, images: Tensor, prompts: Tensor | None, observe: Observer | None) -> Tensor:
+        prompted = (prompts is not None or observe) and self.image_blocks
+        write = PromptWriter(self.model.visual, prompts, observe)
+        if self.fast and self._image_fingerprint.untouched() and self._fast_image_tower:
+            return self._fast_image_tower(images, write)
+        if prompted:
+            return plain_prompted(self.model, images, write)
+        return self.model.encode_image(images, normalize=False)  # CoCa's default is True.
+
+    @cached_property
+    def _fast_image_tower(self) -> Callable[[Tensor, PromptWriter], Tensor] | None:
+        return fast_image_tower(self.model.visual)
 
 
-def fast_image_tower(visual: Any) -> Callable[[Tensor, PromptWriter], Tensor] | None:
-    """Images [N, 3, H, W] -> features [N, D], or None for a tower that has no fast form."""
-    if type(visual) is ModifiedResNet:
-        return partial(_resnet, _fold_batch_norms(visual))
-    if type(visual) is SiglipImageTower:
-        return partial(_siglip, visual)
-    if (
-        type(visual) is VisionTransformer
-        and is_standard(visual.transformer)
-        and visual.attn_pool is None
-        and visual.pool_type == "tok"
-    ):
-        return partial(_vision_transformer, visual)
-    return None
-
-
-def _vision_transformer(visual: Any, images: Tensor, write: PromptWriter) -> Tensor:
-    x = visual._embeds(images)
-    *blocks, last = visual.transformer.resblocks
-    for index, block in enumerate(blocks):
-        x = run_block(block, write(index, x))
-    x = write(len(blocks), x)
-    if write.observe:
-        class_token = write.output(len(blocks) + 1, run_block(last, x))[:, 0]
-    else:
-        class_token = last_block_at(last, x, token=0)
-    return visual.ln_post(class_token) @ visual.proj
-
-
-def _siglip(visual: Any, images: Tensor, write: PromptWriter) -> Tensor:
-    x = visual._embeds(images)
-    for index, block in enumerate(visual.transformer.resblocks):
-        x = run_block(block, write(index, x))
-    x = write.output(len(visual.transformer.resblocks), x)
-    attended = attend_once(visual.pool.attn, visual.pool.probe[0], visual.ln_post(x))
-    return visual.pool.refine(visual.pool.attn.out_proj(attended))
-
-
-def _fold_batch_norms(visual: nn.Module) -> nn.Module:
-    """A copy in which each convolution also does the work of the batch norm after it."""
-    folded = copy.deepcopy(visual)
-    for parent in list(folded.modules()):
-        for (name, layer), (next_name, next_layer) in pairwise(list(parent.named_children())):
-            if isinstance(layer, nn.Conv2d) and isinstance(next_layer, nn.BatchNorm2d):
-                fused = fuse_conv_bn_eval(layer, next_layer)
-                fused.weight.data = fused.weight.contiguous(memory_format=torch.channels_last)
-                setattr(parent, name, fused)
-                setattr(parent, next_name, nn.Identity())
-    return folded
-
-
-def _resnet(visual: Any, images: Tensor, _write: PromptWriter) -> Tensor:
-    x = visual.stem(images.contiguous(memory_format=torch.channels_last))
-    x = visual.layer4(visual.layer3(visual.layer2(visual.layer1(x))))
-    return _attention_pool(visual.attnpool, x.flatten(2).mT)
-
-
-def _attention_pool(layer: Any, cells: Tensor) -> Tensor:
-    """[N, cells, W] -> [N, D]. Of all its queries, only the mean cell's is read."""
-    x = torch.cat([cells.mean(1, keepdim=True), cells], 1) + layer.positional_embedding
-    keys, values = layer.k_proj, layer.v_proj
-    pooled = pool(layer.q_proj(x[:, 0]), x, keys.weight, values.weight, layer.num_heads)
-    return layer.c_proj(pooled + values.bias)
+@cache
+def _mention_bf16() -> None:
+    logger.info("This processor has fast bf16: --precision bf16 is quicker, and approximate.")

@@ -3,21 +3,17 @@
 from collections.abc import Sequence
 from typing import Any
 
-import timm
-import torchvision
-from timm.data import create_transform, resolve_model_data_config
 from torch import nn
-from torchvision.transforms import CenterCrop, Compose, Resize
 
 from cliptune.errors import CliptuneError, unknown_name
 
+from .hub import offline_first, raise_hub_refusal
 from .image_model import ImageModel
-from .open_clip_format import IMAGENET_CLASSNAMES
 from .precision import Precision
 from .preprocessing import Preprocess
-from .weights import raise_hub_refusal
 
 ORIGINAL_WEIGHTS = "IMAGENET1K_V1"
+IMAGENET_CLASSES = 1000
 
 
 def is_imagenet_classifier(name: str) -> bool:
@@ -43,6 +39,9 @@ def load_imagenet_classifier(name: str, precision: Precision) -> ImageModel:
 
 
 def _from_torchvision(name: str) -> tuple[nn.Module, Preprocess]:
+    import torchvision
+    from torchvision.transforms import CenterCrop, Compose, Resize
+
     architecture, _, tag = name.partition(".")
     if architecture not in (known := torchvision.models.list_models(torchvision.models)):
         raise unknown_name("torchvision model", architecture, known)
@@ -61,13 +60,17 @@ def _from_torchvision(name: str) -> tuple[nn.Module, Preprocess]:
 
 
 def _from_timm(name: str) -> tuple[nn.Module, Preprocess]:
+    import timm
+    from timm.data import create_transform, resolve_model_data_config
+    from torchvision.transforms import Compose
+
     architecture = name.partition(".")[0]
     if architecture not in (known := timm.list_models()):
         raise unknown_name("timm model", architecture, known)
     if not timm.is_model_pretrained(name):
         raise unknown_name("pretrained timm model", name, timm.list_pretrained())
-    model: Any = timm.create_model(name, pretrained=True)
-    if model.num_classes != len(IMAGENET_CLASSNAMES):
+    model: Any = offline_first(lambda: timm.create_model(name, pretrained=True))
+    if model.num_classes != IMAGENET_CLASSES:
         raise CliptuneError(
             f"timm/{name} has {model.num_classes} outputs, not ImageNet's 1,000. "
             "Choose weights whose tag ends in in1k."
@@ -81,6 +84,8 @@ def _from_timm(name: str) -> tuple[nn.Module, Preprocess]:
 
 def imagenet_indices_of(classnames: Sequence[str]) -> list[int]:
     """The output of an ImageNet classifier that belongs to each name."""
+    from open_clip import IMAGENET_CLASSNAMES
+
     known = [name.lower() for name in IMAGENET_CLASSNAMES]
     advice = "An ImageNet classifier knows only ImageNet's classes; a CLIP backbone takes any."
     wanted = [name.replace("_", " ").lower() for name in classnames]

@@ -1,70 +1,16 @@
-"""From a backbone's name to a model with its trained weights. Missing weights are an error."""
+"""From a backbone's name to a model with its trained weights.
 
-import copy
-import os
-import re
-import sys
-from pathlib import Path
+open_clip and transformers take seconds to import, so that waits until a model needs them.
+"""
+
 from typing import Any
 
-import open_clip
 import torch
 from torch import nn
 
-from cliptune.errors import CliptuneError, unknown_name
-
-from . import open_clip_format, transformers_format
-from .clip import Clip, Parts
-from .open_clip_format import (
-    from_openai_archive,
-    from_openai_model,
-    is_openai_archive,
-    load_open_clip,
-    load_pretrained,
-    settings_of_tag,
-    untrained,
-    with_clip_tokenizer,
-)
+from .clip import Clip
+from .names import OPENAI_ARCHITECTURES, TOY_FOLDER, BackboneSource, backbone_name
 from .precision import Precision
-from .weights import Weights, find_weights, read_stored, unwrapped
-
-DEFAULT_BACKBONE = "ViT-B/16"
-# OpenAI trained with QuickGELU. The architectures without the suffix load the same weights
-# into another activation, and only score worse.
-OPENAI_ARCHITECTURES = {
-    "RN50": "RN50-quickgelu",
-    "RN101": "RN101-quickgelu",
-    "ViT-B/32": "ViT-B-32-quickgelu",
-    "ViT-B/16": "ViT-B-16-quickgelu",
-    "ViT-L/14": "ViT-L-14-quickgelu",
-    "ViT-L/14@336px": "ViT-L-14-336-quickgelu",
-}
-BACKBONE_NAMES = (*OPENAI_ARCHITECTURES, "toy")
-OTHER_BACKBONES = (
-    "a CLIP or SigLIP on the Hub such as google/siglip-base-patch16-224, an open_clip MODEL/TAG, "
-    "hf-hub:ORG/REPO, a model's folder or weights file, MODEL:FILE or MODEL/TAG:FILE"
-)
-TOY_FOLDER = Path(__file__).with_name("toy")
-_CONFIG_FILES = (open_clip_format.CONFIG_FILE, transformers_format.CONFIG_FILE)
-# ORG/REPO, but not a mistyped "ViT-B/16", a file's path or one of MEMO's classifiers.
-_HUB_NAME = re.compile(
-    r"(?!vit-\w/|torchvision/)\w[\w.-]*/(?!.*\.(pt|pth|bin|safetensors)$)[\w.-]+", re.IGNORECASE
-)
-
-BackboneSource = str | os.PathLike[str] | nn.Module
-
-
-def backbone_name(source: BackboneSource) -> str:
-    return type(source).__name__ if isinstance(source, nn.Module) else os.fspath(source)
-
-
-def from_anywhere(name: str) -> str:
-    """A backbone's name that holds in any working folder."""
-    architecture, colon, file = name.partition(":")
-    if colon and Path(file).expanduser().is_file():
-        return f"{architecture}:{Path(file).expanduser().resolve()}"
-    path = Path(name).expanduser()
-    return str(path.resolve()) if name not in BACKBONE_NAMES and path.exists() else name
 
 
 @torch.inference_mode(False)  # Tuning needs gradients, which such weights would forbid for good.
@@ -72,116 +18,19 @@ def load_clip(
     source: BackboneSource, precision: Precision | None = None, fast: bool = True
 ) -> Clip:
     """Load a backbone by name, or copy a model from open_clip, transformers or `clip.load`."""
+    from .formats import adopt_parts, load_parts
+
     name = backbone_name(source)
     # Building a model draws random weights. That must not move anyone's seeded stream.
     with torch.random.fork_rng(devices=[]):
-        parts = _adopt(source) if isinstance(source, nn.Module) else _load(name)
+        parts = adopt_parts(source) if isinstance(source, nn.Module) else load_parts(name)
     return Clip(name, parts, precision or Precision(), fast)
-
-
-def _load(name: str) -> Parts:
-    if name == "toy":
-        return _from_folder(TOY_FOLDER, name)
-    if name in OPENAI_ARCHITECTURES:
-        archive = Path.home() / ".cache/clip" / f"{name.replace('/', '-').replace('@', '-')}.pt"
-        if archive.is_file():
-            return _from_file(archive)
-        return load_pretrained(name, OPENAI_ARCHITECTURES[name], "openai")
-    if name.startswith("hf-hub:"):
-        return load_pretrained(name, name)
-
-    path = Path(name).expanduser()
-    if path.is_dir():
-        return _from_folder(path, name)
-    if path.is_file():
-        return _from_file(path)
-
-    model, _, file = name.partition(":")
-    model = f"{OPENAI_ARCHITECTURES[model]}/openai" if model in OPENAI_ARCHITECTURES else model
-    architecture, _, tag = model.partition("/")
-    if file and architecture in open_clip.list_models():
-        settings = settings_of_tag(architecture, tag, file)
-        weights = unwrapped(read_stored(Path(file).expanduser()), file)
-        return load_open_clip(architecture, weights, name, **settings)
-
-    architecture, _, tag = name.rpartition("/")
-    if settings := open_clip.get_pretrained_cfg(architecture, tag):
-        quick_gelu = settings.get("quick_gelu", False)
-        return load_pretrained(name, architecture, tag, force_quick_gelu=quick_gelu)
-    if architecture in open_clip.list_models():
-        tags = open_clip.list_pretrained_tags_by_model(architecture)
-        raise unknown_name("backbone", name, [f"{architecture}/{tag}" for tag in tags])
-    if _HUB_NAME.fullmatch(name):
-        return _from_folder(transformers_format.fetch_model(name), name)
-    raise unknown_name("backbone", name, BACKBONE_NAMES, f"Or give {OTHER_BACKBONES}.")
-
-
-def _from_folder(folder: Path, name: str) -> Parts:
-    file = find_weights(folder)
-    if not any((folder / config).is_file() for config in _CONFIG_FILES):
-        return _from_file(file)
-    return _by_config(file, unwrapped(read_stored(file), file), name)
-
-
-def _from_file(file: Path) -> Parts:
-    stored = read_stored(file)
-    has_config = any(file.with_name(config).is_file() for config in _CONFIG_FILES)
-    if is_openai_archive(stored, for_certain=has_config):
-        return with_clip_tokenizer(from_openai_archive(stored, str(file)))
-    return _by_config(file, unwrapped(stored, file), str(file))
-
-
-def _by_config(file: Path, weights: Weights, name: str) -> Parts:
-    """The weights' own names tell the format, as a folder may have the configs of both."""
-    in_transformers_format = any(key.startswith("vision_model.") for key in weights)
-    has_open_clip_config, has_config = (file.with_name(c).is_file() for c in _CONFIG_FILES)
-    if has_open_clip_config and not in_transformers_format:
-        return load_open_clip(f"local-dir:{file.parent}", weights, name)
-    in_open_clip_format = any(key.startswith("visual.") for key in weights)
-    if has_config and not in_open_clip_format:
-        return transformers_format.load_transformers(file.parent, weights, name)
-
-    if in_transformers_format:
-        remedy = (
-            "Save the config and the processor beside it: model.config.save_pretrained(FOLDER) "
-            "and processor.save_pretrained(FOLDER)."
-        )
-    elif in_open_clip_format:
-        remedy = (
-            f"Put its {open_clip_format.CONFIG_FILE} beside it, or name the model that it began "
-            f"as: --backbone ViT-B/16:{file} for one of OpenAI's, or with open_clip's name, "
-            f"ViT-B-32:{file}."
-        )
-    else:
-        held = f"its keys begin with {next(iter(weights))!r}" if weights else "it has no tensors"
-        raise CliptuneError(f"{file} does not hold a CLIP or SigLIP model: {held}.")
-    raise CliptuneError(
-        f"The weights in {file} do not say what model they are for: its activation, such as GELU "
-        f"or QuickGELU, or its heads. {remedy}"
-    )
-
-
-def _adopt(given: nn.Module) -> Parts:
-    """Always a copy: the caller's model keeps its device, precision and mode."""
-    transformers = sys.modules.get("transformers")
-    # The outermost comes first, which looks through DataParallel, torch.compile and their like.
-    for model in given.modules():
-        if isinstance(model, open_clip.CLIP | open_clip.CustomTextCLIP | open_clip.CoCa):
-            _refuse_a_second(given, model)
-            return with_clip_tokenizer(copy.deepcopy(model))
-        if transformers and isinstance(model, transformers.PreTrainedModel):
-            _refuse_a_second(given, model)
-            return transformers_format.adopt_transformers(model)
-    return with_clip_tokenizer(from_openai_model(given))
-
-
-def _refuse_a_second(wrapper: nn.Module, model: nn.Module) -> None:
-    if sum(type(module) is type(model) for module in wrapper.modules()) > 1:
-        raise CliptuneError("The given module holds several models. Give the one that you mean.")
 
 
 def random_clip(name: str, precision: Precision, context_length: int, **parts: Any) -> Clip:
     """One of `BACKBONE_NAMES` without its weights. For timing only; no backbone name leads here."""
+    from .open_clip_format import untrained, with_clip_tokenizer
+
     architecture = f"local-dir:{TOY_FOLDER}" if name == "toy" else OPENAI_ARCHITECTURES[name]
     model = untrained(architecture, force_context_length=context_length, **parts)
     return Clip(f"{name} with random weights", with_clip_tokenizer(model), precision)

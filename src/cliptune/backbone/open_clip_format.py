@@ -7,6 +7,7 @@ import logging
 import math
 import tempfile
 from collections.abc import Iterator, Mapping
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -19,8 +20,9 @@ from cliptune.errors import CliptuneError, unknown_name
 from cliptune.progress import only_errors_from
 
 from .clip import Parts
+from .hub import offline_first, raise_hub_refusal
 from .preprocessing import Preprocess
-from .weights import Inert, Weights, check_keys, mismatch, raise_hub_refusal, unwrapped
+from .weights import Inert, Weights, check_keys, mismatch, unwrapped
 
 logger = logging.getLogger(__name__)
 
@@ -40,7 +42,8 @@ HEAD_WIDTH = 64  # The same in every model that OpenAI released.
 
 def load_pretrained(name: str, architecture: str, tag: str | None = None, **settings: Any) -> Parts:
     try:
-        model = open_clip.create_model(architecture, tag, require_pretrained=True, **settings)
+        create = partial(open_clip.create_model, require_pretrained=True, **settings)
+        model = offline_first(lambda: create(architecture, tag))
         return Parts(model, open_clip.get_tokenizer(architecture), _preprocess_of(model))
     except Exception as error:  # From the hub's client, open_clip, timm or safetensors.
         raise_hub_refusal(name, error)

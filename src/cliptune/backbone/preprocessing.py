@@ -8,8 +8,6 @@ import numpy as np
 import torch
 from PIL import Image
 from torch import Tensor
-from torchvision.transforms import CenterCrop, Resize
-from torchvision.transforms.v2 import functional as F
 
 from cliptune.errors import CliptuneError
 
@@ -34,7 +32,9 @@ def centre_pixels(image: Image.Image, preprocess: Preprocess) -> Tensor:
     """The test transform: uint8 [3, H, W]."""
     longest = MAX_ASPECT * min(image.size)
     if max(image.size) > longest:  # Resizing all of a thin strip would take gigabytes.
-        image = F.center_crop(image, [min(image.height, longest), min(image.width, longest)])
+        width, height = (min(side, longest) for side in image.size)
+        left, top = round((image.width - width) / 2), round((image.height - height) / 2)
+        image = image.crop((left, top, left + width, top + height))
     return as_pixels(preprocess.centre_view(image))
 
 
@@ -47,7 +47,9 @@ class ResizeAndCrop:
     crop: tuple[int, int]
 
     def __call__(self, image: Image.Image) -> Image.Image:
-        image = F.resize(image, list(self.size), F.InterpolationMode[self.interpolation.upper()])
+        in_proportion = (self.size[0] * side // min(image.size) for side in image.size)
+        width, height = self.size[::-1] if len(self.size) == 2 else in_proportion
+        image = image.resize((width, height), Image.Resampling[self.interpolation.upper()])
         height, width = self.crop
         top, left = (image.height - height) // 2, (image.width - width) // 2
         return image.crop((left, top, left + width, top + height))
@@ -55,6 +57,8 @@ class ResizeAndCrop:
 
 def describe_resizing(preprocess: Preprocess) -> dict[str, Any]:
     """As plain data, for programs that have only Pillow. docs/formats.md has the keys."""
+    from torchvision.transforms import CenterCrop, Resize
+
     view: Any = preprocess.centre_view
     if isinstance(view, ResizeAndCrop):
         size, rounding = view.size, "down"

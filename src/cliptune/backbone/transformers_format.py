@@ -6,10 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-import open_clip
 import torch
-from huggingface_hub import snapshot_download
-from huggingface_hub.utils import tqdm
 from PIL import Image
 from torch import Tensor
 
@@ -17,61 +14,27 @@ from cliptune.errors import CliptuneError
 from cliptune.files import read_text
 from cliptune.progress import only_errors_from
 
+from . import hub
 from .clip import Parts
+from .hub import CONFIG_FILE, PREPROCESSOR_FILES, VOCABULARY_FILES, has_any
 from .preprocessing import Preprocess, ResizeAndCrop
 from .transformers_model import check_model_type, from_transformers
-from .weights import Weights, raise_hub_refusal, unwrapped
+from .weights import Weights, unwrapped
 
 logger = logging.getLogger(__name__)
-
-CONFIG_FILE = "config.json"
-_PROCESSOR_FILES = ["*.json", "*.txt", "*.model"]
-# A repository often has its weights in several formats. The first that it has is fetched.
-_WEIGHT_FILES = ("model*.safetensors", "pytorch_model*.bin")
-
-# Without one of these, AutoTokenizer builds a tokenizer that knows no words, and says nothing.
-VOCABULARY_FILES = ("tokenizer.json", "vocab.json", "spiece.model", "tokenizer.model")
-PREPROCESSOR_FILES = ("preprocessor_config.json", "processor_config.json")
-
-
-class _SlowBar(tqdm):
-    """Shows only for a real download, and not each time that the cache is checked."""
-
-    def __init__(self, *arguments: Any, **settings: Any) -> None:
-        super().__init__(*arguments, **settings | {"delay": 2})
 
 
 def fetch_model(name: str) -> Path:
     """The folder of a Hub model in the local cache. Another architecture's weights stay away."""
-    folder = _fetch(name, _PROCESSOR_FILES)
-    if not (folder / CONFIG_FILE).is_file():
+    if folder := hub.cached_folder(name, VOCABULARY_FILES):
+        return folder
+    if not ((folder := hub.fetch(name)) / CONFIG_FILE).is_file():
         raise CliptuneError(
             f"{name} has no {CONFIG_FILE}, so it is not in transformers' format. "
             f"If it is an open_clip model, give it as hf-hub:{name}."
         )
     _read_settings(folder, name)
-    return fetch_files(name)
-
-
-def fetch_files(name: str) -> Path:
-    """The same for a model of any kind."""
-    folder = _fetch(name, _PROCESSOR_FILES)
-    for pattern in _WEIGHT_FILES:
-        if any(_fetch(name, [pattern]).glob(pattern)):
-            break
-    return folder
-
-
-def _fetch(name: str, patterns: list[str]) -> Path:
-    try:
-        return Path(snapshot_download(name, allow_patterns=patterns, tqdm_class=_SlowBar))
-    except Exception as error:  # From the Hub's client, or from the HTTP library under it.
-        raise_hub_refusal(name, error)
-        reason = str(error).strip().partition("\n")[0]
-        raise CliptuneError(
-            f"Cannot load {name}: there is no such file or folder here, and fetching it from "
-            f"huggingface.co failed. {reason}"
-        ) from error
+    return hub.fetch_files(name)
 
 
 def load_transformers(folder: Path, weights: Weights, source: object) -> Parts:
@@ -95,9 +58,9 @@ def adopt_transformers(model: Any) -> Parts:
     """A copy of a model in hand, with the processor of the place that it was loaded from."""
     source, origin = f"The given {type(model).__name__}", model.name_or_path
     check_model_type(model.config.model_type, source)
-    folder = None
-    if origin:
-        folder = Path(origin) if Path(origin).is_dir() else _fetch(origin, _PROCESSOR_FILES)
+    folder = Path(origin) if origin else None
+    if folder and not folder.is_dir():
+        folder = hub.cached_folder(origin, VOCABULARY_FILES) or hub.fetch(origin)
     weights = unwrapped(model.state_dict(), source)
     copies = {key: tensor.to("cpu", copy=True) for key, tensor in weights.items()}
     return _parts(model.config, copies, folder, source)
@@ -141,10 +104,11 @@ class TransformersTokenizer:
 
 
 def read_tokenizer(folder: Path | None, config: Any, source: object) -> Any:
+    import open_clip
     from transformers import AutoTokenizer
 
     text = config.text_config
-    if folder and any((folder / name).is_file() for name in VOCABULARY_FILES):
+    if folder and has_any(folder, VOCABULARY_FILES):
         tokenizer = AutoTokenizer.from_pretrained(folder, config=config, trust_remote_code=False)
         if len(tokenizer) > text.vocab_size:
             raise CliptuneError(
@@ -167,14 +131,17 @@ def read_preprocess(folder: Path | None, config: Any, source: object) -> Preproc
     side = config.vision_config.image_size
     is_clip = config.model_type == "clip"
     kind: Any = transformers.CLIPImageProcessor if is_clip else transformers.SiglipImageProcessor
-    if folder and any((folder / name).is_file() for name in PREPROCESSOR_FILES):
+    if folder and has_any(folder, PREPROCESSOR_FILES):
         processor = kind.from_pretrained(folder)
     elif is_clip:
         logger.info("%s comes with no image processor; taking CLIP's.", source)
         processor = kind(size=side, crop_size=side)
     else:  # SigLIP and SigLIP 2 resize in different ways, and have the same config.
         raise _no_processor(source, "image processor")
+    return preprocess_of(processor, side, source)
 
+
+def preprocess_of(processor: Any, side: int, source: object) -> Preprocess:
     shorter = processor.size.get("shortest_edge")
     size = (shorter,) if shorter else (processor.size["height"], processor.size["width"])
     crop = processor.crop_size if getattr(processor, "do_center_crop", False) else processor.size

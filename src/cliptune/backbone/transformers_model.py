@@ -1,25 +1,31 @@
 """Turns a config and weights in transformers' format into towers made of open_clip's blocks."""
 
 import re
-from collections import OrderedDict
 from functools import partial
 from typing import Any
 
 import torch
-from open_clip.transformer import QuickGELU, TextTransformer, Transformer, VisionTransformer
 from torch import Tensor, nn
 from torch.nn import functional as F
 
 from cliptune.errors import CliptuneError
 
+from .blocks import Blocks, feed_forward
 from .weights import Weights, check_keys, mismatch
 
 # Fixed-resolution SigLIP 2 calls itself "siglip" too. "siglip2" is its NaFlex variant.
 MODEL_TYPES = ("clip", "siglip")
 
+
+def _quick_gelu() -> nn.Module:
+    from open_clip.transformer import QuickGELU
+
+    return QuickGELU()
+
+
 _TANH_GELU = partial(nn.GELU, approximate="tanh")
-_ACTIVATIONS: dict[str, Any] = {
-    "quick_gelu": QuickGELU,
+ACTIVATIONS: dict[str, Any] = {
+    "quick_gelu": _quick_gelu,
     "gelu": nn.GELU,
     "gelu_python": nn.GELU,
     "gelu_pytorch_tanh": _TANH_GELU,
@@ -57,9 +63,10 @@ _THEIR_SPELLING = {
 class TwoTowers(nn.Module):
     """As open_clip's CustomTextCLIP, around towers that are already built."""
 
-    def __init__(self, visual: nn.Module, text: nn.Module, logit_bias: bool) -> None:
+    def __init__(self, visual: nn.Module, text: nn.Module | None, logit_bias: bool) -> None:
         super().__init__()
-        self.visual, self.text = visual, text
+        self.visual = visual
+        self.text: Any = text
         self.logit_scale = nn.Parameter(torch.zeros(()))
         self.logit_bias = nn.Parameter(torch.zeros(())) if logit_bias else None
 
@@ -76,13 +83,13 @@ class SiglipImageTower(nn.Module):
     """A ViT with no class token, which open_clip lacks: a learned query attends to the patches."""
 
     def __init__(
-        self, image_size: int, patch_size: int, width: int, layers: int, **block: Any
+        self, stack: Any, image_size: int, patch_size: int, width: int, layers: int, **block: Any
     ) -> None:
         super().__init__()
         self.conv1 = nn.Conv2d(3, width, patch_size, patch_size)
         patches = (image_size // patch_size) ** 2
         self.positional_embedding = nn.Parameter(torch.zeros(patches, width))
-        self.transformer = Transformer(width, layers, **block)
+        self.transformer = stack(width, layers, **block)
         self.ln_post = block["norm_layer"](width)
         self.pool = AttentionPool(width, **block)
 
@@ -99,12 +106,10 @@ class AttentionPool(nn.Module):
         self, width: int, heads: int, mlp_ratio: float, act_layer: Any, norm_layer: Any
     ) -> None:
         super().__init__()
-        hidden = int(width * mlp_ratio)
         self.probe = nn.Parameter(torch.zeros(1, 1, width))
         self.attn = nn.MultiheadAttention(width, heads, batch_first=True)
         self.ln = norm_layer(width)
-        layers = {"c_fc": nn.Linear(width, hidden), "gelu": act_layer()}
-        self.mlp = nn.Sequential(OrderedDict(**layers, c_proj=nn.Linear(hidden, width)))
+        self.mlp = feed_forward(width, mlp_ratio, act_layer)
 
     def forward(self, patches: Tensor) -> Tensor:
         """[N, patches, W] -> [N, W]."""
@@ -127,41 +132,55 @@ def from_transformers(config: Any, weights: Weights, end_token: int, source: obj
     """`config` is a CLIPConfig or a SiglipConfig. The model takes the tensors over."""
     with torch.device("meta"):
         model: Any = _siglip(config) if config.model_type == "siglip" else _clip(config, end_token)
-    try:
-        model.load_state_dict(_renamed(weights, model.state_dict(), source), assign=True)
-    except RuntimeError as error:
-        raise mismatch(source, str(error).splitlines()[1].strip(" \t.")) from error
+    take_weights(model, weights, _THEIR_SPELLING, source)
     if model.text.attn_mask is not None:
         model.text.attn_mask = model.text.build_causal_mask()
     return model
 
 
+def siglip_without_text(vision: Any, weights: Weights, source: object) -> TwoTowers:
+    with torch.device("meta"):
+        visual = SiglipImageTower(Blocks, vision.image_size, vision.patch_size, **blocks_of(vision))
+        model = TwoTowers(visual, None, logit_bias=True)
+    own = {key: weight for key, weight in weights.items() if not key.startswith("text_model.")}
+    take_weights(model, own, _THEIR_SPELLING, source)
+    return model
+
+
 def _clip(config: Any, end_token: int) -> TwoTowers:
+    from open_clip.transformer import VisionTransformer
+
     vision, features = config.vision_config, config.projection_dim
     visual = VisionTransformer(
-        vision.image_size, vision.patch_size, output_dim=features, **_blocks(vision)
+        vision.image_size, vision.patch_size, output_dim=features, **blocks_of(vision)
     )
     text = _text_tower(config.text_config, output_dim=features, pool_type="eos", eos_id=end_token)
     return TwoTowers(visual, text, logit_bias=False)
 
 
 def _siglip(config: Any) -> TwoTowers:
+    from open_clip.transformer import Transformer
+
     vision, text = config.vision_config, config.text_config
-    visual = SiglipImageTower(vision.image_size, vision.patch_size, **_blocks(vision))
+    visual = SiglipImageTower(
+        Transformer, vision.image_size, vision.patch_size, **blocks_of(vision)
+    )
     unlike_clips = {"no_causal_mask": True, "pool_type": "last", "proj_bias": True}
     tower = _text_tower(text, output_dim=text.projection_size, **unlike_clips)
     return TwoTowers(visual, tower, logit_bias=True)
 
 
 def _text_tower(text: Any, **own: Any) -> nn.Module:
-    return TextTransformer(text.max_position_embeddings, text.vocab_size, **_blocks(text), **own)
+    from open_clip.transformer import TextTransformer
+
+    return TextTransformer(text.max_position_embeddings, text.vocab_size, **blocks_of(text), **own)
 
 
-def _blocks(config: Any) -> dict[str, Any]:
-    if config.hidden_act not in _ACTIVATIONS:
+def blocks_of(config: Any) -> dict[str, Any]:
+    if config.hidden_act not in ACTIVATIONS:
         raise CliptuneError(
             f"The model's activation is {config.hidden_act!r}. "
-            f"cliptune has {', '.join(_ACTIVATIONS)}."
+            f"cliptune has {', '.join(ACTIVATIONS)}."
         )
     return {
         "width": config.hidden_size,
@@ -169,13 +188,15 @@ def _blocks(config: Any) -> dict[str, Any]:
         "heads": config.num_attention_heads,
         # open_clip rounds the product down, and 4304 / 1152 * 1152 can fall just short.
         "mlp_ratio": (config.intermediate_size + 0.5) / config.hidden_size,
-        "act_layer": _ACTIVATIONS[config.hidden_act],
+        "act_layer": ACTIVATIONS[config.hidden_act],
         "norm_layer": partial(nn.LayerNorm, eps=config.layer_norm_eps),
     }
 
 
-def _renamed(theirs: Weights, ours: Weights, source: object) -> Weights:
-    parts = {key: _their_keys(key) for key in ours}
+def take_weights(
+    model: nn.Module, theirs: Weights, spelling: dict[str, str], source: object
+) -> None:
+    parts = {key: _their_keys(key, spelling) for key in model.state_dict()}
     needed = {part for keys in parts.values() for part in keys}
     given = {key for key in theirs if not key.endswith(".position_ids")}  # Old files hold these.
     check_keys(source, missing=needed - given, unexpected=given - needed)
@@ -188,11 +209,15 @@ def _renamed(theirs: Weights, ours: Weights, source: object) -> Weights:
             return first.T.contiguous()
         return torch.cat(tensors) if rest else first
 
-    return {key: converted(key) for key in ours}
+    try:
+        model.load_state_dict({key: converted(key) for key in parts}, assign=True)
+    except RuntimeError as error:
+        raise mismatch(source, str(error).splitlines()[1].strip(" \t.")) from error
 
 
-def _their_keys(key: str) -> list[str]:
+def _their_keys(key: str, spelling: dict[str, str]) -> list[str]:
     """One key, or the three of the query, key and value, which open_clip keeps as one."""
-    for ours, theirs in _THEIR_SPELLING.items():
+    parts = "query", "key", "value"
+    for ours, theirs in spelling.items():
         key = re.sub(ours, theirs, key)
-    return [key.format(part) for part in "qkv"] if "{}" in key else [key]
+    return [key.format(part[0], name=part) for part in parts] if "{" in key else [key]

@@ -11,7 +11,6 @@ from typing import Any
 
 import safetensors.torch
 import torch
-from huggingface_hub import errors as hub
 from torch import Tensor
 
 from cliptune.dotted import flatten
@@ -143,34 +142,6 @@ def mismatch(
     remedy: str = "It needs both towers' weights, and the config of the model that they are from.",
 ) -> CliptuneError:
     return CliptuneError(f"The weights of {source} do not fit its config: {cause}. {remedy}")
-
-
-def raise_hub_refusal(name: str, error: BaseException) -> None:
-    """Names the Hub's reason, if that is the cause. Libraries wrap it in errors of their own."""
-    causes = [error]
-    while (cause := causes[-1].__cause__ or causes[-1].__context__) and cause not in causes:
-        causes.append(cause)
-
-    def is_from(kind: type) -> bool:
-        return any(isinstance(cause, kind) for cause in causes)
-
-    if is_from(hub.GatedRepoError):
-        reason = "it is gated. Accept its terms on huggingface.co, and log in with `hf auth login`."
-    elif is_from(hub.RepositoryNotFoundError):
-        reason = (
-            "there is no such file or folder here, and no public model of that name on "
-            "huggingface.co. Check the spelling; for a private one, log in with `hf auth login`."
-        )
-    elif is_from(hub.LocalEntryNotFoundError) and not is_from(hub.HfHubHTTPError):
-        is_offline = is_from(hub.OfflineModeIsEnabled)
-        remedy = "Unset HF_HUB_OFFLINE" if is_offline else "Connect to the internet"
-        reason = (
-            f"it is not on this computer, and huggingface.co cannot be reached. {remedy} once, "
-            "or copy it into ~/.cache/huggingface from another computer."
-        )
-    else:
-        return
-    raise CliptuneError(f"Cannot load {name}: {reason}") from error
 
 
 def _some(keys: Collection[str]) -> str:

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from cliptune.adaptation.episodes import LabelTokenTuner
 from cliptune.backbone import Precision, load_clip
-from cliptune.backbone.loading import BackboneSource
+from cliptune.backbone.names import BackboneSource
 from cliptune.backbone.preprocessing import centre_pixels
 from cliptune.data.pictures import Picture, listed, open_picture
 from cliptune.errors import CliptuneError

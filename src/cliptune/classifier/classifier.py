@@ -14,7 +14,7 @@ from PIL import Image
 from torch import Tensor
 
 from cliptune.backbone import DEFAULT_BACKBONE
-from cliptune.backbone.loading import BackboneSource, backbone_name
+from cliptune.backbone.names import BackboneSource, backbone_name
 from cliptune.data import UnreadableImage
 from cliptune.data.classes import (
     Classes,
@@ -284,13 +284,13 @@ class Classifier:
         model, config = self._model, self._model.config
         config = config.having_learned(config.learned) if config.learned else config
         parts = config, model.backbone, model.device
-        return vars(self) | {"_model": parts, "_fingerprint": model.image_model.fingerprint}
+        return vars(self) | {"_model": parts, "_fingerprint": model.backbone_digest}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         fingerprint = state.pop("_fingerprint")
         vars(self).update(state)
         self._set_model(build_model(*state["_model"]))
-        if not self._model.image_model.has_fingerprint(fingerprint):
+        if self._model.backbone_digest != fingerprint:
             raise CliptuneError(
                 f"The backbone {self._model.config.backbone} has changed since this classifier "
                 "was made. Put it back, or make the classifier again."

@@ -1,6 +1,7 @@
 """All that a classifier is made from. It is what a classifier's file holds."""
 
 import math
+import os
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
@@ -8,9 +9,10 @@ from typing import Any, Self
 
 import numpy as np
 
-from cliptune.backbone import Clip, ImageModel, Precision, load_clip
+from cliptune.backbone import Clip, ImageModel, ImageTower, Precision, load_clip
 from cliptune.backbone.image_only import load_image_only
-from cliptune.backbone.loading import BackboneSource, from_anywhere
+from cliptune.backbone.names import BackboneSource, from_anywhere
+from cliptune.backbone.quick_loading import load_image_tower
 from cliptune.data.classes import Classes
 from cliptune.errors import CliptuneError
 from cliptune.heads import Confidence
@@ -144,12 +146,21 @@ class OwnBackbone:
         self._source = source
         self._loaded: dict[tuple[Precision, bool], Clip] = {}
         self._is_lent: set[tuple[Precision, bool]] = set()
+        self._towers: dict[Precision, ImageTower] = {}
         self._seconds: dict[tuple[str, Precision], ImageModel] = {}
 
-    def second(self, name: str, clip: Clip) -> ImageModel:
+    def second(self, name: str, clip: ImageTower) -> ImageModel:
         if (key := (name, clip.precision)) not in self._seconds:
             self._seconds[key] = load_image_only(name, clip)
         return self._seconds[key]
+
+    def image_tower(self, precision: Precision) -> ImageTower:
+        """Alone where that is quicker than the whole model."""
+        if (precision, True) not in self._loaded and isinstance(self._source, str | os.PathLike):
+            tower = self._towers.get(precision) or load_image_tower(str(self._source), precision)
+            if tower:
+                return self._towers.setdefault(precision, tower)
+        return self.shared(precision, fast=True)
 
     def shared(self, precision: Precision, fast: bool) -> Clip:
         """For those who never change it."""

@@ -10,7 +10,7 @@ from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils.validation import check_is_fitted
 
 from cliptune.backbone import DEFAULT_BACKBONE
-from cliptune.backbone.loading import BackboneSource
+from cliptune.backbone.names import BackboneSource
 from cliptune.data.classes import each_label
 from cliptune.data.collection import pictures_in
 from cliptune.data.names_file import GivenNames

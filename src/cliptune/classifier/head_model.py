@@ -12,9 +12,9 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from cliptune.backbone import Clip, ImageModel, Precision
+from cliptune.backbone import Clip, ImageModel, ImageTower, Precision
 from cliptune.backbone.image_only import NO_ENCODER
-from cliptune.backbone.loading import from_anywhere
+from cliptune.backbone.names import from_anywhere
 from cliptune.backbone.precision import PRECISIONS
 from cliptune.data import UnreadableImage
 from cliptune.data.pictures import Picture, name_of
@@ -57,6 +57,7 @@ SETTINGS = {
     "USE_LABELS": Setting(True),
     "APPROXIMATE.ENABLED": Setting(False),
 }
+GPU_SETTINGS = {"DATALOADER.TEST.BATCH_SIZE": 256, "DATALOADER.NUM_WORKERS": 16}
 
 
 class Features(NamedTuple):
@@ -68,7 +69,8 @@ class Features(NamedTuple):
 class HeadModel(Model):
     @cached_property
     def settings(self) -> dict[str, Any]:
-        return _read_settings(self.config.options)
+        on_gpu = own_device(asked=self.device).type == "cuda"
+        return _read_settings((GPU_SETTINGS if on_gpu else {}) | self.config.options)
 
     @cached_property
     def notes(self) -> list[str]:
@@ -76,16 +78,33 @@ class HeadModel(Model):
         return []
 
     @cached_property
-    def image_model(self) -> Clip:
-        precision = Precision.choose(self.settings["PREC"], own_device(asked=self.device))
-        clip = self.backbone.shared(precision, self.settings["MODEL.FAST_PATH"])
+    def precision(self) -> Precision:
+        return Precision.choose(self.settings["PREC"], own_device(asked=self.device))
+
+    @cached_property
+    def clip(self) -> Clip:
+        """With its text tower."""
+        clip = self.backbone.shared(self.precision, self.settings["MODEL.FAST_PATH"])
         if learned := self.config.learned:
             learned.check_backbone(clip)
-            is_own = learned.metadata.get("classnames") == self.config.classes.first_names
+        return clip
+
+    @cached_property
+    def image_model(self) -> ImageTower:
+        """A stored head knows its backbone by the image weights, and so needs no text tower."""
+        own, learned = self.config, self.config.learned
+        is_enough = learned and own.image_weights_sum and self.settings["MODEL.FAST_PATH"]
+        tower = self.backbone.image_tower(self.precision) if is_enough else self.clip
+        if learned:
+            is_own = learned.metadata.get("classnames") == own.classes.first_names
             if not (is_own and Head.matches(learned.weights)):
                 raise learned.mismatch("it is not a classifier of Auto's for just these classes.")
-        self.config.check_backbone(clip)
-        return clip
+        own.check_backbone(tower)
+        return tower
+
+    @property
+    def backbone_digest(self) -> str:
+        return self.image_model.image_digest if self.config.learned else self.clip.fingerprint
 
     @cached_property
     def encoders(self) -> Sequence[BlocksEncoder | SecondEncoder]:
@@ -193,7 +212,7 @@ class HeadModel(Model):
 
     def text_features(self, names: Sequence[Any], more_templates: Sequence[str] = ()) -> Tensor:
         templates = [*self.templates, *more_templates]
-        return template_features(self.image_model, templates, names, cache=self.store).cpu()
+        return template_features(self.clip, templates, names, cache=self.store).cpu()
 
     def fixed(self) -> FixedClassifier:
         learned, encoders = torch.nn.Module(), self.encoders
@@ -225,7 +244,7 @@ class HeadModel(Model):
         self, fit: Fit, examples: Examples, pictures: Sequence[Picture]
     ) -> Checkpoint:
         """In the form that the trainer Auto reads too. It has learned from `pictures`."""
-        classes, clip, text = self.config.classes, self.image_model, fit.confidence.name_features
+        classes, clip, text = self.config.classes, self.clip, fit.confidence.name_features
         head = fit.head + Head.linear(torch.zeros_like(text))  # It reads at least the embedding.
         starts = accumulate(examples.widths.values(), initial=0)
         read = [name for name, at in zip(examples.widths, starts, strict=False) if at < head.width]

@@ -9,8 +9,8 @@ import safetensors.torch
 import torch
 from torch import Tensor
 
-from cliptune.backbone import Clip
-from cliptune.backbone.loading import OPENAI_ARCHITECTURES
+from cliptune.backbone import ImageTower
+from cliptune.backbone.names import OPENAI_ARCHITECTURES
 from cliptune.errors import CliptuneError
 from cliptune.prompts import unit
 
@@ -67,7 +67,7 @@ def as_linear(logits: Callable[[Tensor], Tensor], trial: Tensor) -> Linear | Non
     return None
 
 
-def _serialized(clip: Clip, config: ModelConfig, layer: Linear) -> bytes:
+def _serialized(clip: ImageTower, config: ModelConfig, layer: Linear) -> bytes:
     """In the first format if that can hold it."""
     metadata = {
         "format": "pt",  # The key that other readers of safetensors expect.

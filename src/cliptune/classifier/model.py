@@ -12,7 +12,7 @@ from typing import Any, NamedTuple, Self
 import torch
 from torch import Tensor
 
-from cliptune.backbone import Clip, ImageModel
+from cliptune.backbone import ImageModel, ImageTower
 from cliptune.data import UnreadableImage
 from cliptune.data.pictures import Picture
 from cliptune.errors import CliptuneError
@@ -39,7 +39,7 @@ class Scores(NamedTuple):
 class FixedClassifier:
     """A classifier as an export needs it: the same function for every picture."""
 
-    clip: Clip
+    clip: ImageTower
     # From pixels [N, 3, H, W] between 0 and 255 to logits and features.
     forward: Callable[[Tensor], tuple[Tensor, Tensor | None]]
     learned: torch.nn.Module
@@ -104,6 +104,11 @@ class Model(ABC):
         self.config.check_rejectable()
         confidence = self.config.confidence or Confidence.of_names(torch.empty(0))
         return confidence.familiarity.threshold(self.config.reject)
+
+    @property
+    def backbone_digest(self) -> str:
+        """Of as much of the backbone as its answers depend on."""
+        return self.image_model.fingerprint
 
     @property
     def score_names(self) -> list[str]:

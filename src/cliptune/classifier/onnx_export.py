@@ -14,7 +14,7 @@ import onnxruntime
 import torch
 from torch import Tensor, nn
 
-from cliptune.backbone import Clip
+from cliptune.backbone import ImageTower
 from cliptune.backbone.preprocessing import describe_resizing
 from cliptune.errors import CliptuneError
 from cliptune.progress import only_errors_from
@@ -130,7 +130,7 @@ def _check(content: bytes, pixels: Tensor, expected: dict[str, Tensor]) -> float
 
 
 @contextmanager
-def _plain_and_quiet(clip: Clip) -> Iterator[None]:
+def _plain_and_quiet(clip: ImageTower) -> Iterator[None]:
     """The fast path works in place and in chunks, which a graph with a free batch size cannot."""
     fast, clip.fast = clip.fast, False
     try:

@@ -77,7 +77,7 @@ def search_pictures(
         wanted = encoder.embed([query])
         pictures = [one for one in pictures if one.resolve() != query.resolve()] or pictures
     else:
-        wanted = template_features(encoder.image_model, ["{}"], [query]).cpu()
+        wanted = template_features(encoder.clip, ["{}"], [query]).cpu()
     read = encoder.features_of(pictures)
     [cosines], [found] = nearest(wanted, read.joined[:, : read.widths[EMBEDDING]], count)
     return [

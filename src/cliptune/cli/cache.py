@@ -1,25 +1,22 @@
-"""List or clear the image features that test-time methods keep on disk."""
+"""List or clear the features of pictures and prompts that are kept on disk."""
 
 from argparse import ArgumentParser, Namespace
+from collections import Counter
 
 
 def add_arguments(parser: ArgumentParser) -> None:
-    parser.add_argument("action", nargs="?", choices=("list", "clear"), default="list")
+    parser.add_argument(
+        "action", nargs="?", choices=("list", "clear"), default="list", help="default: list"
+    )
 
 
 def run(args: Namespace) -> None:
-    from datetime import datetime
-
     from cliptune.features.store import FeatureStore
 
-    cache = FeatureStore(limit_bytes=0)
-    entries = cache.entries()
-    contents = f"{len(entries):,} images, {sum(size for _, size, _ in entries) / 1e6:,.1f} MB"
-    if args.action == "clear":
-        cache.shrink_to(0)
-        print(f"Removed the features of {contents}, from {cache.folder}.")
-        return
-    print(f"{cache.folder}: {contents}")
-    if entries:
-        oldest, newest = (datetime.fromtimestamp(entries[end][0]) for end in (0, -1))
-        print(f"Last used between {oldest:%Y-%m-%d %H:%M} and {newest:%Y-%m-%d %H:%M}")
+    store = FeatureStore(limit_bytes=0)
+    sizes = Counter(size for _, size, _ in store.entries())
+    contents = f"{sizes.total():,} features in {sum(sizes.elements()) / 1e6:,.1f} MB"
+    if args.action == "clear" and sizes:
+        store.shrink_to(0)
+    place = f"from {store.folder}" if args.action == "clear" else f"in {store.folder}"
+    print(f"{'Removed' if args.action == 'clear' else 'There are'} {contents}, {place}.")

@@ -3,24 +3,27 @@
 import logging
 import os
 import re
+import sqlite3
 import unicodedata
-from collections.abc import Mapping, Sequence
-from contextlib import ExitStack, suppress
+from collections.abc import Collection, Mapping
+from contextlib import ExitStack, closing, suppress
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
 from cliptune.classifier.label_sheet import MARK, LabelSheet, Row, locked, path_cell
 from cliptune.classifier.model import Model
 from cliptune.classifier.prediction import JOINER, NO_LABEL, UNKNOWN, Prediction
+from cliptune.data.listing import PathList
 from cliptune.data.names import label_key
 from cliptune.errors import CliptuneError, some_of
 from cliptune.files import content_digest
-from cliptune.grouping import grouped
 
 logger = logging.getLogger(__name__)
 
 LABELS_FORMAT = 2  # Format 1 had no checksums.
 NEEDED = ("path", "class", "classifier")
+IDENTITY = ("path", "classifier", "checksum")
 UNCHECKED = "unchecked"
 ROUNDING = 0.01  # Of a probability, by a spreadsheet.
 
@@ -39,49 +42,55 @@ class LabelFile:
     A row without a mark is the user's own. The file is locked until `close`.
     """
 
-    def __init__(self, path: Path, model: Model, top_k: int, pictures: Sequence[Path]) -> None:
+    def __init__(self, path: Path, model: Model, top_k: int, pictures: Collection[Path]) -> None:
         self._path, self._pictures = path.expanduser(), pictures
-        self._folder = self._path.parent.resolve()
+        self._folder, self._resolve = self._path.parent.resolve(), lru_cache(Path.resolve)
         self._digest, self._sees_the_others = model.digest[:10], model.sees_other_pictures
         self._scores, self._top_k = model.score_names, min(top_k, len(model.config.classes.labels))
         self._multi_label = model.config.multi_label
-        self._new_answers: dict[Path, dict[str, Any]] = {}  # For pictures that have a row.
+        self._new_answers: dict[str, dict[str, Any]] = {}  # For pictures that have a row, by key.
         with ExitStack() as stack:
             stack.enter_context(locked(self._path))
+            # A temporary database, which stays on disk. A row of the user's own has no checksum.
+            self._index = stack.enter_context(closing(sqlite3.connect("")))
+            self._index.executescript("CREATE TABLE rows(key, sum); CREATE INDEX keys ON rows(key)")
             self._read()
             self._unlock = stack.pop_all()
 
     @property
-    def remaining(self) -> list[Path]:
+    def remaining(self) -> Collection[Path]:
         """A method that learns from the other pictures has to see them all again."""
         paths = self._pictures
-        left = [path for path in paths if not self._rows_of(path) or self._stale_rows(path)]
-        if len(left) < len(paths):
-            done = len(paths) - len(left)
-            logger.info("%s has %d of the %d pictures already.", self._path, done, len(paths))
-        return list(paths) if left and self._sees_the_others else left
+        left = PathList(filter(self._needs_an_answer, paths)) if self._count() else paths
+        if done := len(paths) - len(left):
+            logger.info(f"%s has {done:,} of the {len(paths):,} pictures already.", self._path)
+        return paths if left and self._sees_the_others else left
 
     def add(self, path: Path, prediction: Prediction) -> None:
         if self._sheet.was_changed_by_others:
             self._read()
-        if not self._rows_of(path):
-            row = self._sheet.append({"path": self._cell(path), **self._answer(path, prediction)})
-            self._rows[self._key(self._cell(path))] = [row]
-        elif self._stale_rows(path):
-            self._new_answers[path] = self._answer(path, prediction)
+        key, answer = self._key(cell := self._cell(path)), self._answer(path, prediction)
+        if not (checksums := self._checksums(key)):
+            self._sheet.append({"path": cell, **answer})
+            self._note(key, answer["checksum"])
+        elif checksums - {None, answer["checksum"]}:
+            self._new_answers[key] = answer
 
     def close(self) -> None:
+        disputed = []
+
+        def renew(row: Row) -> None:
+            cell, mark, checksum = (self._sheet.text(row, column) for column in IDENTITY)
+            answer = self._new_answers.get(self._key(cell))
+            if answer and mark and checksum != answer["checksum"] and not self._renew(row, answer):
+                disputed.append(cell)
+
         with self._unlock:
             if self._sheet.was_changed_by_others:
                 self._read()
-            disputed = [
-                self._cell(path)
-                for path, answer in self._new_answers.items()
-                for row in self._stale_rows(path)
-                if not self._renew(row, answer)
-            ]
-            self._sheet.save()
-        logger.info("%s has %d pictures.", self._path, len(self._rows))
+            if self._new_answers:
+                self._sheet.rewrite(renew)
+            logger.info(f"%s has {self._count():,} pictures.", self._path)
         if disputed:
             raise CliptuneError(
                 f"These pictures have changed since you corrected their class in {self._path}: "
@@ -93,17 +102,25 @@ class LabelFile:
         ranked = [column for rank in range(self._top_k) for column in _rank_columns(rank)]
         columns = ["path", "class", "probability", *self._scores, *ranked, "classifier", "checksum"]
         self._sheet = sheet = LabelSheet(self._path, columns, NEEDED, self._starts_a_path)
-        for mark in {sheet.text(row, "classifier") for row in sheet.rows} - {""}:
-            if not (parts := MARK.fullmatch(mark)) or parts[2] != self._digest:
+        self._index.execute("DELETE FROM rows")
+        is_complete = sheet.is_saved
+        for row in sheet.entries():
+            cell, mark, checksum = (sheet.text(row, column) for column in IDENTITY)
+            parts = MARK.fullmatch(mark)
+            if mark and (not parts or parts[2] != self._digest):
                 raise sheet.refusal("has rows of another classifier, or of other settings")
-            if int(parts[1]) > LABELS_FORMAT:
+            if parts and int(parts[1]) > LABELS_FORMAT:
                 raise sheet.refusal("was written by a later cliptune")
-        self._rows = grouped(sheet.rows, lambda row: self._key(sheet.text(row, "path")))
-        for picture, rows in self._rows.items():
-            for row in rows:
-                if sheet.text(row, "classifier") and not sheet.text(row, "checksum"):
-                    sheet.update(row, {"checksum": self._checksum_by_age(Path(picture))})
-        sheet.save()
+            self._note(self._key(cell), checksum if mark else None)
+            is_complete &= bool(checksum or not mark)
+        if not is_complete:
+            sheet.rewrite(self._give_a_checksum)
+            self._read()
+
+    def _give_a_checksum(self, row: Row) -> None:
+        cell, mark, checksum = (self._sheet.text(row, column) for column in IDENTITY)
+        if mark and not checksum:
+            self._sheet.update(row, {"checksum": self._checksum_by_age(Path(self._key(cell)))})
 
     def _checksum_by_age(self, picture: Path) -> str:
         """A row that has none is believed if its picture is older than the file."""
@@ -157,16 +174,24 @@ class LabelFile:
                 return False
         return label_key(name) == label_key(answer["top1"])
 
-    def _rows_of(self, picture: Path) -> list[Row]:
-        return self._rows.get(self._key(self._cell(picture)), [])
+    def _needs_an_answer(self, picture: Path) -> bool:
+        checksums = self._checksums(self._key(self._cell(picture)))
+        ours = checksums - {None}
+        return not checksums or bool(ours and ours != {_checksum(picture)})
 
-    def _stale_rows(self, picture: Path) -> list[Row]:
-        ours = [row for row in self._rows_of(picture) if self._sheet.text(row, "classifier")]
-        now = _checksum(picture) if ours else ""
-        return [row for row in ours if self._sheet.text(row, "checksum") != now]
+    def _note(self, key: str, checksum: str | None) -> None:
+        self._index.execute("INSERT INTO rows VALUES (?, ?)", (os.fsencode(key), checksum))
+
+    def _checksums(self, key: str) -> set[str | None]:
+        """Those of a picture's rows."""
+        found = self._index.execute("SELECT sum FROM rows WHERE key = ?", [os.fsencode(key)])
+        return {checksum for (checksum,) in found}
+
+    def _count(self) -> int:
+        return self._index.execute("SELECT COUNT(DISTINCT key) FROM rows").fetchone()[0]
 
     def _cell(self, picture: Path) -> str:
-        return path_cell(picture, self._folder)
+        return path_cell(picture, self._folder, self._resolve)
 
     def _key(self, cell: str) -> str:
         """macOS writes an accent as a character of its own."""

@@ -29,7 +29,7 @@ def _datasets() -> str:
 
 
 def _backbones() -> str:
-    from cliptune.backbone.loading import BACKBONE_NAMES, OTHER_BACKBONES
+    from cliptune.backbone.names import BACKBONE_NAMES, OTHER_BACKBONES
 
     others = [f"or {OTHER_BACKBONES}", "for MEMO also torchvision/NAME or timm/NAME"]
     return "\n".join([table(["Backbone"], [[name] for name in BACKBONE_NAMES]), *others])

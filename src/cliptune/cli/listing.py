@@ -1,8 +1,9 @@
 """Prints each picture's top classes as soon as they are known."""
 
+import heapq
 import json
 import textwrap
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import zip_longest
 from pathlib import Path
 
@@ -12,6 +13,7 @@ from cliptune.report.spreadsheet import to_csv
 from cliptune.report.table import table
 
 HEADER = ("path", "rank", "class", "probability")
+LONGEST_PATHS = 1000  # Letters differ in width, so the longest path may not be the widest.
 
 Top = Sequence[tuple[str, float | None]]
 
@@ -41,7 +43,7 @@ class Listing:
 
 
 def listing(
-    style: str, paths: Sequence[Path], labels: Sequence[str], top_k: int, detailed: bool
+    style: str, paths: Iterable[Path], labels: Sequence[str], top_k: int, detailed: bool
 ) -> Listing:
     """Without `detailed`, a JSON record has its two released keys and no more."""
     if style == "table":
@@ -50,10 +52,11 @@ def listing(
 
 
 class _Table(Listing):
-    def __init__(self, top_k: int, paths: Sequence[Path], classnames: Sequence[str]) -> None:
+    def __init__(self, top_k: int, paths: Iterable[Path], classnames: Sequence[str]) -> None:
         super().__init__(top_k)
         # A line cannot be widened once it is printed, so the columns fit whatever may come.
-        anything = zip_longest(paths, (), classnames, (), fillvalue="")
+        longest = heapq.nlargest(LONGEST_PATHS, map(str, paths), key=len)
+        anything = zip_longest(longest, (), classnames, (), fillvalue="")
         self._head = table(HEADER, anything).splitlines()[:2]
 
     def _text(self, path: str, prediction: Prediction) -> str:

@@ -4,11 +4,10 @@ import argparse
 import importlib
 import io
 import os
-import re
 import sys
 from collections.abc import Sequence
 
-from cliptune.errors import CliptuneError, unknown_name
+from cliptune.errors import CliptuneError, is_out_of_memory, unknown_name
 from cliptune.version import __version__
 
 COMMANDS = {
@@ -42,8 +41,6 @@ WANTED = {
     "names": "--names takes a JSON or a CSV file of labels and their names.",
 }
 INTERRUPTED = 130
-# As torch says it on a GPU and on a CPU. Only some of these have a class of their own.
-OUT_OF_MEMORY = re.compile(r"out of memory|DefaultCPUAllocator|_STATUS_ALLOC_FAILED")
 _FEWER_VIEWS = "or, for a method with views, give --set N_VIEWS 16"
 _SMALLER_BATCHES = (
     "or lower DATALOADER.TRAIN_X.BATCH_SIZE, DATALOADER.TEST.BATCH_SIZE, TEST.TUNING_BATCH or the "
@@ -101,8 +98,7 @@ def _dispatch(argv: list[str]) -> int:
     try:
         return command.run(args) or 0
     except (MemoryError, RuntimeError) as error:
-        is_of_its_class = "MemoryError" in type(error).__name__
-        if not (is_of_its_class or OUT_OF_MEMORY.search(str(error))):
+        if not is_out_of_memory(error):
             raise
         raise _out_of_memory(name, error) from error
 

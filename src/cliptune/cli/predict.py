@@ -1,13 +1,15 @@
 """Classify pictures. One that cannot be read is named, and the others are still classified."""
 
 import logging
+import os
 import signal
 import sys
 import threading
 from argparse import ArgumentParser, Namespace
-from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from collections.abc import Collection, Iterator
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import replace
+from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -29,6 +31,7 @@ from .arguments import (
 
 if TYPE_CHECKING:
     from cliptune.classifier.config import ModelConfig
+    from cliptune.classifier.model import Model
 
 logger = logging.getLogger(__name__)
 
@@ -53,38 +56,62 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(args: Namespace) -> None:
-    from cliptune.classifier.best_model import zero_shot_model
-    from cliptune.classifier.loading import build_model
+    from cliptune import ranks
+    from cliptune.classifier.archive import classify_all
     from cliptune.data import UnreadableImage
-    from cliptune.progress import progress_bar
+    from cliptune.data.listing import PathList
+    from cliptune.progress import progress_bar, show_messages
 
-    from .label_file import LabelFile, check_output
-    from .listing import listing
+    from .label_file import check_output
 
     if args.output:
         check_output(args.output, args.format)
-    paths = [path for name in args.images for path in _pictures_at(Path(name).expanduser())]
-    if not paths:
+    paths, unread = PathList(), 0
+    if int(os.environ.get("RANK", 0)) and int(os.environ.get("WORLD_SIZE", 1)) > 1:
+        show_messages(logging.ERROR)
+    elif not (paths := PathList(chain.from_iterable(map(_pictures_at, args.images)))):
         raise CliptuneError("There is nothing to classify. Name a picture, or a folder with some.")
-    model, given, unread = build_model(_config(args), device=args.device), len(paths), 0
-    if args.multi_label and not args.classifier:
-        model = zero_shot_model(model)
-    model.check()
-    if args.output:
-        results: Any = LabelFile(args.output, model, args.top_k, paths)
-        paths = results.remaining
-    else:
-        detailed = bool(args.classifier or args.reject or args.approximate or args.multi_label)
-        results = listing(args.format, paths, model.config.classes.labels, args.top_k, detailed)
-    with _exiting_on_sigterm(), closing(results):
-        for outcome in progress_bar(model.predict(paths), total=len(paths), unit="image"):
+    model = _model(args)
+    with _exiting_on_sigterm(), ranks.process_group(model.image_model.device), ExitStack() as stack:
+        if ranks.world_size() > 1 and model.sees_other_pictures:
+            raise CliptuneError(
+                f"{model.config.method} learns from all the pictures together, so processes cannot "
+                "share them. Run it without torchrun."
+            )
+        results = stack.enter_context(closing(_results(args, model, paths))) if paths else None
+        left = results.remaining if results and args.output else paths
+        for outcome in progress_bar(classify_all(model, left), total=len(left), unit="image"):
             if isinstance(outcome, UnreadableImage):
                 logger.warning("%s", outcome)
                 unread += 1
-            else:
-                results.add(paths[outcome[0]], outcome[1])
+            elif results:
+                results.add(*outcome)
     if unread:
-        raise CliptuneError(f"{unread} of {given} files could not be read.")
+        raise CliptuneError(f"{unread:,} of {len(paths):,} files could not be read.")
+
+
+def _model(args: Namespace) -> "Model":
+    from cliptune.classifier.loading import build_model
+
+    config = _config(args)
+    config = replace(config, options={"CACHE.ENABLED": True, **config.options})
+    model = build_model(config, device=args.device)
+    if args.multi_label and not args.classifier:
+        from cliptune.classifier.best_model import zero_shot_model
+
+        model = zero_shot_model(model)
+    model.check()
+    return model
+
+
+def _results(args: Namespace, model: "Model", paths: Collection[Path]) -> Any:
+    from .label_file import LabelFile
+    from .listing import listing
+
+    if args.output:
+        return LabelFile(args.output, model, args.top_k, paths)
+    detailed = bool(args.classifier or args.reject or args.approximate or args.multi_label)
+    return listing(args.format, paths, model.config.classes.labels, args.top_k, detailed)
 
 
 def _config(args: Namespace) -> "ModelConfig":
@@ -123,11 +150,11 @@ def _exiting_on_sigterm() -> Iterator[None]:
         signal.signal(signal.SIGTERM, previous)
 
 
-def _pictures_at(path: Path) -> list[Path]:
-    from cliptune.data import find_images
+def _pictures_at(name: str) -> Iterator[Path]:
+    from cliptune.data.listing import each_image
 
-    if not path.is_dir():
-        return [path]
-    if not (found := find_images(path)):
+    pictures = each_image(path) if (path := Path(name).expanduser()).is_dir() else iter([path])
+    if first := next(pictures, None):
+        yield from chain([first], pictures)
+    else:
         logger.warning("There are no pictures in %s.", path)
-    return found

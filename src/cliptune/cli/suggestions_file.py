@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-from cliptune.classifier.label_sheet import LabelSheet, Row
+from cliptune.classifier.label_sheet import EditableSheet, Row
 from cliptune.classifier.suggesting import Suggestion
 from cliptune.data.locating import is_file, locate
 from cliptune.data.manifest import GUESS, NO_CLASS, REASON, TYPICAL
@@ -25,7 +25,7 @@ class SuggestionsFile:
         columns = ["path", "class", GUESS, REASON]
         columns += ["split"] * any(one["split"] == "test" for one in examples)
         columns += ["group"] * any(one["group"] for one in examples)
-        self._sheet = sheet = LabelSheet(path, columns, needed=("path", "class"))
+        self._sheet = sheet = EditableSheet(path, columns, needed=("path", "class"))
         if sheet.has("classifier"):
             raise sheet.refusal("holds the answers of `predict`")
         if sheet.rows and not self.pictures:

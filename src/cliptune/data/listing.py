@@ -2,7 +2,9 @@
 
 import logging
 import os
-from collections.abc import Iterator
+import zlib
+from collections.abc import Collection, Iterable, Iterator
+from itertools import chain
 from pathlib import Path
 
 from PIL import Image
@@ -14,6 +16,7 @@ from .sensors import RAW_SUFFIXES
 
 logger = logging.getLogger(__name__)
 
+PATHS_IN_A_BLOCK = 1000
 JUNK = {"__macosx", "__pycache__", "@eadir", "$recycle.bin", "thumbs.db", "desktop.ini"}
 # Pillow also knows documents, icons and films, which are not a folder's pictures.
 FORMATS = {"AVIF", "BMP", "GIF", "HEIF", "JPEG", "JPEG2000", "PNG", "PPM", "TIFF", "WEBP"}
@@ -27,15 +30,44 @@ IMAGE_SUFFIXES = (
 
 def find_images(folder: str | Path) -> list[Path]:
     """Every image in and below a folder, sorted, known by its extension or else by its content."""
-    images, others = [], []
+    return list(each_image(folder))
+
+
+def each_image(folder: str | Path) -> Iterator[Path]:
+    others = PathList()
     for file in walk(folder):
         if is_named_as_image(file) or _starts_as_image(file):
-            images.append(Path(file))
+            yield Path(file)
         else:
-            others.append(os.path.relpath(file, folder))
+            others.append(Path(os.path.relpath(file, folder)))
     if others:
         logger.info("Not images, so left out of %s: %s.", folder, some_of(others))
-    return images
+
+
+class PathList(Collection[Path]):
+    """It keeps them compressed, in a few bytes each, where a list would take hundreds."""
+
+    def __init__(self, paths: Iterable[Path] = ()) -> None:
+        self._blocks: list[bytes] = []
+        self._last: list[bytes] = []
+        for path in paths:
+            self.append(path)
+
+    def append(self, path: Path) -> None:
+        self._last.append(os.fsencode(path))
+        if len(self._last) == PATHS_IN_A_BLOCK:
+            self._blocks.append(zlib.compress(b"\0".join(self._last)))
+            self._last = []
+
+    def __iter__(self) -> Iterator[Path]:
+        blocks = (zlib.decompress(block).split(b"\0") for block in self._blocks)
+        return (Path(os.fsdecode(path)) for block in chain(blocks, [self._last]) for path in block)
+
+    def __len__(self) -> int:
+        return PATHS_IN_A_BLOCK * len(self._blocks) + len(self._last)
+
+    def __contains__(self, path: object) -> bool:
+        return path in iter(self)
 
 
 def named_images(folder: str | Path) -> Iterator[str]:

@@ -3,7 +3,7 @@
 import csv
 import io
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
@@ -37,16 +37,32 @@ def find_header(text: str, is_header: Callable[[list[str]], object]) -> Header |
     return None
 
 
+def _is_one_line(_column: int, cell: str) -> bool:
+    return "\n" not in cell.strip()
+
+
 def entries_of(
     path: Path,
     text: str,
     header: Header,
     is_entry: Callable[[list[str]], bool],
-    may_span_lines: Callable[[int, str], bool] = lambda _, cell: "\n" not in cell.strip(),
+    may_span_lines: Callable[[int, str], bool] = _is_one_line,
 ) -> Iterator[Row]:
     """The rows of a table, less titles, comments and headers: those count only if `is_entry`."""
-    if "\0" in text:
-        raise CliptuneError(f"{path} is damaged: it holds zero bytes. Save it again as UTF-8.")
+    refuse_zero_bytes(path, text)
+    for line, _, cells in checked_rows(path, text, header, is_entry, may_span_lines):
+        if cells:
+            yield Row(f"{path}, line {line}", line, cells)
+
+
+def checked_rows(
+    path: Path,
+    text: str | Iterable[str],
+    header: Header,
+    is_entry: Callable[[list[str]], bool],
+    may_span_lines: Callable[[int, str], bool],
+) -> Iterator[tuple[int, list[str], list[str] | None]]:
+    """Each row's line, its cells as they stand, and if it is an entry, the cells of its `Row`."""
     headings, line = header.headings, 0
     width = max((at + 1 for at, heading in enumerate(headings) if heading), default=len(headings))
     try:
@@ -54,23 +70,28 @@ def entries_of(
             where, cells = f"{path}, line {line}", [*map(str.strip, row), *[""] * len(headings)]
             if any("\n" in cell and not may_span_lines(at, cell) for at, cell in enumerate(row)):
                 raise CliptuneError(f"{where}: a cell runs on into the next row. Check the quotes.")
-            is_remark = cells[0].startswith("#") or headings_of(row) == headings
-            if (is_remark or line < header.line) and not is_entry(cells):
-                continue
-            if any(cells[width:]):
+            is_header = headings_of(row[:1]) == headings[:1] and headings_of(row) == headings
+            is_remark = is_header or cells[0].startswith("#") or line < header.line
+            counts = not is_remark or is_entry(cells)
+            if counts and any(cells[width:]):
                 raise CliptuneError(
                     f"{where}: there are more cells than columns. Put quotes around a value that "
                     f"contains {header.separator!r}."
                 )
-            yield Row(where, line, cells)
+            yield line, row, cells if counts else None
     except csv.Error as error:
         raise CliptuneError(f"{path}, after line {line}: {error}. Check the quotes.") from error
 
 
-def rows_of(text: str, separator: str) -> Iterator[tuple[int, list[str]]]:
+def refuse_zero_bytes(path: Path, text: str) -> None:
+    if "\0" in text:
+        raise CliptuneError(f"{path} is damaged: it holds zero bytes. Save it again as UTF-8.")
+
+
+def rows_of(text: str | Iterable[str], separator: str) -> Iterator[tuple[int, list[str]]]:
     """The line on which each row starts, and its cells. Empty rows are left out."""
-    reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True)
-    line = 1
+    lines = io.StringIO(text) if isinstance(text, str) else text
+    reader, line = csv.reader(lines, delimiter=separator, skipinitialspace=True), 1
     for row in reader:
         if any(map(str.strip, row)):
             yield line, row

@@ -1,6 +1,7 @@
 """What turns pictures into features, and how the store knows one picture from another."""
 
 import os
+import sys
 from collections.abc import Callable, Sequence
 from functools import cached_property, partial
 from pathlib import Path
@@ -10,7 +11,7 @@ import torch
 from PIL import Image
 from torch import Tensor
 
-from cliptune.backbone import Clip, ImageModel
+from cliptune.backbone import ImageModel, ImageTower
 from cliptune.backbone.preprocessing import centre_pixels
 from cliptune.data.images import DECODING_VERSION, read_image
 from cliptune.data.pictures import Picture, image_digest, open_picture
@@ -18,6 +19,8 @@ from cliptune.files import content_digest
 
 EMBEDDING = "embedding"  # The name of the feature that the class names are compared with.
 SECOND = "second encoder"
+# A large JPEG is decoded at a reduced size, while that is this many times what the tower takes.
+DECODING_MARGIN = 3
 
 ImageEncoder = Callable[[Tensor], Tensor]  # Normalised images [N, 3, H, W] -> [N, D].
 
@@ -29,11 +32,15 @@ class Encoder:
     device = torch.device("cpu")
     views: int | None = None  # If it encodes several of a picture, its features are [N, views, D].
     hits = 0  # The pictures whose features came from the store.
+    max_batch = sys.maxsize  # It is halved whenever memory runs out.
 
     @cached_property
     def fingerprint(self) -> str:
         """All that the features depend on, beside the picture."""
         raise NotImplementedError
+
+    def source_of(self, picture: Picture) -> "Source":
+        return Source.of(picture)
 
     def preprocess(self, image: Image.Image) -> Any:
         """One picture's input. This runs on a worker thread."""
@@ -53,13 +60,16 @@ class TowerEncoder(Encoder):
 
     names: tuple[str, ...] = (EMBEDDING,)
 
-    def __init__(self, clip: Clip, learned: Callable[[], ImageEncoder | None] = lambda: None):
+    def __init__(self, clip: ImageTower, learned: Callable[[], ImageEncoder | None] = lambda: None):
         self.clip, self.device, self._learned = clip, clip.device, learned
 
     @cached_property
     def fingerprint(self) -> str:
         clip = self.clip
-        return f"{clip.fingerprint} {clip.device.type} {clip.precision.name} {clip.fast}"
+        return f"{clip.image_digest} {clip.device.type} {clip.precision.name} {clip.fast}"
+
+    def source_of(self, picture: Picture) -> "Source":
+        return Source.of(picture, DECODING_MARGIN * max(self.clip.preprocess.size))
 
     def preprocess(self, image: Image.Image) -> Any:
         return centre_pixels(image, self.clip.preprocess)
@@ -78,7 +88,7 @@ class TowerEncoder(Encoder):
 class BlocksEncoder(TowerEncoder):
     """The same pass, which also gives the mean token after some of the tower's blocks."""
 
-    def __init__(self, clip: Clip, blocks: Sequence[int]) -> None:
+    def __init__(self, clip: ImageTower, blocks: Sequence[int]) -> None:
         super().__init__(clip)
         self.blocks, self.names = blocks, (EMBEDDING, *map(block_name, blocks))
 
@@ -127,15 +137,15 @@ class Source:
         self._digest = self._file_digest = ""
 
     @classmethod
-    def of(cls, picture: Picture) -> Self:
+    def of(cls, picture: Picture, reduced_to: int = 0) -> Self:
         if isinstance(picture, str | os.PathLike):
-            return cls.of_file(Path(picture).expanduser())
+            return cls.of_file(Path(picture).expanduser(), reduced_to=reduced_to)
         return cls(partial(open_picture, picture))
 
     @classmethod
-    def of_file(cls, path: Path, as_displayed: bool = True) -> Self:
-        decode = partial(read_image, path, as_displayed=as_displayed)
-        return cls(decode, path, f"{DECODING_VERSION} {as_displayed}")
+    def of_file(cls, path: Path, as_displayed: bool = True, reduced_to: int = 0) -> Self:
+        decode = partial(read_image, path, as_displayed=as_displayed, reduced_to=reduced_to)
+        return cls(decode, path, f"{DECODING_VERSION} {as_displayed} {reduced_to}")
 
     @property
     def image(self) -> Image.Image:

@@ -1,5 +1,6 @@
 """The way of a picture: looked up in the store, decoded on a miss, encoded, and stored."""
 
+import logging
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -10,12 +11,14 @@ from torch import Tensor
 
 from cliptune import ranks
 from cliptune.data import UnreadableImage
-from cliptune.errors import CliptuneError
+from cliptune.errors import CliptuneError, is_out_of_memory
 from cliptune.progress import progress_bar
 
 from .encoders import Encoder, Source
 from .loop import BATCH_SIZE, WORKERS, Batch, read_batches
 from .store import FeatureStore, key_of
+
+logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -36,18 +39,18 @@ def encode(
     encoders: Sequence[Encoder],
     store: FeatureStore | None = None,
     *,
-    source_of: Callable[[Any], Source] = Source.of,
+    source_of: Callable[[Any], Source] | None = None,
     size: int = BATCH_SIZE,
     workers: int = WORKERS,
-    among_ranks: bool = True,
+    among_ranks: bool = False,
 ) -> Iterator[Encoded]:
-    """A batch at a time, in order. The ranks take the batches in turn, and each gets them all."""
+    """A batch at a time, in order. `among_ranks`, they take batches in turn, and each gets all."""
     turns, rank = (ranks.world_size(), ranks.rank()) if among_ranks else (1, 0)
     mine = [at for at in range(len(pictures)) if at // size % turns == rank]
     stores = {one: store if store and one.matches_fingerprint() else None for one in encoders}
 
     def load(at: int) -> dict[Encoder, Pending]:
-        source = source_of(pictures[at])
+        source = (source_of or encoders[0].source_of)(pictures[at])
         pending = {encoder: prepare(source, encoder, stores[encoder]) for encoder in encoders}
         source.release()
         return pending
@@ -122,9 +125,18 @@ def compute(batch: Sequence[Pending], encoder: Encoder) -> dict[str, Tensor]:
             pending.inputs = encoder.preprocess(pending.source.image)
     missing = [pending for pending in batch if pending.inputs is not None]
     encoder.hits += len(batch) - len(missing)
-    computed = encoder([pending.inputs for pending in missing]) if missing else {}
-    for at, pending in enumerate(missing):
-        pending.features = {name: values[at] for name, values in computed.items()}
+    while part := missing[: encoder.max_batch]:
+        try:
+            computed = encoder([pending.inputs for pending in part])
+        except (MemoryError, RuntimeError) as error:
+            if len(part) == 1 or not is_out_of_memory(error):
+                raise
+            encoder.max_batch = len(part) // 2
+            logger.info("Out of memory, so going on with batches of %d.", encoder.max_batch)
+            continue
+        for at, pending in enumerate(part):
+            pending.features = {name: values[at] for name, values in computed.items()}
+        del missing[: len(part)]
     return {
         name: torch.stack([pending.features[name].to(encoder.device) for pending in batch])
         for name in encoder.names

@@ -1,14 +1,17 @@
 """Features on disk: one checksummed file an image or text, the least recently used dropped first.
 
 Entries appear by rename and are never changed, so processes share the folder without locks.
+Each notes in a ledger how much it is about to write, so that none has to count the entries first.
 """
 
 import hashlib
 import logging
+import math
 import os
 import shutil
 import struct
 import zlib
+from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
@@ -22,7 +25,8 @@ logger = logging.getLogger(__name__)
 CACHE_FORMAT = 1
 LIMIT_GB = 20.0
 FREE_SPACE_KEPT = 2**30  # A full disk should never be the cache's doing.
-SLACK = 0.02  # The share of the limit that a process writes between two looks at the folder.
+SHARE_KEPT, MAX_RESERVATION = 0.9, 0.02  # Of the limit: after making room; by a process at once.
+BLOCK = 4096  # A file takes whole blocks of a disk.
 _HEADER = struct.Struct("<II")  # The CRC-32 of the key and the rest; the number of rows.
 
 
@@ -38,7 +42,8 @@ class FeatureStore:
     def __init__(self, limit_bytes: float, folder: Path | None = None) -> None:
         self.folder = folder or default_folder()
         self._limit = limit_bytes
-        self._room = 0.0
+        self._ledger = self.folder / "reserved"
+        self._room = self._reserved = 0
         self._writable = True
 
     def get(self, key: str) -> np.ndarray | None:
@@ -59,44 +64,56 @@ class FeatureStore:
     def put(self, key: str, features: np.ndarray) -> None:
         values = features.astype("<f4").tobytes()
         content = _HEADER.pack(_checksum(key, len(features), values), len(features)) + values
-        if not self._writable or len(content) > self._limit:
+        if not self._writable or (size := _on_disk(len(content))) > self._limit:
             return
         try:
-            if self._room < len(content):
-                self._make_room(max(len(content), SLACK * self._limit))
+            if self._room < size:
+                self._reserve(max(size, int(min(self._reserved, MAX_RESERVATION * self._limit))))
             write_atomically(self._path(key), content, durable=False)
-            self._room -= len(content)
+            self._room -= size
         except (OSError, CliptuneError) as error:
             self._writable = False
             logger.warning("Going on without adding to the feature cache: %s", error)
 
-    def entries(self) -> list[tuple[float, int, Path]]:
-        """When each file was last used, its size and its path; the oldest first."""
-        found = []
-        for path in self.folder.glob("v*/*/*"):
-            with suppress(FileNotFoundError):
-                status = path.stat()
-                found.append((status.st_mtime, status.st_size, path))
-        return sorted(found)
+    def entries(self) -> Iterator[tuple[float, int, Path]]:
+        """When each file was last used, the space that it takes, and its path."""
+        for part in self.folder.glob("v*/*/"):
+            for path in part.iterdir():
+                with suppress(FileNotFoundError):
+                    status = path.stat()
+                    yield status.st_mtime, _on_disk(status.st_size), path
 
     def shrink_to(self, size: float) -> None:
-        entries = self.entries()
-        total = sum(entry_size for _, entry_size, _ in entries)
-        for _, entry_size, path in entries:
-            if total <= size:
-                break
-            path.unlink(missing_ok=True)
-            total -= entry_size
+        """There may be millions of entries, so it keeps only two numbers of each."""
+        found = np.fromiter((entry[:2] for entry in self.entries()), np.dtype((float, 2)))
+        times, sizes = found[found[:, 0].argsort()].T
+        if (total := sizes.sum()) > size:
+            newest_to_go = times[np.searchsorted(sizes.cumsum(), total - max(size, 0))]
+            for time, entry_size, path in self.entries():
+                if time < newest_to_go or (time == newest_to_go and total > size):
+                    path.unlink(missing_ok=True)
+                    total -= entry_size
+        write_atomically(self._ledger, f"{total:.0f}\n", durable=False)
 
-    def _make_room(self, size: float) -> None:
-        self.folder.mkdir(parents=True, exist_ok=True)
-        self.shrink_to(self._limit - size)
+    def _reserve(self, size: int) -> None:
+        """Only when the ledger says that the store may be full are its entries counted."""
+        reserved = math.inf
+        with suppress(OSError, ValueError):
+            reserved = sum(map(int, self._ledger.read_bytes().split()))
+        if reserved + size > self._limit:
+            self.shrink_to(SHARE_KEPT * self._limit - size)
         if shutil.disk_usage(self.folder).free < FREE_SPACE_KEPT + size:
             raise CliptuneError(f"the disk that holds {self.folder} is nearly full.")
-        self._room = size
+        with self._ledger.open("a") as file:
+            file.write(f"{size}\n")
+        self._room, self._reserved = size, self._reserved + size
 
     def _path(self, key: str) -> Path:
         return self.folder / f"v{CACHE_FORMAT}" / key[:2] / key
+
+
+def _on_disk(size: int) -> int:
+    return math.ceil(size / BLOCK) * BLOCK
 
 
 def _checksum(key: str, rows: int, values: bytes) -> int:

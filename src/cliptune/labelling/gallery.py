@@ -85,11 +85,11 @@ class Gallery:
 
     def _of_words(self, words: str) -> Tensor:
         with self._text_tower:
-            return template_features(self._model.image_model, ["{}"], [words])[0].cpu()
+            return template_features(self._model.clip, ["{}"], [words])[0].cpu()
 
     def _text_features(self, templates: tuple[str, ...], names: tuple[Any, ...]) -> Tensor:
         with self._text_tower:
-            clip, store = self._model.image_model, self._model.store
+            clip, store = self._model.clip, self._model.store
             return template_features(clip, templates, names, cache=store).cpu()
 
 

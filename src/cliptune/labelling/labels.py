@@ -11,7 +11,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from cliptune.classifier.label_sheet import LabelSheet, Row, version_of
+from cliptune.classifier.label_sheet import EditableSheet, Row, version_of
 from cliptune.classifier.prediction import JOINER
 from cliptune.data.locating import is_file, locate
 from cliptune.data.manifest import GUESS, NO_CLASS, RANDOM, REASON, labels_in_cell
@@ -158,7 +158,7 @@ class Labels:
             self._sheet.update(row, values)
 
     def _read(self) -> None:
-        sheet = LabelSheet(self.folder / LABELS_FILE, COLUMNS, needed=("path", "class"))
+        sheet = EditableSheet(self.folder / LABELS_FILE, COLUMNS, needed=("path", "class"))
         if sheet.has("classifier") or sheet.has("split"):
             raise sheet.refusal("has a column `split`, or holds the answers of `predict`")
         rows = grouped(sheet.rows, lambda row: self._picture_at(sheet.text(row, "path")))

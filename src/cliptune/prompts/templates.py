@@ -10,7 +10,6 @@ import torch
 from torch import Tensor
 
 from cliptune.backbone import Clip
-from cliptune.backbone.open_clip_format import TEMPLATE_SETS
 from cliptune.errors import CliptuneError
 from cliptune.features.store import FeatureStore, key_of
 from cliptune.list_files import SEVERAL_ENTRIES, read_list
@@ -27,6 +26,8 @@ Wording = str | Sequence[str]  # A class's name, or its several names.
 
 def expand_templates(entries: Sequence[str]) -> list[str]:
     """Each entry is a template with `{}`, the name of a set, or a file that lists templates."""
+    from cliptune.backbone.open_clip_format import TEMPLATE_SETS  # open_clip takes seconds.
+
     templates = []
     for entry in map(str, entries):
         if "{}" in entry:

@@ -80,6 +80,8 @@ def encode_items(
 
 def _source(dataset: DatasetBase, encoder: ViewEncoder, datum: Datum) -> Source:
     """Random views are drawn from the pixels, so they are stored by those and not by the file."""
+    if encoder.views == 1 and (picture := getattr(datum, "picture", None)) is not None:
+        return encoder.source_of(picture)
     if encoder.views == 1 and getattr(dataset.read, "__func__", None) is DatasetBase.read:
         return Source.of_file(Path(datum.impath), as_displayed=not dataset.is_benchmark)
     return Source(partial(dataset.read, datum))

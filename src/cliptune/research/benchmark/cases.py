@@ -8,7 +8,7 @@ from pathlib import Path
 import torch
 
 from cliptune.adaptation.view_features import ViewEncoder, Views
-from cliptune.backbone.image_tower import PromptWriter, plain_prompted
+from cliptune.backbone.image_passes import PromptWriter, plain_prompted
 from cliptune.classifier.method import PictureDatum, classify
 from cliptune.features.store import FeatureStore
 from cliptune.peak_memory import peak_gigabytes
