@@ -74,8 +74,13 @@ def fresh_logger():
 
 
 @pytest.fixture
-def cli(capsys):
+def cli(capsys, monkeypatch):
     """Runs a command in this process: `cli("data", "list")` has `.code`, `.out` and `.err`."""
+
+    def fail(error):  # Or a crash would pass for a refusal.
+        raise error
+
+    monkeypatch.setattr("cliptune.cli.main._unexpected", fail)
 
     def run(*arguments):
         code = main([str(argument) for argument in arguments])

@@ -6,6 +6,7 @@ import shlex
 from pathlib import Path
 
 BLOCK = re.compile(r"^```(python|bash)\n(.*?)^```", re.MULTILINE | re.DOTALL)
+OWN_FILE = re.compile(r"# (my_methods/\w+\.py)\n")
 PLUGIN_FILE = re.compile(r"# ((?:trainers|datasets)/\w+\.py)\n")
 # These install, download, or take hours. Other tests cover what they can of them.
 NOT_RUN = (
@@ -47,6 +48,9 @@ class Reader:
                 for line in code.replace("\\\n", " ").splitlines():
                     if line and not line.startswith(NOT_RUN):
                         self._run_line(line)
+            elif own := OWN_FILE.match(code):
+                Path(own[1]).parent.mkdir()
+                Path(own[1]).write_text(code)
             elif plugin := PLUGIN_FILE.match(code):
                 self._add_plugin(Path(plugin[1]), code)
             elif "dassl" not in code or importlib.util.find_spec("dassl"):

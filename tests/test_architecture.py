@@ -99,7 +99,7 @@ def names_for_plugins():
         f"{module}.{name}"
         for module, table in re.findall(r"^## `([\w.]+)`\n(.*?)(?=^## |\Z)", page, re.M | re.S)
         for cell in re.findall(r"^\| (.*?) \|", table, re.M)
-        for name in re.findall(r"`(\w+)", cell)
+        for name in re.findall(r"^`(\w+)", cell)
     }
 
 

@@ -23,13 +23,14 @@ IMAGE_SHARE = 0.9  # Of a class's mean. The rest is its text feature.
 
 @dataclass(frozen=True)
 class GaussianOptions(UnlabelledOptions):
-    N_VIEWS: int = option(None, least=1, most=1024)
-    CAPACITY: int = option(16, least=1)
-    TEMPERATURE: float = option(None, above=0)
+    N_VIEWS: int = option(None, least=1, most=1024)  # 64 on ImageNet's shifts, else 1.
+    CAPACITY: int = option(16, least=1)  # The images kept for each class.
+    TEMPERATURE: float = option(None, above=0)  # The authors' for a benchmark, else 20.
 
 
 @dataclass(frozen=True)
 class ADAPTOptions(GaussianOptions):
+    # Look into the banks with the last image that entered one, as the authors' code does.
     STALE_FEATURE: bool = False
 
 

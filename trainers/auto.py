@@ -49,8 +49,8 @@ class ChosenHead(LearnedModel):
 
 @dataclass(frozen=True)
 class AutoOptions(Options):
-    TEMPLATES: tuple[str, ...] = ()
-    USE_LABELS: bool = True
+    TEMPLATES: tuple[str, ...] = ()  # By default the dataset's.
+    USE_LABELS: bool = True  # False takes the shots as unlabelled.
 
 
 @TRAINER_REGISTRY.register()

@@ -37,9 +37,10 @@ TEMPERATURE, EPSILON, SCALINGS, TOLERANCE = 0.5, 0.1, 100, 0.01
 class AWTOptions(AdaptiveOptions):
     N_VIEWS: int = option(51, least=1, most=1024)
     AUGMIX: bool = False
+    # Required: a names file, such as the authors', that describes each class.
     DESCRIPTIONS: str = ""
-    N_DESCRIPTIONS: int = option(50, least=1)
-    TEMPLATE: str = option(None)
+    N_DESCRIPTIONS: int = option(50, least=1)  # How many of each class's are read.
+    TEMPLATE: str = option(None)  # The sentence that each description follows.
 
 
 @TRAINER_REGISTRY.register()

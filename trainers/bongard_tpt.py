@@ -33,9 +33,9 @@ from cliptune.prompts import unit
 
 @dataclass(frozen=True)
 class BongardOptions(Options):
-    N_CTX: int = option(LabelTokenTuner.LENGTH, least=1)
-    STEPS: int = option(LabelTokenTuner.STEPS, least=1)
-    LR: float = option(LabelTokenTuner.LR, above=0)
+    N_CTX: int = option(LabelTokenTuner.LENGTH, least=1)  # Random vectors. The default is ours.
+    STEPS: int = option(LabelTokenTuner.STEPS, least=1)  # Of AdamW. The default is ours.
+    LR: float = option(LabelTokenTuner.LR, above=0)  # The learning rate. The default is ours.
 
 
 class Problem(NamedTuple):

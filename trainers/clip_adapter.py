@@ -15,9 +15,9 @@ from .coop import CoOp
 
 @dataclass(frozen=True)
 class CLIPAdapterOptions(Options):
-    RATIO: float = option(0.2, least=0, most=1)
-    REDUCTION: int = option(4, least=1)
-    TEMPLATE: str = option(None)
+    RATIO: float = option(0.2, least=0, most=1)  # The network's share of the feature.
+    REDUCTION: int = option(4, least=1)  # How much narrower the network's middle is.
+    TEMPLATE: str = option(None)  # The dataset's.
 
 
 class FeatureAdapter(ConfiguredModel):

@@ -26,13 +26,13 @@ STEPS_A_SHOT, MAX_SHOTS, LAST_LR = 10, 16, 1e-6  # Over 50 epochs, the paper's 5
 
 @dataclass(frozen=True)
 class CLIPLoRAOptions(Options):
-    R: int = option(2, least=1)
-    ALPHA: float = option(1.0, above=0)
-    DROPOUT: float = option(0.25, least=0, most=0.99)
-    ENCODER: str = option("both", choices=("text", "vision", "both"))
-    PARAMS: tuple[str, ...] = ("q", "k", "v")
-    POSITION: str = option("all", choices=tuple(POSITIONS))
-    TEMPLATE: str = "a photo of a {}."
+    R: int = option(2, least=1)  # The rank.
+    ALPHA: float = option(1.0, above=0)  # The update is scaled by ALPHA over the root of R.
+    DROPOUT: float = option(0.25, least=0, most=0.99)  # Of the update's input.
+    ENCODER: str = option("both", choices=("text", "vision", "both"))  # The towers to update.
+    PARAMS: tuple[str, ...] = ("q", "k", "v")  # The projections, of q, k, v and o.
+    POSITION: str = option("all", choices=tuple(POSITIONS))  # The blocks to update.
+    TEMPLATE: str = "a photo of a {}."  # The prompt.
 
 
 class LowRankUpdates(ConfiguredModel, PromptModule):

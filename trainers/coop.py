@@ -14,8 +14,8 @@ EPOCHS, IMAGENET_EPOCHS = 200, 50
 class CoOpOptions(ContextOptions):
     N_CTX: int = option(16, least=1)
     CTX_INIT: str = ""
-    CSC: bool = False
-    CLASS_TOKEN_POSITION: str = option("end", choices=NAME_POSITIONS)
+    CSC: bool = False  # A context for each class.
+    CLASS_TOKEN_POSITION: str = option("end", choices=NAME_POSITIONS)  # Where the name stands.
 
 
 @TRAINER_REGISTRY.register()

@@ -13,7 +13,7 @@ from .tpt import TPT, TPTOptions
 
 @dataclass(frozen=True)
 class CTPTOptions(TPTOptions):
-    WEIGHT: float = option(None, least=0)
+    WEIGHT: float = option(None, least=0)  # Of the spread: 20 on ImageNet's shifts, else 50.
 
 
 @TRAINER_REGISTRY.register()

@@ -28,11 +28,12 @@ FIRST_MEAN, FIRST_VARIANCE, CONFIDENT_SHARE = 0.001, 0.002, 0.1
 
 @dataclass(frozen=True)
 class DOTAOptions(UnlabelledOptions):
-    N_VIEWS: int = option(None, least=1, most=1024)
+    N_VIEWS: int = option(None, least=1, most=1024)  # 64 on ImageNet's shifts, else 1.
     AUGMIX: bool = True
+    # How fast the Gaussians' weight grows: the authors' for a benchmark, else 0.005.
     RHO: float = option(None, least=0)
-    ETA: float = option(None, least=0)
-    EPSILON: float = option(None, above=0, most=1)
+    ETA: float = option(None, least=0)  # That weight's limit: the authors', else 0.2.
+    EPSILON: float = option(None, above=0, most=1)  # The ridge: the authors', else 0.0001.
 
 
 class RunningGaussians:

@@ -20,10 +20,10 @@ from cliptune.prompts import (
 
 @dataclass(frozen=True)
 class EnsembleOptions(Options):
-    MODELS: tuple[str, ...] = ()
-    TEMPLATES: tuple[str, ...] = ()
-    AVERAGE: str = option("logits", choices=("logits", "probabilities"))
-    CLASS_TOKEN_POSITION: str = option("end", choices=NAME_POSITIONS)
+    MODELS: tuple[str, ...] = ()  # The members' run folders.
+    TEMPLATES: tuple[str, ...] = ()  # Together they are one more member.
+    AVERAGE: str = option("logits", choices=("logits", "probabilities"))  # The default is ours.
+    CLASS_TOKEN_POSITION: str = option("end", choices=NAME_POSITIONS)  # For CoOp's own files.
 
 
 @TRAINER_REGISTRY.register()
@@ -45,7 +45,10 @@ class Ensemble(Trainer):
             for found in self.started_from
         ]
         if self.clip.has_updates or any(member.learned_encoder() for member in self.members):
-            raise CliptuneError("The members share one backbone, so none may prompt or change it.")
+            raise CliptuneError(
+                "The members share one backbone, so none may prompt or change it. "
+                "Leave such runs out of MODELS."
+            )
         if templates:
             self.members.append(WrittenPrompts(self.clip, self.dataset.wordings, templates))
 

@@ -28,11 +28,11 @@ DEEP_KEYS = {
 
 @dataclass(frozen=True)
 class IVLPOptions(Options):
-    N_CTX_TEXT: int = option(2, least=0)
-    N_CTX_VISION: int = option(2, least=0)
-    CTX_INIT: str = "a photo of a"
-    PROMPT_DEPTH_TEXT: int = option(None, least=0)
-    PROMPT_DEPTH_VISION: int = option(None, least=0)
+    N_CTX_TEXT: int = option(2, least=0)  # Vectors in each prompted text block.
+    N_CTX_VISION: int = option(2, least=0)  # Vectors in each prompted image block.
+    CTX_INIT: str = "a photo of a"  # Its first tokens are learned, and the others stay.
+    PROMPT_DEPTH_TEXT: int = option(None, least=0)  # All blocks; for PromptSRC, 9 of 12.
+    PROMPT_DEPTH_VISION: int = option(None, least=0)  # All blocks; for PromptSRC, 9 of 12.
 
 
 class IndependentPrompts(ConfiguredModel, PromptModule):
@@ -55,7 +55,10 @@ class IndependentPrompts(ConfiguredModel, PromptModule):
             shape = depth, options.N_CTX_VISION, clip.image_width
             self._add("VISION", INITIAL_STD * torch.randn(shape))
         if not any(self._keys.values()):
-            raise CliptuneError("With no vector in either tower there is nothing to learn.")
+            raise CliptuneError(
+                "Neither tower has a prompt, so there is nothing to learn. Raise N_CTX_TEXT or "
+                "N_CTX_VISION, and its depth."
+            )
 
     def _add(self, tower: str, by_depth: Any) -> None:
         for block, vectors in enumerate(by_depth):

@@ -18,7 +18,7 @@ TEMPLATES_THAT_DIFFER = {"DescribableTextures": "a photo of a {}, a type of text
 class KgCoOpOptions(CoOpOptions):
     N_CTX: int = option(4, least=1)
     CTX_INIT: str = "a photo of a"
-    WEIGHT: float = option(8.0, least=0)
+    WEIGHT: float = option(8.0, least=0)  # Of the distance from the dataset's template.
 
 
 @TRAINER_REGISTRY.register()

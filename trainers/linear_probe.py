@@ -58,6 +58,7 @@ def _rows_for(checkpoint: Checkpoint, known: list[Any], wanted: Sequence[Any]) -
 
 @dataclass(frozen=True)
 class LinearProbeOptions(Options):
+    # Searched on the validation shots, or without any on a quarter of the training shots.
     C: float = option(None, above=0)
 
 

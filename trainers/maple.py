@@ -24,9 +24,9 @@ from .ivlp import deep_recipe
 
 @dataclass(frozen=True)
 class MaPLeOptions(Options):
-    N_CTX: int = option(2, least=1)
-    CTX_INIT: str = "a photo of a"
-    PROMPT_DEPTH: int = option(None, least=1)
+    N_CTX: int = option(2, least=1)  # Vectors in each prompted block.
+    CTX_INIT: str = "a photo of a"  # Its first tokens are learned, and the others stay.
+    PROMPT_DEPTH: int = option(None, least=1)  # 9 of 12 blocks.
 
 
 class CoupledPrompts(ConfiguredModel, PromptModule):

@@ -32,9 +32,10 @@ SEEDS = 2**32  # No run's seed reaches this, so no later step has another run's 
 
 @dataclass(frozen=True)
 class MEMOOptions(ViewOptions):
-    SELECTION_P: float = option(1.0, above=0, most=1)
-    STEPS: int = option(1, least=0)
-    LR: float = option(0.00025, least=0)
+    SELECTION_P: float = option(1.0, above=0, most=1)  # The share of views kept. 1 is plain MEMO.
+    STEPS: int = option(1, least=0)  # Of SGD. Each draws and selects new views.
+    LR: float = option(0.00025, least=0)  # The learning rate.
+    # The stored statistics' share in a batch norm.
     BN_PRIOR: float = option(16 / 17, least=0, most=1)
 
 

@@ -36,13 +36,14 @@ PUBLISHED["EuroSAT"] = {"REG_WEIGHT": 0.01, "REP_DIM": 2048}
 
 @dataclass(frozen=True)
 class MMRLOptions(Options):
-    N_REP_TOKENS: int = option(5, least=1)
-    REP_DIM: int = option(None, least=1)
-    REP_LAYERS: tuple[int, ...] = option(None)
+    N_REP_TOKENS: int = option(5, least=1)  # The tokens that the towers share.
+    REP_DIM: int = option(None, least=1)  # Their width: the authors' for a benchmark, else 512.
+    REP_LAYERS: tuple[int, ...] = option(None)  # Blocks 6 to 12, of 12.
+    # The class token's share. It answers alone on other classes and on ImageNet's shifts.
     ALPHA: float = option(0.7, least=0, most=1)
-    REG_WEIGHT: float = option(None, least=0)
-    TEMPLATE: str = option(None)
-    TASK: str = option(None, choices=("B2N", "FS", "CD"))
+    REG_WEIGHT: float = option(None, least=0)  # The authors' for a benchmark, else 0.5.
+    TEMPLATE: str = option(None)  # The dataset's.
+    TASK: str = option(None, choices=("B2N", "FS", "CD"))  # CD takes the cross-dataset recipe.
 
 
 def last_blocks(clip: Clip, count: int) -> tuple[int, ...]:

@@ -15,9 +15,10 @@ from .transclip import authors_templates
 
 @dataclass(frozen=True)
 class OGAOptions(UnlabelledOptions):
-    BATCH_SIZE: int = option(32, least=1)
-    CAPACITY: int = option(8, least=1)
-    WEIGHT: float = option(None, least=0)
+    BATCH_SIZE: int = option(32, least=1)  # The images of a step.
+    CAPACITY: int = option(8, least=1)  # The images kept for each class.
+    WEIGHT: float = option(None, least=0)  # Of the likelihood: 0.05 at CLIP's logit scale.
+    # Divide a bank's sum by its size, and not by CAPACITY as the authors' code does.
     TRUE_MEANS: bool = False
 
 

@@ -27,11 +27,13 @@ GENTLER_AT_MANY_SHOTS = ("OxfordFlowers", "DescribableTextures", "EuroSAT")
 
 @dataclass(frozen=True)
 class ProGradOptions(CoOpOptions):
+    # Whether the context starts as zeros and the template's words.
     CTX_INIT: bool = True  # type: ignore[assignment]
-    TEMPLATE: str = option(None)
+    TEMPLATE: str = option(None)  # The dataset's, with the name last.
+    # How much of the conflict is removed: the authors' for a benchmark, else 1.
     LAMBDA: float = option(None, least=0)
-    T: float = option(1.0, above=0)
-    LOSS: str = option("prograd", choices=("prograd",))
+    T: float = option(1.0, above=0)  # The temperature.
+    LOSS: str = option("prograd", choices=("prograd",))  # For the authors' config files.
 
 
 @TRAINER_REGISTRY.register()
@@ -68,7 +70,9 @@ class ProGrad(CoOp):
             words = options.TEMPLATE.partition("{}")[0].strip()
             tokens, count = text.tokenize(words), len(words.split())
             if count > options.N_CTX:
-                raise CliptuneError(f"{words!r} has more words than N_CTX, {options.N_CTX}.")
+                raise CliptuneError(
+                    f"{words!r} has more words than N_CTX, {options.N_CTX}. Raise N_CTX."
+                )
             context = F.pad(text.embed(tokens[:count]), (0, 0, options.N_CTX - count, 0))
             frozen = tokens[count:]
         context = context.expand(len(names), -1, -1) if options.CSC else context

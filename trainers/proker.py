@@ -28,11 +28,11 @@ MAX_KEYS = 20_000  # Their kernel matrix is 3.2 GB, and solving it takes several
 
 @dataclass(frozen=True)
 class ProKeROptions(Options):
-    TEMPLATES: tuple[str, ...] = ()
-    KEY_VIEWS: int = option(None, least=1)
-    BETA: float | None = option(None, above=0)
-    LAMBDA: float | None = option(None, above=0)
-    VALIDATION: str = option("whole", choices=("whole", "shots", "none"))
+    TEMPLATES: tuple[str, ...] = ()  # The dataset's, or seven on ImageNet.
+    KEY_VIEWS: int = option(None, least=1)  # Random views of each shot: 1 on ImageNet, else 10.
+    BETA: float | None = option(None, above=0)  # The kernel's sharpness, by default searched.
+    LAMBDA: float | None = option(None, above=0)  # The ridge, by default searched.
+    VALIDATION: str = option("whole", choices=("whole", "shots", "none"))  # What the search sees.
 
 
 @TRAINER_REGISTRY.register()

@@ -20,17 +20,16 @@ from .tpt import TPT, TPTOptions
 class PromptAlignOptions(TPTOptions):
     AUGMIX: bool = False
     PARAMS: str = option("prompt", choices=("prompt",))
-    VIS_MEANS: str = "output/features/ImgNetpre_vis_means.pt"
-    VIS_VARS: str = "output/features/ImgNetpre_vis_vars.pt"
-    DISTR_LOSS_W: float = option(100.0, least=0)
-    ALIGN_LAYER_FROM: int = option(0, least=0)
-    ALIGN_LAYER_TO: int = option(3, least=1)
-    ALIGN_THRESHOLD: float = option(None, above=0, most=1)
-    DISTR_ALIGN: bool = True
-    TPT_LOSS: bool = option(True, choices=(True,))
-    # The authors' files set these. The checkpoint decides the depth, and the method always runs.
-    PROMPT_DEPTH: int = option(None)
-    RUN: bool = option(True, choices=(True,))
+    VIS_MEANS: str = "output/features/ImgNetpre_vis_means.pt"  # From `cliptune statistics`.
+    VIS_VARS: str = "output/features/ImgNetpre_vis_vars.pt"  # From `cliptune statistics`.
+    DISTR_LOSS_W: float = option(100.0, least=0)  # The alignment's weight.
+    ALIGN_LAYER_FROM: int = option(0, least=0)  # The first block that is aligned.
+    ALIGN_LAYER_TO: int = option(3, least=1)  # As in the authors' code, the sum stops one short.
+    ALIGN_THRESHOLD: float = option(None, above=0, most=1)  # The share aligned: SELECTION_P.
+    DISTR_ALIGN: bool = True  # Whether the tokens are aligned.
+    TPT_LOSS: bool = option(True, choices=(True,))  # For the authors' config files.
+    PROMPT_DEPTH: int = option(None)  # For the authors' config files. The checkpoint decides it.
+    RUN: bool = option(True, choices=(True,))  # For the authors' config files.
 
 
 @TRAINER_REGISTRY.register()

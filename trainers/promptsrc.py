@@ -21,11 +21,13 @@ LATE_AVERAGE = ("StanfordCars", "OxfordFlowers", "FGVCAircraft", "DescribableTex
 class PromptSRCOptions(IVLPOptions):
     N_CTX_TEXT: int = option(4, least=0)
     N_CTX_VISION: int = option(4, least=0)
-    TEXT_LOSS_WEIGHT: float = option(25.0, least=0)
-    IMAGE_LOSS_WEIGHT: float = option(10.0, least=0)
-    N_TEMPLATES: int = option(60, least=1, most=80)
+    TEXT_LOSS_WEIGHT: float = option(25.0, least=0)  # The pull towards the templates' features.
+    IMAGE_LOSS_WEIGHT: float = option(10.0, least=0)  # The pull towards the plain image's.
+    N_TEMPLATES: int = option(60, least=1, most=80)  # How many of CLIP's are averaged.
+    # Of the Gaussian that weighs the epochs: the authors' for a benchmark, else 30, or 15 on half
+    # of the classes.
     GPA_MEAN: float = option(None)
-    GPA_STD: float = option(None, above=0)
+    GPA_STD: float = option(None, above=0)  # The authors', else 30, or 1 on half of the classes.
 
 
 def epoch_weights(epochs: int, mean: float, std: float) -> Tensor:

@@ -12,8 +12,8 @@ from .tpt import TPT, TPTOptions
 
 @dataclass(frozen=True)
 class RTPTOptions(TPTOptions):
-    NEIGHBOURS: int = option(20, least=1)
-    TEMPERATURE: float = option(0.01, above=0)
+    NEIGHBOURS: int = option(20, least=1)  # Of each view, for its weight.
+    TEMPERATURE: float = option(0.01, above=0)  # Of the views' weights.
 
 
 @TRAINER_REGISTRY.register()

@@ -22,8 +22,8 @@ TOO_FEW = (
 
 @dataclass(frozen=True)
 class SOTAOptions(UnlabelledOptions):
-    ENCODER: str = "facebook/dinov2-small"
-    EPSILON: float = option(0.01, above=0)
+    ENCODER: str = "facebook/dinov2-small"  # Or none. The authors use a ViT-L of DINOv2 or DINOv3.
+    EPSILON: float = option(0.01, above=0)  # The transport's temperature.
 
 
 @TRAINER_REGISTRY.register()

@@ -18,9 +18,9 @@ MIN_VARIANCE = 1e-10
 
 @dataclass(frozen=True)
 class StatAOptions(UnlabelledOptions):
-    ALPHA: float = option(1.0, above=0)
-    SOFT_COUNTS: bool = False
-    NEIGHBOURS: int = option(3, least=1)
+    ALPHA: float = option(1.0, above=0)  # How many images the anchor counts for.
+    SOFT_COUNTS: bool = False  # Count a class's images by their probabilities.
+    NEIGHBOURS: int = option(3, least=1)  # Of each image, in the graph.
 
 
 @TRAINER_REGISTRY.register()

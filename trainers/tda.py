@@ -29,13 +29,13 @@ PLAUSIBLE = 0.03
 
 @dataclass(frozen=True)
 class TDAOptions(UnlabelledOptions):
-    N_VIEWS: int = option(None, least=1, most=1024)
+    N_VIEWS: int = option(None, least=1, most=1024)  # 64 on ImageNet's shifts, else 1.
     AUGMIX: bool = True
-    ALPHA: float = option(None, least=0)
-    BETA: float = option(None, least=0)
-    NEGATIVE_ALPHA: float = option(None, least=0)
-    CAPACITY: int = option(3, least=0)
-    NEGATIVE_CAPACITY: int = option(2, least=0)
+    ALPHA: float = option(None, least=0)  # The attraction: the authors' for a benchmark, else 2.
+    BETA: float = option(None, least=0)  # Its sharpness: the authors', else 5.
+    NEGATIVE_ALPHA: float = option(None, least=0)  # The repulsion: 0.117.
+    CAPACITY: int = option(3, least=0)  # The sure images kept for each class.
+    NEGATIVE_CAPACITY: int = option(2, least=0)  # The unsure ones.
 
 
 @TRAINER_REGISTRY.register()

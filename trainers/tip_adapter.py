@@ -63,13 +63,14 @@ class CacheModel(LearnedModel):
 
 @dataclass(frozen=True)
 class TipAdapterOptions(Options):
-    TEMPLATES: tuple[str, ...] = ()
-    KEY_VIEWS: int = option(10, least=1)
+    TEMPLATES: tuple[str, ...] = ()  # The dataset's, or seven on ImageNet.
+    KEY_VIEWS: int = option(10, least=1)  # A key is the mean over this many random views.
+    # The votes' weight before the search: the authors' for a benchmark, else 3.
     ALPHA: float = option(None, least=0)
-    BETA: float = option(1.0, least=0)
-    MOST_ALPHA: float = option(None, above=LEAST)
-    MOST_BETA: float = option(None, above=LEAST)
-    VALIDATION: str = option("whole", choices=("whole", "shots", "none"))
+    BETA: float = option(1.0, least=0)  # Their sharpness before the search.
+    MOST_ALPHA: float = option(None, above=LEAST)  # The search's bound: the authors', else 5.
+    MOST_BETA: float = option(None, above=LEAST)  # The search's bound: the authors', else 12.
+    VALIDATION: str = option("whole", choices=("whole", "shots", "none"))  # What the search sees.
 
 
 @TRAINER_REGISTRY.register()

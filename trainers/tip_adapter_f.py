@@ -16,8 +16,8 @@ BATCH_SIZE = 256
 
 @dataclass(frozen=True)
 class TipAdapterFOptions(TipAdapterOptions):
-    EPOCHS: int = option(None, least=1)
-    KEY_LR: float = option(0.001, least=0)
+    EPOCHS: int = option(None, least=1)  # The authors' for a benchmark, else 20.
+    KEY_LR: float = option(0.001, least=0)  # AdamW's learning rate.
 
 
 @TRAINER_REGISTRY.register()

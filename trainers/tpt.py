@@ -23,9 +23,12 @@ from cliptune.engine import TRAINER_REGISTRY, AdaptiveOptions, AdaptiveTrainer, 
 
 @dataclass(frozen=True)
 class TPTOptions(AdaptiveOptions):
-    SELECTION_P: float = option(0.1, above=0, most=1)
-    STEPS: int = option(1, least=0)
+    SELECTION_P: float = option(0.1, above=0, most=1)  # The share of views that is kept.
+    STEPS: int = option(1, least=0)  # Further steps keep the first selection.
+    # 0.005. TPS has 0.001 outside the ImageNet family, PromptAlign 0.04 on it and the authors' or
+    # 0.0005 outside, and weights have 0.00025.
     LR: float = option(None, least=0)
+    # What is tuned. Weights are tuned with SGD, which is our choice, on a copy for each image.
     PARAMS: str = option("prompt", choices=("prompt", *WEIGHT_GROUPS))
 
 

@@ -14,8 +14,9 @@ from cliptune.prompts import unit
 
 @dataclass(frozen=True)
 class TransCLIPOptions(UnlabelledOptions):
-    LAMBDA: float = option(None, least=0)
-    NEIGHBOURS: int = option(3, least=1)
+    LAMBDA: float = option(None, least=0)  # The prior's weight: 1, or 0.5 with shots.
+    NEIGHBOURS: int = option(3, least=1)  # Of each image, in the graph.
+    # The shots' weights. The validation shots choose one; without any, the first is taken.
     GAMMAS: tuple[float, ...] = (0.002, 0.01, 0.02, 0.2)
 
 

@@ -10,7 +10,7 @@ from cliptune.engine import TRAINER_REGISTRY, AdaptiveOptions, AdaptiveTrainer, 
 
 @dataclass(frozen=True)
 class ControlOptions(AdaptiveOptions):
-    SELECTION_P: float = option(0.1, above=0, most=1)
+    SELECTION_P: float = option(0.1, above=0, most=1)  # The share of views that is kept.
 
 
 @TRAINER_REGISTRY.register()

@@ -11,9 +11,9 @@ from .ivlp import IndependentPrompts, deep_recipe
 
 @dataclass(frozen=True)
 class VPTOptions(Options):
-    N_CTX_VISION: int = option(8, least=1)
-    CTX_INIT: str = "a photo of a"
-    PROMPT_DEPTH_VISION: int = option(None, least=1)
+    N_CTX_VISION: int = option(8, least=1)  # Vectors in each prompted block.
+    CTX_INIT: str = "a photo of a"  # The written prompt.
+    PROMPT_DEPTH_VISION: int = option(None, least=1)  # All blocks.
 
 
 @TRAINER_REGISTRY.register()

@@ -10,7 +10,7 @@ from cliptune.engine import TRAINER_REGISTRY, AdaptiveOptions, AdaptiveTrainer, 
 
 @dataclass(frozen=True)
 class ZEROOptions(AdaptiveOptions):
-    SELECTION_P: float = option(0.3, above=0, most=1)
+    SELECTION_P: float = option(0.3, above=0, most=1)  # The share of views that votes.
     AUGMIX: bool = False
 
 

@@ -12,7 +12,7 @@ from cliptune.prompts import expand_templates, unit
 
 @dataclass(frozen=True)
 class ZeroshotOptions(Options):
-    TEMPLATES: tuple[str, ...] = ()
+    TEMPLATES: tuple[str, ...] = ()  # Templates with {}, files of them, openai7 or openai80.
 
 
 @TRAINER_REGISTRY.register()

@@ -1,4 +1,5 @@
-# The test-time methods on corrupted photographs. docs/results.md has the outcome.
+# The test-time methods on corrupted photographs.
+# docs/results.md has the outcome.
 #   cliptune reproduce corruptions --paired
 # It is approximate, in bf16 and on half of the papers' 64 views, to take hours on a CPU and not days.
 # AugMix is off, as in TPT's paper on ImageNet's shifts, and as it always is for ZERO and MTA.

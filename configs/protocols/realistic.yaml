@@ -1,4 +1,5 @@
-# The online and transductive methods on data as it really comes. docs/results.md has the outcome.
+# The online and transductive methods on data as it really comes.
+# docs/results.md has the outcome.
 #   cliptune reproduce realistic
 # StatA's paper has whole test sets, 1,000 batches and 100 streams, which take DOTA hours on a CPU:
 #   cliptune reproduce realistic TEST.MAX_SAMPLES -1 TASKS.BATCHES 1000 TASKS.STREAMS 100

@@ -1,4 +1,5 @@
-# What the methods do on a real model. docs/results.md has the outcome.
+# What the methods do on a real model.
+# docs/results.md has the outcome.
 #   cliptune reproduce siglip --paired
 format: 1
 title: The methods on SigLIP

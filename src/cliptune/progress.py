@@ -2,6 +2,9 @@
 
 import logging
 import sys
+import textwrap
+import warnings
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, nullcontext
 from typing import Any
@@ -14,10 +17,19 @@ SECONDS_BETWEEN_LOG_LINES = 30
 
 
 class _Console(logging.Handler):
+    """A warning is printed once, however often it comes."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.warnings = Counter[str]()
+
     def emit(self, record: logging.LogRecord) -> None:
-        prefix = "warning: " if record.levelno >= logging.WARNING else ""
-        write = tqdm.write if sys.stderr.isatty() else print
-        write(prefix + self.format(record), file=sys.stderr)
+        text = self.format(record)
+        if record.levelno >= logging.WARNING:
+            text = f"warning: {text}"
+            self.warnings[text] += 1
+        if self.warnings[text] <= 1:
+            (tqdm.write if sys.stderr.isatty() else print)(text, file=sys.stderr)
 
 
 class _LoggedBar(tqdm):
@@ -39,6 +51,21 @@ def show_messages(level: int = logging.INFO) -> None:
     logger.setLevel(logging.INFO)
     # A handler on the root logger, which some libraries install, would repeat every line.
     logger.propagate = False
+
+
+@contextmanager
+def counting_warnings() -> Iterator[None]:
+    """Python's own count too. At the end it says which of them came more than once."""
+    _console.warnings.clear()
+    try:
+        with warnings.catch_warnings():
+            warnings.showwarning = lambda message, *_, **__: logger.warning("%s", message)
+            yield
+    finally:
+        for text, count in _console.warnings.items():
+            if count > 1:
+                start = textwrap.shorten(text.removeprefix("warning: "), 60, placeholder=" ...")
+                print(f'The warning "{start}" came {count:,} times.', file=sys.stderr)
 
 
 def print_now(text: str) -> None:

@@ -7,7 +7,7 @@ import sys
 import pytest
 
 from cliptune import Classifier, CliptuneError
-from cliptune.backbone import loading
+from cliptune.backbone import formats
 from cliptune.classifier.loading import read_config
 from cliptune.report.runs import read_results
 
@@ -27,7 +27,7 @@ def test_the_default_backbone(cli, sketches, tmp_path, monkeypatch, command, bac
         raise CliptuneError(f"It asked for {name}.")
 
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(loading, "_load", refuse)
+    monkeypatch.setattr(formats, "load_parts", refuse)
     pictures = [] if command == "export" else [sketches[0].parent]
     assert f"It asked for {backbone}." in cli(command, *pictures, *CLASSES).err
 
@@ -65,9 +65,15 @@ def test_a_mistyped_path_is_reported_without_importing_torch(tmp_path):
         *([name, "nowhere"] for name in ("fit", "label", "suggest", "predict", "export")),
         ["predict", ".", "--classifier", "nowhere"],
         ["fit", ".", "--pool", ".", "--pool", "nowhere"],
+        ["compare", ".", "nowhere"],
+        ["report", "nowhere"],
+        ["train", "--model-dir", "nowhere"],
+        ["list", "--plugin", "nowhere"],
     ]
+    others = [["train", "--config-file", "no.yaml"], ["fit", ".", "--classes", "no.txt"]]
     program = (
-        f"import sys; from cliptune.cli.main import main; assert all(map(main, {commands})); "
+        "import sys; from cliptune.cli.main import COMMANDS, command_parser, main; "
+        f"assert all(map(main, {commands + others})); [*map(command_parser, COMMANDS)]; "
         "assert 'torch' not in sys.modules"
     )
     done = subprocess.run([sys.executable, "-c", program], cwd=tmp_path, capture_output=True)

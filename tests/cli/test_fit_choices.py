@@ -68,7 +68,7 @@ def test_two_encoders_are_stored_checked_and_exported(cli, tiny_vit, photos, mon
 
     shutil.move("dino", "moved")
     predict = "predict", photos[0], "--classifier", "classifier"
-    monkeypatch.setattr("cliptune.backbone.image_only.fetch_files", Path)
+    monkeypatch.setattr("cliptune.backbone.image_only.folder_of", Path)
     assert "--set ENCODER" in cli(*predict).err
     assert cli(*predict, "--set", "ENCODER", "moved").code == 0
     assert "as an image encoder" in cli("fit", "photos", *flags, "--output", "other").err
@@ -79,7 +79,7 @@ def test_without_its_default_encoder_it_goes_on_and_says_so(cli, tiny_vit, monke
         raise CliptuneError(f"Cannot load {name}: huggingface.co cannot be reached.")
 
     monkeypatch.setattr(head_model, "MIN_PIXELS_FOR_DEFAULT", 32)
-    monkeypatch.setattr("cliptune.backbone.image_only.fetch_files", offline)
+    monkeypatch.setattr("cliptune.backbone.image_only.folder_of", offline)
     done = cli("fit", "photos", "--backbone", tiny_vit)
     assert done.code == 0 and "cannot be reached" in done.err and "middle blocks" in done.out
     assert "No second encoder was tried: facebook/dinov2-small" in done.out

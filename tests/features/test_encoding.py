@@ -97,3 +97,19 @@ def test_a_file_that_is_replaced_while_it_is_read_spoils_no_entry(files, store, 
 def test_it_reads_no_further_ahead_than_a_batch(files, decoded):
     next(encode(files * 100, [Colours()], size=4, workers=1))
     assert decoded.call_count <= 9
+
+
+def test_running_out_of_memory_halves_the_batch(files):
+    class Cramped(Colours):
+        room = 2
+
+        def __call__(self, inputs):
+            if len(inputs) > self.room:
+                raise torch.OutOfMemoryError("CUDA out of memory.")
+            return super().__call__(inputs)
+
+    found = gather(encode(files, [encoder := Cramped()]), 7).features["once"]
+    assert found[:, 0].tolist() == list(range(7)) and encoder.seen == 7
+    encoder.room = 0
+    with pytest.raises(torch.OutOfMemoryError):
+        next(encode(files, [encoder]))

@@ -92,3 +92,12 @@ def test_a_nearly_full_disk_only_stops_the_caching(tmp_path, monkeypatch, caplog
     cache.put("aa", FEATURES)
     cache.put("bb", FEATURES)
     assert not any(cache.entries()) and caplog.text.count("nearly full") == 1
+
+
+def test_many_short_processes_keep_it_bounded_and_seldom_count_it(tmp_path, monkeypatch):
+    counted, shrink = [], FeatureStore.shrink_to
+    monkeypatch.setattr(FeatureStore, "shrink_to", lambda *x: counted.append(1) or shrink(*x))
+    for number in range(300):
+        (cache := FeatureStore(100 * BLOCK, tmp_path)).put(f"{number:03}", FEATURES)
+        assert sum(size for _, size, _ in cache.entries()) <= 100 * BLOCK
+    assert len(list(cache.entries())) >= 89 and len(counted) <= 21

@@ -4,6 +4,7 @@ import contextlib
 import os
 import random
 import re
+import shutil
 import signal
 import threading
 
@@ -73,3 +74,5 @@ def test_a_taken_output_or_port_is_refused_and_it_listens_on_loopback(serve, cli
     assert f"Cannot use port {port}" in cli(*command, tmp_path / "other", "--port", port).err
     cli("fit", photos, "--classes", *CLASSES, "--backbone", "toy", "--output", tmp_path / "fit")
     assert "has a classifier.pt already" in cli(*command, tmp_path / "fit").err
+    shutil.copy(tmp_path / "mine/classes.json", tmp_path / "fit")  # As if it was labelled first.
+    assert "which labelling would replace" in cli(*command, tmp_path / "fit").err

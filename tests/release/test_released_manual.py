@@ -10,16 +10,14 @@ from support import REPO
 
 
 def pages_that_changed():
-    """Each released page, up to its last block that test_docs.py no longer runs on that page.
+    """Each released page, up to its last block that test_docs.py no longer runs.
 
     The blocks before that one stay, because it may need what they made.
     """
-    today = {page.name: examples(page) for page in pages(REPO)}
+    today = {block for page in pages(REPO) for block in examples(page)}
     for release in RELEASES:
         for name, blocks in stored(release, "manual.json").items():
-            gone = [
-                at for at, block in enumerate(blocks) if tuple(block) not in today.get(name, ())
-            ]
+            gone = [at for at, block in enumerate(blocks) if tuple(block) not in today]
             if gone:
                 yield pytest.param(name, blocks[: gone[-1] + 1], id=f"{release.name}-{name}")
 

@@ -180,6 +180,12 @@ def test_an_export_is_as_it_was_and_may_be_replaced(name, release, commands, run
 def test_a_fit_is_reported_and_replaced_only_when_asked(name, commands, run, cli):
     run(f"report fitted/{name} --html")
     assert results_of(f"fitted/{name}")["chosen"] in Path("fitted", name, "report.html").read_text()
+    summary, results = (
+        cliptune.Classifier.load(f"fitted/{name}").summary,
+        results_of(f"fitted/{name}"),
+    )
+    assert summary.chosen == results["chosen"]
+    assert (summary.estimate and summary.estimate.accuracy) == results.get("accuracy")
     again = f"{commands['fits'][name]} --output fitted/{name}"
     assert "another release" in cli(*shlex.split(again)).err
     if name == "linear":

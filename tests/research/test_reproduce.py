@@ -13,9 +13,7 @@ from cliptune.research.protocols.reading import read_protocol
 from runs import NEED_A_VIT
 from support import REPO
 
-EXAMPLE = re.search(r"```yaml\n(.*?)```", (REPO / "docs/reproducing.md").read_text("utf-8"), re.S)[
-    1
-]
+EXAMPLE = re.search(r"```yaml\n(.*?)```", (REPO / "docs/runs.md").read_text("utf-8"), re.S)[1]
 # The others are tested on Caltech101.
 OWN_DATASETS = {
     "bongard_hoi": ["bongard_hoi"],

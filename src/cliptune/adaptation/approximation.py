@@ -1,6 +1,6 @@
 """Spends an episodic method's work only where the answer is in doubt.
 
-Thresholds are in logits, which are log odds on any backbone. docs/performance.md has their origin.
+Thresholds are in logits, which are log odds on any backbone. docs/methods.md has their origin.
 """
 
 import math

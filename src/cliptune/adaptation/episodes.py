@@ -59,6 +59,8 @@ def _state(optimizer: torch.optim.Optimizer, tuned: list[Tensor]) -> list[Tensor
 
 
 class Episode(ABC):
+    """What is tuned for one batch of images, and is thrown away afterwards."""
+
     _normalize: Callable[[Tensor], Tensor] = staticmethod(unit)
 
     def __init__(

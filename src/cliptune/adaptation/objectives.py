@@ -7,7 +7,7 @@ from torch import Tensor
 
 
 def entropy(logits: Tensor) -> Tensor:
-    """[..., C] -> [...]."""
+    """Of logits [..., C] -> [...]."""
     log_probabilities = logits.log_softmax(-1)
     return -(log_probabilities.exp() * log_probabilities).sum(-1)
 

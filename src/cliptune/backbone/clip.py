@@ -26,7 +26,7 @@ class Parts(NamedTuple):
 
 
 class Clip(ImageTower):
-    """With `fast` off, both towers run through open_clip's own code."""
+    """A trainer's `self.clip`. With `fast` off, both towers run through open_clip's own code."""
 
     def __init__(self, name: str, parts: Parts, precision: Precision, fast: bool = True) -> None:
         super().__init__(name, parts.model, parts.preprocess, precision, fast)

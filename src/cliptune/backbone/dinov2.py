@@ -53,9 +53,16 @@ class Dinov2(nn.Module):
 
     def forward(self, images: Tensor) -> Tensor:
         """[N, 3, H, W] -> [N, 2 W']."""
+        return self.pool(self.transformer(self.embed(images)))
+
+    def embed(self, images: Tensor) -> Tensor:
+        """-> the first block's input [N, tokens, W']."""
         patches = self.patches(images).flatten(2).mT
         x = torch.cat([self.cls_token.expand(patches.shape[0], -1, -1), patches], 1)
-        tokens = self.layernorm(self.transformer(x + self.positions))
+        return x + self.positions
+
+    def pool(self, x: Tensor) -> Tensor:
+        tokens = self.layernorm(x)
         return torch.cat([tokens[:, 0], tokens[:, 1:].mean(1)], 1)
 
 

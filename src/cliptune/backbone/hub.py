@@ -46,6 +46,12 @@ def cached_folder(name: str, *needed: tuple[str, ...]) -> Path | None:
     return None
 
 
+def folder_of(name: str) -> Path:
+    """Of an image model in transformers' format, whose name may be a folder's."""
+    folder = Path(name).expanduser()
+    return folder if folder.is_dir() else cached_folder(name) or fetch_files(name)
+
+
 def fetch_files(name: str) -> Path:
     """The folder of a model in transformers' format, with its weights."""
     folder = fetch(name)

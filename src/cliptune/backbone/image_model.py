@@ -41,6 +41,9 @@ class ImageModel:
         self._mean = torch.tensor(preprocess.mean, device=self.device).view(3, 1, 1)
         self._std = torch.tensor(preprocess.std, device=self.device).view(3, 1, 1)
 
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({self.name!r}, on {self.device} in {self.precision.name})"
+
     def normalize(self, pixels: Tensor) -> Tensor:
         """[..., 3, H, W] from 0 to 255, on any device -> the network's input."""
         return (to_device(pixels, self.device) / 255).sub_(self._mean).div_(self._std)

@@ -1,7 +1,6 @@
 """Models that see pictures and read no text, from timm or transformers, as a second encoder."""
 
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 import torch
@@ -12,7 +11,7 @@ from cliptune.errors import CliptuneError
 from cliptune.progress import only_errors_from
 
 from .dinov2 import Dinov2
-from .hub import cached_folder, fetch_files, offline_first, raise_hub_refusal
+from .hub import folder_of, offline_first, raise_hub_refusal
 from .image_model import ImageModel
 from .linear import linear
 from .quick_loading import Network, load_dinov2
@@ -62,9 +61,7 @@ def _from_timm(name: str) -> Network:
 
 
 def _from_transformers(name: str) -> Network:
-    folder = Path(name).expanduser()
-    folder = folder if folder.is_dir() else cached_folder(name) or fetch_files(name)
-    if network := load_dinov2(folder, None):
+    if network := load_dinov2(folder := folder_of(name), None):
         return network
 
     from transformers import AutoImageProcessor, AutoModel

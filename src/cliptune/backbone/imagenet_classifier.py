@@ -17,6 +17,7 @@ IMAGENET_CLASSES = 1000
 
 
 def is_imagenet_classifier(name: str) -> bool:
+    """Whether a backbone's name is one of torchvision's or timm's."""
     return name.startswith(("torchvision/", "timm/"))
 
 

@@ -5,6 +5,8 @@ from pathlib import Path
 
 from torch import nn
 
+from cliptune.errors import CliptuneError
+
 DEFAULT_BACKBONE = "ViT-B/16"
 # OpenAI trained with QuickGELU. The architectures without the suffix load the same weights
 # into another activation, and only score worse.
@@ -27,6 +29,11 @@ BackboneSource = str | os.PathLike[str] | nn.Module
 
 
 def backbone_name(source: BackboneSource) -> str:
+    if not isinstance(source, str | os.PathLike | nn.Module):
+        raise CliptuneError(
+            f"A value of type {type(source).__name__} is not a backbone. Give a name, a folder, a "
+            "file or a model."
+        )
     return type(source).__name__ if isinstance(source, nn.Module) else os.fspath(source)
 
 

@@ -56,7 +56,7 @@ class ResizeAndCrop:
 
 
 def describe_resizing(preprocess: Preprocess) -> dict[str, Any]:
-    """As plain data, for programs that have only Pillow. docs/formats.md has the keys."""
+    """As plain data, for programs that have only Pillow. docs/deploying.md has the keys."""
     from torchvision.transforms import CenterCrop, Resize
 
     view: Any = preprocess.centre_view

@@ -33,6 +33,7 @@ USUAL_NAMES = (
 _NOT_A_MODEL = ("*-of-*", "training_args.*", "optimizer.*", "scheduler.*", "scaler.*", "rng_state*")
 # torch.compile adds the first to a key. The others appear where a whole module was pickled.
 _NOT_A_NAME = {"_orig_mod", "_modules", "_parameters", "_buffers"}
+_OTHER_FILES = (".onnx", ".safetensors", ".csv", ".json", ".txt", ".yaml", ".html", ".jpg", ".png")
 _IMAGE_TOWERS = ("visual.", "vision_model.")
 
 _STORAGE_DTYPES = {
@@ -175,6 +176,8 @@ def read_archive(path: Path) -> Any:
     except OSError as error:
         raise CliptuneError(f"Cannot read {path}: {error.strerror or error}.") from error
     except Exception as error:  # A damaged pickle can fail in almost any way.
+        if path.suffix.lower() in _OTHER_FILES:
+            raise CliptuneError(f"{path} is a {path.suffix} file, and not PyTorch's.") from error
         raise CliptuneError(
             f"{path} is cut short, damaged, or not a file saved by PyTorch 1.6 or later "
             f"({error}). Copy or download it again."

@@ -55,8 +55,11 @@ class Fitter:
         self._shared, self._methods, self._epochs = for_any_method(own.options), methods, epochs
         options = {"CACHE.ENABLED": True, **(own.options if own.method == AUTO else self._shared)}
         config = replace(own, method=AUTO, options=options, seed=own.checked_seed, learned=None)
-        fresh = HeadModel(config, model.backbone, model.device)
-        self.auto = model.with_config(config) if isinstance(model, HeadModel) else fresh
+        self.auto = (
+            model.with_config(config)
+            if isinstance(model, HeadModel)
+            else HeadModel(config, model.backbone, model.device)
+        )
         self._notes: list[str] = []
         self._examples = self._encoded(len(examples), earlier)
         if labelled and not self._examples.labelled:

@@ -28,7 +28,7 @@ from cliptune.data.classes import (
 from cliptune.data.collection import Item
 from cliptune.data.names import other_labels
 from cliptune.data.pictures import Encoded, Picture, is_one_picture, listed, open_picture
-from cliptune.errors import CliptuneError
+from cliptune.errors import CliptuneError, some_of
 from cliptune.files import write_atomically
 from cliptune.progress import show_messages
 from cliptune.prompts.checkpoints import checkpoint_bytes, open_checkpoint, read_checkpoint
@@ -38,7 +38,7 @@ from .config import AUTO, ModelConfig, OwnBackbone
 from .decision import EVEN, Decision
 from .examples import MAX_LABELLED_KEPT
 from .export import export
-from .loading import build_model, read_config
+from .loading import build_model, read_config, read_summary
 from .model import Model
 from .prediction import JOINER, Prediction, metrics_of
 from .summary import FitSummary
@@ -52,10 +52,12 @@ class Classifier:
     `backbone` is a name, a folder, a file, or a model from open_clip, transformers or OpenAI's
     `clip.load`, which is copied and left as it is. `method` is any trainer that `cliptune list`
     shows, and `options` are its own, such as {"N_VIEWS": 32}. `prompt` is a run folder or a
-    checkpoint. `names` gives the words that the model reads, where they are not the labels.
+    checkpoint. `names` gives the words that the model reads, where they are not the labels, as a
+    dict or a file. With `multi_label`, a picture's labels are a list of names. `device` is auto,
+    cpu, cuda, cuda:N or mps. `verbose` turns on messages and progress bars.
     """
 
-    summary: FitSummary | None = None  # Of the last `fit` that chose.
+    summary: FitSummary | None = None  # What the method "Auto" tried, chose and estimated.
 
     def __init__(
         self,
@@ -76,9 +78,12 @@ class Classifier:
         if verbose:
             show_messages()
         labels = check_classnames(classnames)
-        learned = open_checkpoint(Path(prompt)) if prompt else None
+        method = plain_text(method) if isinstance(method, str) else repr(method)
+        learned = open_checkpoint(_as_path(prompt)) if prompt else None
         classes = Classes.for_prompt(labels, names, learned.metadata if learned else {})
         backbone = plain_text(backbone) if isinstance(backbone, str) else backbone
+        if not isinstance(options, Mapping | None):
+            raise CliptuneError(f"`options` is a {type(options).__name__}. Give a dict.")
         options = {**(options or {}), **({"APPROXIMATE.ENABLED": True} if approximate else {})}
         config = ModelConfig(classes, backbone_name(backbone), method, options, seed, learned)
         if multi_label and method != AUTO:
@@ -99,14 +104,19 @@ class Classifier:
         use_cuda: bool = True,
     ) -> Self:
         """From `save`'s file, `fit`'s folder or a finished run. Give `backbone` if it has moved."""
-        config = read_config(Path(path).expanduser())
+        config = read_config(_as_path(path))
         config = config if reject is None else replace(config, reject=reject)
         backbone = config.backbone if backbone is None else backbone
         classifier = cls.__new__(cls)
         classifier.classnames, classifier.method = config.classes.labels, config.method
+        classifier.summary = read_summary(config)
         config = replace(config, backbone=backbone_name(backbone))
         classifier._set_model(build_model(config, OwnBackbone(backbone), _device(device, use_cuda)))
         return classifier
+
+    def __repr__(self) -> str:
+        classes, backbone = some_of(list(map(repr, self.classnames))), self._model.config.backbone
+        return f"Classifier([{classes}], backbone={backbone!r}, method={self.method!r})"
 
     # Tuning needs gradients, which a caller's inference mode would forbid for good.
     @torch.inference_mode(False)
@@ -188,7 +198,7 @@ class Classifier:
             model = self._model.with_config(replace(self._model.config, decision=decision))
             model, self.summary = Fitter(model, examples, pool, methods, epochs).fit()
         else:
-            model = cast(Any, self._model).trained(examples, epochs)
+            model, self.summary = cast(Any, self._model).trained(examples, epochs), None
         self._set_model(model)
         return self
 
@@ -237,13 +247,13 @@ class Classifier:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the classifier, for `load`. What it learned also serves as `prompt`."""
-        file = self._model.checkpoint(Path(path).expanduser())
+        file = self._model.checkpoint(_as_path(path), self.summary)
         write_atomically(file.path, checkpoint_bytes(file), replaces=_is_saved_classifier)
 
     @torch.inference_mode(False)
     def export(self, path: str | os.PathLike[str]) -> None:
         """As one ONNX graph if `path` ends in .onnx, else as a linear head in safetensors."""
-        export(self._model, Path(path).expanduser())
+        export(self._model, _as_path(path))
 
     def _each_prediction(self, pictures: Sequence[Picture]) -> Iterator[Prediction]:
         for outcome in self._model.predict(pictures):
@@ -295,6 +305,12 @@ class Classifier:
                 f"The backbone {self._model.config.backbone} has changed since this classifier "
                 "was made. Put it back, or make the classifier again."
             )
+
+
+def _as_path(given: object) -> Path:
+    if not isinstance(given, str | os.PathLike):
+        raise CliptuneError(f"A value of type {type(given).__name__} is not a path. Give a path.")
+    return Path(given).expanduser()
 
 
 def _device(device: str, use_cuda: bool) -> str:

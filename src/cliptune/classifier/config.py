@@ -86,7 +86,7 @@ class ModelConfig:
                 f"A class is called {UNKNOWN!r}, as a rejected picture is. Rename it."
             )
 
-    def as_checkpoint(self, path: Path) -> Checkpoint:
+    def as_checkpoint(self, path: Path, summary: dict[str, Any] | None = None) -> Checkpoint:
         learned = self.learned or Checkpoint(path, {}, None, None, None, {})
         own = {
             "format": CLASSIFIER_FORMAT,
@@ -102,6 +102,7 @@ class ModelConfig:
             "reject": float(self.reject),
             "multi_label": self.multi_label,
             "decision": _plain(asdict(self.decision)),
+            "summary": _plain(summary),
         }
         metadata = learned.metadata | {"classifier": own}
         return replace(learned, path=path, optimizer=None, metadata=metadata)

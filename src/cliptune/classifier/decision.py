@@ -111,11 +111,11 @@ class Decision:
             for name, value in sorted(getattr(self, measure).items()):  # A named class comes last.
                 if not (isinstance(value, Real) and 0 < float(value) < 1):
                     raise CliptuneError(
-                        f"A {measure} of {value!r} is no share. Give one such as 0.95."
+                        f"A {measure} of {value!r} is not between 0 and 1. Give one such as 0.95."
                     )
                 if name == EVERY_CLASS and not multi_label:
                     raise CliptuneError(
-                        f"One class's {measure} is bought with another's. Name the class, as in "
+                        f"Raising one class's {measure} lowers another's. Name the class, as in "
                         f"--{measure} {labels[0]}={value}."
                     )
                 every = range(len(labels))

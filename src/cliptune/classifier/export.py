@@ -27,12 +27,12 @@ def check_output(path: Path) -> None:
             f"`export` writes ONNX and safetensors, and cannot write {path.suffix}. Give --output "
             f"{path.with_suffix('.onnx')} or {path.with_suffix('.safetensors')}."
         )
-    check_replaceable(path, _is_export)
+    check_replaceable(path, is_export)
 
 
 def export(model: Model, path: Path) -> None:
     check_output(path)
-    if _names_onnx(path):
+    if names_onnx(path):
         from .onnx_export import as_onnx  # Its libraries take seconds to import.
 
         content = as_onnx(model)
@@ -40,15 +40,15 @@ def export(model: Model, path: Path) -> None:
         content = as_matrix(
             model, instead=f"Export all of it: --output {path.with_suffix('.onnx')}."
         )
-    write_atomically(path, content, replaces=_is_export)
+    write_atomically(path, content, replaces=is_export)
 
 
-def _names_onnx(path: Path) -> bool:
+def names_onnx(path: Path) -> bool:
     return path.suffix.lower() == ".onnx"
 
 
-def _is_export(path: Path) -> bool:
-    if not _names_onnx(path):
+def is_export(path: Path) -> bool:
+    if not names_onnx(path):
         with suppress(SafetensorError), safe_open(path, "pt") as file:
             return FORMAT_KEY in (file.metadata() or {})
         return False

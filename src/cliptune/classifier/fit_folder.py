@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
+from random import Random
 from typing import Any
 
 import numpy as np
@@ -39,6 +40,8 @@ from .model import Model
 from .prediction import JOINER, NO_LABEL, Prediction, metrics_of
 from .summary import FitSummary
 
+LABELLING = "label"  # It stands in place of a request's digest.
+MAX_POOL_LISTED = 2000
 OWN_FILES = (CLASSIFIER_FILE, RESULTS_FILE, PREDICTIONS_FILE, REPORT_FILE)
 
 
@@ -75,9 +78,11 @@ def write_fit(
     metrics, rows = _held_out(summary, inputs, model.config.multi_label)
     results = _description(model, inputs, summary) | metrics | {"test": test, "fit": request}
     results |= {"source": str(inputs.source), "examples": _labelled(inputs)}
+    pool = Random(0).sample(inputs.pool, min(len(inputs.pool), MAX_POOL_LISTED))
+    results["pool"] = sorted(_path_of(item, inputs) for item in pool)  # For a small export.
     results["predictions"] = digest([predictions := predictions_text(rows)])
     files: dict[str, str | bytes] = {
-        CLASSIFIER_FILE: checkpoint_bytes(model.checkpoint(folder / CLASSIFIER_FILE)),
+        CLASSIFIER_FILE: checkpoint_bytes(model.checkpoint(folder / CLASSIFIER_FILE, summary)),
         PREDICTIONS_FILE: predictions,
     }
     if with_report:
@@ -90,10 +95,28 @@ def write_fit(
         (folder / REPORT_FILE).unlink(missing_ok=True)
 
 
+def pictures_of(folder: Path) -> list[Path]:
+    """Those that the classifier in this folder has learned from, labelled or not."""
+    results = _results_in(folder if folder.is_dir() else folder.parent)
+    paths = [one["path"] for one in results.get("examples", ()) if one["split"] == "train"]
+    return [Path(results["root"], path) for path in (*paths, *results.get("pool", ()))]
+
+
 def check_folder(folder: Path, is_labelling: bool) -> None:
-    """For `label`, which replaces a classifier only in a folder that it has used before."""
+    """For `label`, which replaces only a classifier that it has made itself."""
     if not is_labelling and (taken := _taken_in(folder)):
         raise CliptuneError(f"{folder} has a {taken[0]} already. Give another --output.")
+    if _results_in(folder).get("fit", LABELLING) != LABELLING:
+        raise CliptuneError(
+            f"{folder} holds a classifier from `cliptune fit`, which labelling would replace. To "
+            f"keep it, move {some_of(_taken_in(folder))} to another folder; or delete them."
+        )
+
+
+def _results_in(folder: Path) -> dict[str, Any]:
+    with suppress(CliptuneError):
+        return read_results(folder)
+    return {}
 
 
 def _taken_in(folder: Path) -> list[str]:
@@ -106,9 +129,7 @@ def _text_digest(file: Path) -> str:
 
 def _claim(folder: Path, request: str, overwrite: bool) -> None:
     """Before the work. The same request again replaces nothing but its own result."""
-    results: dict[str, Any] = {}
-    with suppress(CliptuneError):
-        results = read_results(folder)
+    results = _results_in(folder)
     earlier, predictions = results.get("fit"), folder / PREDICTIONS_FILE
     if (taken := _taken_in(folder)) and not earlier:
         raise CliptuneError(
@@ -231,7 +252,6 @@ def _description(model: Model, inputs: FitInputs, summary: FitSummary) -> dict[s
         "multi_label": own.multi_label,
         "official_data": False,
         "approximate": model.image_model.precision.approximate,
-        "notes": summary.notes,
         "versions": {"cliptune": __version__},
         **summary.record(),
     }

@@ -153,7 +153,6 @@ class HeadModel(Model):
 
     @property
     def kept_options(self) -> dict[str, Any]:
-        """For a classifier's file. It has the templates themselves, as a file of them may go."""
         name, middle_blocks = self.settings["ENCODER"], self.settings["MIDDLE_BLOCKS"]
         encoder = name if name.lower() in (DEFAULT, NO_ENCODER) else from_anywhere(name)
         return {"TEMPLATES": self.templates, "ENCODER": encoder, "MIDDLE_BLOCKS": middle_blocks}

@@ -1,14 +1,17 @@
 """The one way from a classifier's file, `fit`'s folder, a run or a checkpoint to a model."""
 
+from contextlib import suppress
 from pathlib import Path
 
 from cliptune.errors import CliptuneError
 from cliptune.prompts import open_checkpoint
-from cliptune.report.runs import CONFIG_FILE, RUN_FILE
+from cliptune.prompts.checkpoints import CLASSIFIER_FILE
+from cliptune.report.runs import CONFIG_FILE, RUN_FILE, read_results
 
 from .config import AUTO, ModelConfig, OwnBackbone
 from .head_model import HeadModel
 from .model import Model
+from .summary import FitSummary
 
 
 def is_run(place: Path) -> bool:
@@ -23,6 +26,17 @@ def read_config(place: Path, epoch: int | None = None) -> ModelConfig:
     if not place.exists():
         raise CliptuneError(f"{place} does not exist. Give the --output of `fit`, or a run folder.")
     return ModelConfig.of_checkpoint(open_checkpoint(place, epoch))
+
+
+def read_summary(config: ModelConfig) -> FitSummary | None:
+    """The second release has it only in the results beside the classifier's file."""
+    if not config.learned or not (own := config.learned.metadata.get("classifier")):
+        return None
+    record = own.get("summary")
+    if "summary" not in own and config.learned.path.name == CLASSIFIER_FILE:
+        with suppress(CliptuneError):
+            record = read_results(config.learned.path.parent)
+    return FitSummary.from_record(record) if record and "chosen" in record else None
 
 
 def build_model(

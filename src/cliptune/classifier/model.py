@@ -24,6 +24,7 @@ from cliptune.prompts import Checkpoint, unit
 
 from .config import ModelConfig, OwnBackbone
 from .prediction import NO_LABEL, UNKNOWN, Prediction
+from .summary import FitSummary
 
 
 class Scores(NamedTuple):
@@ -82,6 +83,11 @@ class Model(ABC):
     @abstractmethod
     def options_and_weights(self) -> tuple[str, list[str]]:
         """Its options as text, and the digests of what it has learned."""
+
+    @property
+    def kept_options(self) -> dict[str, Any]:
+        """For its file, in place of options that name other files, which may go."""
+        return {}
 
     def reset(self) -> None:  # noqa: B027
         """Forget the pictures that it has seen."""
@@ -177,12 +183,14 @@ class Model(ABC):
             raise next(iter(encoded.unreadable.values()))
         return unit(encoded.features[EMBEDDING]).cpu()
 
-    def checkpoint(self, path: Path) -> Checkpoint:
+    def checkpoint(self, path: Path, summary: FitSummary | None = None) -> Checkpoint:
         """The classifier's file, ready to be written to `path`."""
         if self.needs_learning:
             self._check_learned()
         weights_sum = self.image_model.image_weights_sum
-        return replace(self.config, image_weights_sum=weights_sum).as_checkpoint(path)
+        options = self.config.options | self.kept_options
+        stored = replace(self.config, image_weights_sum=weights_sum, options=options)
+        return stored.as_checkpoint(path, summary.record() if summary else None)
 
     @property
     def digest(self) -> str:

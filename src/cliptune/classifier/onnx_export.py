@@ -12,10 +12,11 @@ import numpy as np
 import onnx
 import onnxruntime
 import torch
+from onnx import ModelProto
 from torch import Tensor, nn
 
 from cliptune.backbone import ImageTower
-from cliptune.backbone.preprocessing import describe_resizing
+from cliptune.backbone.preprocessing import Preprocess, describe_resizing
 from cliptune.errors import CliptuneError
 from cliptune.progress import only_errors_from
 
@@ -47,22 +48,35 @@ class _Graph(nn.Module):
 
 @torch.no_grad()
 def as_onnx(model: Model) -> bytes:
-    graph, method = _Graph(model).eval(), model.config.method
-    clip, metadata = graph.fixed.clip, _metadata(model)
+    graph = _Graph(model).eval()
+    clip = graph.fixed.clip
+    describe_resizing(clip.preprocess)  # If it has to refuse, it should do so before the work.
     if clip.precision.approximate:
         raise CliptuneError(f"It runs in {clip.precision.name}. To export it, set PREC to fp32.")
     _check_size(graph, model)
     # The check has other pictures than the trace, and another number of them.
-    traced, checked = _trial_pictures(5, clip.preprocess.size).split([2, 3])
+    trace_pixels, checked = _trial_pictures(5, clip.preprocess.size).split([2, 3])
     expected = graph(checked)
     logger.info("Tracing the classifier...")
-    with _plain_and_quiet(clip):
+    with _plain(clip):
+        proto = traced(graph, "pixels", trace_pixels, list(expected))
+    describe(proto, model, clip.preprocess, model.threshold, clip.name)
+    content = proto.SerializeToString()
+    difference = check_graph(content, checked, expected)
+    logger.info("On trial pictures it is within %.0e of the original.", difference)
+    return content
+
+
+def traced(module: nn.Module, input_name: str, example: Tensor, outputs: list[str]) -> ModelProto:
+    """Its graph, for a batch of any size."""
+    quiet = warnings.catch_warnings(action="ignore")
+    with only_errors_from("torch.onnx"), only_errors_from("onnxscript"), quiet:
         try:
             program: Any = torch.onnx.export(
-                graph,
-                (traced,),
-                input_names=["pixels"],
-                output_names=list(expected),
+                module,
+                (example,),
+                input_names=[input_name],
+                output_names=outputs,
                 dynamic_shapes=({0: torch.export.Dim("batch")},),
                 opset_version=OPSET,
                 dynamo=True,
@@ -70,15 +84,14 @@ def as_onnx(model: Model) -> bytes:
             )
         except torch.onnx.OnnxExporterError as error:
             cause = str(error.__cause__ or error).strip().partition("\n")[0]
-            raise CliptuneError(f"PyTorch cannot export {method}: {cause}") from error
+            raise CliptuneError(
+                f"PyTorch cannot export this classifier: {cause} Use it through `cliptune predict "
+                "--classifier`."
+            ) from error
     proto = program.model_proto
     for node in proto.graph.node:  # Each has a stack trace, with this computer's paths.
         del node.metadata_props[:]
-    onnx.helper.set_model_props(proto, metadata)
-    content = proto.SerializeToString()
-    difference = _check(content, checked, expected)
-    logger.info("On trial pictures it is within %.0e of the original.", difference)
-    return content
+    return proto
 
 
 def _check_size(graph: _Graph, model: Model) -> None:
@@ -92,18 +105,20 @@ def _check_size(graph: _Graph, model: Model) -> None:
         )
 
 
-def _metadata(model: Model) -> dict[str, str]:
-    name = model.image_model.name
+def describe(
+    graph: ModelProto, model: Model, preprocess: Preprocess, threshold: float, backbone: str
+) -> None:
+    """Replaces its metadata by ours."""
     described: dict[str, Any] = {
         "cliptune_format": MULTI_LABEL_FORMAT if model.config.multi_label else ONNX_FORMAT,
         "labels": model.config.classes.labels,
-        "resize": describe_resizing(model.image_model.preprocess),
-        "unknown_below": model.threshold if np.isfinite(model.threshold) else None,
+        "resize": describe_resizing(preprocess),
+        "unknown_below": threshold if np.isfinite(threshold) else None,
         "method": model.config.method,
-        "backbone": Path(name).name if Path(name).is_absolute() else name,
+        "backbone": Path(backbone).name if Path(backbone).is_absolute() else backbone,
     }
     described |= {"multi_label": True} if model.config.multi_label else {}
-    return {key: json.dumps(value) for key, value in described.items()}
+    onnx.helper.set_model_props(graph, {key: json.dumps(one) for key, one in described.items()})
 
 
 def _trial_pictures(count: int, size: tuple[int, int]) -> Tensor:
@@ -113,8 +128,15 @@ def _trial_pictures(count: int, size: tuple[int, int]) -> Tensor:
     return (255 * pictures).byte().permute(0, 2, 3, 1).contiguous()
 
 
-def _check(content: bytes, pixels: Tensor, expected: dict[str, Tensor]) -> float:
-    session = onnxruntime.InferenceSession(content, providers=["CPUExecutionProvider"])
+def session_of(content: bytes) -> onnxruntime.InferenceSession:
+    options = onnxruntime.SessionOptions()
+    # Its default counts the computer's cores, of which this process may have only some.
+    options.intra_op_num_threads = torch.get_num_threads()
+    return onnxruntime.InferenceSession(content, options, providers=["CPUExecutionProvider"])
+
+
+def check_graph(content: bytes, pixels: Tensor, expected: dict[str, Tensor]) -> float:
+    session = session_of(content)
     found = dict(zip(expected, session.run(None, {"pixels": pixels.numpy()}), strict=True))
     # Logits count against their own size: a saturated softmax would hide any fault in them.
     differences = [
@@ -130,15 +152,10 @@ def _check(content: bytes, pixels: Tensor, expected: dict[str, Tensor]) -> float
 
 
 @contextmanager
-def _plain_and_quiet(clip: ImageTower) -> Iterator[None]:
+def _plain(clip: ImageTower) -> Iterator[None]:
     """The fast path works in place and in chunks, which a graph with a free batch size cannot."""
     fast, clip.fast = clip.fast, False
     try:
-        with (
-            only_errors_from("torch.onnx"),
-            only_errors_from("onnxscript"),
-            warnings.catch_warnings(action="ignore"),
-        ):
-            yield
+        yield
     finally:
         clip.fast = fast

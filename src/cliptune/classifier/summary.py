@@ -1,7 +1,7 @@
 """What a fit tried, what it chose, and how far its estimate can be believed."""
 
-from collections.abc import Sequence
-from dataclasses import asdict, dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass, field, replace
 from statistics import fmean
 from typing import Any, Self
 
@@ -79,21 +79,49 @@ class FitSummary:
     estimate: Score | None  # None if no picture could be held out.
     notes: list[str]
     # The indices of the held-out pictures, their logits [n, C], and zero-shot's answers for them.
-    # With no estimate: of all pictures, with the classifier's own logits.
-    pictures: list[int]
-    logits: Tensor
-    by_names_alone: np.ndarray
+    # With no estimate: of all pictures, with the classifier's own logits. They are not stored.
+    pictures: list[int] = field(repr=False)
+    logits: Tensor = field(repr=False)
+    by_names_alone: np.ndarray = field(repr=False)
     uncovered: Sequence[str] = ()  # The labels of the classes that the estimate says nothing of.
     thresholds: Sequence[Threshold] = ()
 
     def record(self) -> dict[str, Any]:
-        """What is kept of it in results.json."""
+        """What is kept of it in results.json, and in the classifier's file."""
         return {
             "chosen": self.chosen,
             "candidates": list(map(asdict, self.candidates)),
+            "estimate": self.estimate and asdict(self.estimate),
+            "notes": self.notes,
             "uncovered": list(self.uncovered),
             "thresholds": [one._asdict() | {"text": str(one)} for one in self.thresholds],
         }
+
+    @classmethod
+    def from_record(cls, record: Mapping[str, Any]) -> Self:
+        """The second release has its estimate among the metrics."""
+        estimate = record.get("estimate")
+        if "estimate" not in record and record.get("split") == "held out":
+            estimate = {"name": "Estimate", "accuracy": record["accuracy"]}
+            estimate["interval"] = record["accuracy_ci95"]
+        return cls(
+            record["chosen"],
+            [Score(**_with_tuples(one)) for one in record["candidates"]],
+            Score(**_with_tuples(estimate)) if estimate else None,
+            list(record["notes"]),
+            [],
+            torch.empty(0),
+            np.empty(0),
+            record.get("uncovered", ()),
+            [
+                Threshold(*map(_with_tuples(one).get, Threshold._fields))  # type: ignore[arg-type]
+                for one in record.get("thresholds", ())
+            ],
+        )
+
+
+def _with_tuples(record: Mapping[str, Any]) -> dict[str, Any]:
+    return {key: tuple(one) if isinstance(one, list) else one for key, one in record.items()}
 
 
 def summarize(

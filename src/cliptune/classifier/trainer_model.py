@@ -1,6 +1,5 @@
 """Any trainer of the engine's as a classifier."""
 
-import copy
 import logging
 import re
 from collections.abc import Iterator, Mapping, Sequence
@@ -21,7 +20,7 @@ from cliptune.data.pictures import Picture
 from cliptune.engine import AdaptiveTrainer, OnlineTrainer
 from cliptune.errors import CliptuneError
 from cliptune.features.encoders import Encoder, TowerEncoder
-from cliptune.prompts.checkpoints import Checkpoint, write_checkpoint
+from cliptune.prompts.checkpoints import write_checkpoint
 from cliptune.report.runs import LATER_OPTIONS
 
 from .config import AUTO, for_any_method
@@ -117,14 +116,10 @@ class TrainerModel(Model):
             options = re.sub(rf", {name}={re.escape(str(default))}(?=[,)])", "", options)
         return options, [one.digest for one in self.trainer.started_from]
 
-    def checkpoint(self, path: Path) -> Checkpoint:
-        """It has the templates themselves, as a file of them may go."""
-        if not self.config.options.get("TEMPLATES") or self.needs_learning:
-            return super().checkpoint(path)
-        saved = copy.copy(self)
-        options = self.config.options | {"TEMPLATES": self.trainer.options.TEMPLATES}
-        saved.config = replace(self.config, options=options)
-        return Model.checkpoint(saved, path)
+    @property
+    def kept_options(self) -> dict[str, Any]:
+        has_templates = self.config.options.get("TEMPLATES") and not self.needs_learning
+        return {"TEMPLATES": self.trainer.options.TEMPLATES} if has_templates else {}
 
     def reset(self) -> None:
         if isinstance(self.trainer, OnlineTrainer):

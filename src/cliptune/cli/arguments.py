@@ -1,5 +1,6 @@
 """Arguments that several commands take."""
 
+import re
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
 from collections.abc import Sequence
 from dataclasses import replace
@@ -47,15 +48,7 @@ def add_classes(parser: ArgumentParser, default: str = "those of the learned pro
 
 
 def add_backbone(parser: ArgumentParser) -> None:
-    parser.add_argument("--backbone", help=f"a name, folder or file (default: {SIGLIP})")
-
-
-def add_encoder(parser: ArgumentParser) -> None:
-    parser.add_argument(
-        "--encoder",
-        metavar="NAME",
-        help="a second one from timm or transformers, or none (default: facebook/dinov2-small)",
-    )
+    parser.add_argument("--backbone", help=f"the model: a name, folder or file (default: {SIGLIP})")
 
 
 def add_multi_label(parser: ArgumentParser) -> None:
@@ -71,29 +64,54 @@ def add_options(parser: ArgumentParser) -> None:
         action="append",
         default=[],
         metavar=("OPTION", "VALUE"),
-        help="one of the method's options, such as --set N_VIEWS 32",
+        help="one of the method's options or a config key, such as --set N_VIEWS 32",
     )
 
 
 def add_templates(parser: ArgumentParser) -> None:
     parser.add_argument(
-        "--templates", nargs="+", metavar="TEXT", help='default: "a photo of a {}."'
+        "--templates",
+        nargs="+",
+        metavar="TEXT",
+        help='prompts with {} for the name, or a file of them (default: "a photo of a {}.")',
     )
 
 
-def add_device(parser: ArgumentParser) -> None:
+def add_hardware(parser: ArgumentParser, with_precision: bool = True) -> None:
     parser.add_argument(
-        "--device", default="auto", help="cpu, cuda, cuda:N or mps (default: CUDA if there is one)"
+        "--device",
+        type=_device,
+        default="auto",
+        help="cpu, cuda, cuda:N or mps (default: CUDA if there is one)",
     )
+    if with_precision:
+        parser.add_argument(
+            "--precision",
+            type=str.lower,
+            choices=NUMBER_FORMATS,
+            help="the encoders' number format; bf16 and fp16 are approximate (default: fp32)",
+        )
 
 
-def add_precision(parser: ArgumentParser) -> None:
+def _device(text: str) -> str:
+    if not re.fullmatch(r"auto|cpu|mps|cuda(:[0-9]+)?", text.lower()):
+        raise ArgumentTypeError(f"{text!r} is not auto, cpu, cuda, cuda:N or mps")
+    return text.lower()
+
+
+def add_head_arguments(parser: ArgumentParser, default_classes: str) -> None:
+    """What `head_config` reads."""
+    add_classes(parser, default_classes)
+    add_multi_label(parser)
+    add_backbone(parser)
     parser.add_argument(
-        "--precision",
-        type=str.lower,
-        choices=NUMBER_FORMATS,
-        help="of the encoders; bf16 and fp16 are approximate (default: fp32)",
+        "--encoder",
+        metavar="NAME",
+        help="a second image encoder: timm/NAME, a model of transformers', or none (default: "
+        "facebook/dinov2-small)",
     )
+    parser.add_argument("--seed", type=int, help="decides every random draw (default: 1)")
+    add_options(parser)
 
 
 def typed_options(args: Namespace) -> dict[str, Any]:
@@ -119,7 +137,9 @@ def add_reject(parser: ArgumentParser) -> None:
 
 
 def add_what_a_prompt_knows(parser: ArgumentParser, without_prompt: str = "ViT-B/16") -> None:
-    parser.add_argument("--load-epoch", type=int, metavar="N", help="default: best, else last")
+    parser.add_argument(
+        "--load-epoch", type=int, metavar="N", help="the epoch to load (default: best, else last)"
+    )
     add_classes(parser)
     parser.add_argument(
         "--backbone",
@@ -132,8 +152,7 @@ def add_method_arguments(parser: ArgumentParser, without_prompt: str = "ViT-B/16
     parser.add_argument("--prompt", metavar="PATH", help="a run folder or checkpoint to start from")
     parser.add_argument("--seed", type=int, help="decides the views (default: 1)")
     add_options(parser)
-    add_device(parser)
-    add_precision(parser)
+    add_hardware(parser)
 
 
 def open_prompt(args: Namespace) -> "Checkpoint":
@@ -142,12 +161,12 @@ def open_prompt(args: Namespace) -> "Checkpoint":
     return open_checkpoint(args.prompt, args.load_epoch)
 
 
-def backbone_name(args: Namespace, checkpoint: "Checkpoint | None") -> str:
+def backbone_name(args: Namespace, checkpoint: "Checkpoint | None", default: str = "") -> str:
     """The original code's files do not name theirs, and were not trained on SigLIP."""
     from cliptune.backbone import DEFAULT_BACKBONE
 
     stored = checkpoint and (checkpoint.metadata.get("backbone") or DEFAULT_BACKBONE)
-    return args.backbone or stored or SIGLIP
+    return args.backbone or stored or default or SIGLIP
 
 
 def typed_labels(args: Namespace) -> list[str]:
@@ -158,13 +177,8 @@ def typed_labels(args: Namespace) -> list[str]:
     match args.classes:
         case None:
             return []
-        case [only] if Path(only).expanduser().is_file():
-            return check_classnames(read_class_names(Path(only).expanduser()))
-        case [only]:
-            raise CliptuneError(
-                f"--classes {only} is one name, and there is no such file. Give two or more "
-                "names with spaces between them, or a file with one name a line."
-            )
+        case [file]:
+            return check_classnames(read_class_names(Path(file).expanduser()))
     return check_classnames(name.strip().removesuffix(",") for name in args.classes)
 
 
@@ -179,13 +193,13 @@ def classes_from(args: Namespace, checkpoint: "Checkpoint | None") -> "Classes":
     return Classes.for_prompt(labels, args.names, checkpoint.metadata if checkpoint else {})
 
 
-def config_from(args: Namespace, method: str) -> "ModelConfig":
-    """The classifier that `add_method_arguments` describes."""
+def config_from(args: Namespace, method: str, backbone: str = "") -> "ModelConfig":
+    """The classifier that `add_method_arguments` describes. `backbone` replaces the default."""
     from cliptune.classifier.config import ModelConfig
     from cliptune.classifier.method import trainer_class
 
     checkpoint = open_prompt(args) if args.prompt else None
-    classes, backbone = classes_from(args, checkpoint), backbone_name(args, checkpoint)
+    classes, backbone = classes_from(args, checkpoint), backbone_name(args, checkpoint, backbone)
     if trainer_class(method).trains and not checkpoint:
         raise CliptuneError(f"{method} needs what it learned. Give --prompt a finished run.")
     seed = 1 if args.seed is None else args.seed

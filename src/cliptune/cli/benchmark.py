@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 
 from cliptune.errors import CliptuneError, unknown_name
 
-from .arguments import positive
+from .arguments import NUMBER_FORMATS, positive
 
 if TYPE_CHECKING:
     from cliptune.research.benchmark.timing import Measurement
@@ -33,7 +33,9 @@ def add_arguments(parser: ArgumentParser) -> None:
         "--gpu", action="store_true", help="check the GPU's answers against the CPU's, then time it"
     )
     parser.add_argument("--repeats", type=positive, default=3, metavar="N", help="default: 3")
-    parser.add_argument("--prec", choices=("fp32", "fp16", "bf16"), default="fp32")
+    parser.add_argument(
+        "--prec", "--precision", choices=NUMBER_FORMATS, default="fp32", help="default: fp32"
+    )
     parser.add_argument("--toy", action="store_true", help="only check that the cases run")
     parser.add_argument("--json", action="store_true", help="print one JSON object a case")
 

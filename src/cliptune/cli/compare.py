@@ -11,6 +11,7 @@ from cliptune.report.wording import printable
 
 logger = logging.getLogger(__name__)
 
+INPUTS = ("first", "second")
 LEGEND = "Fixed: wrong in A, right in B. Broken: the reverse. p: McNemar's exact test, two-sided."
 
 

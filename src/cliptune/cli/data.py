@@ -14,7 +14,7 @@ MAX_EXTRAS_SHOWN = 20
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("action", choices=("list", "download", "check"))
+    parser.add_argument("action", choices=("list", "download", "check"), help="what to do")
     parser.add_argument(
         "datasets",
         nargs="*",

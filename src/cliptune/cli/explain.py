@@ -15,10 +15,10 @@ INPUTS = ("image", "prompt", "names")
 
 
 def add_arguments(parser: ArgumentParser) -> None:
-    parser.add_argument("image", type=Path, metavar="IMAGE_OR_FOLDER")
+    parser.add_argument("image", type=Path, metavar="IMAGE_OR_FOLDER", help="what to explain")
     add_method_arguments(parser)
     parser.add_argument(
-        "--output", type=Path, help="default: explanation.png; for a folder, explanations/"
+        "--output", type=Path, help="where to draw (default: explanation.png, or explanations/)"
     )
 
 
@@ -32,9 +32,8 @@ def run(args: Namespace) -> None:
     outputs, unread = _outputs(args.image.expanduser(), args.output), 0
     if not args.image.expanduser().is_dir():
         open_picture(args.image)  # A bad one is refused before the model is loaded.
-    if not args.prompt:  # It draws the paper's method, so on the paper's model.
-        args.backbone = args.backbone or DEFAULT_BACKBONE
-    tpt = TrainerModel(config_from(args, "TPT"), device=args.device).trainer
+    # It draws the paper's method, so on the paper's model.
+    tpt = TrainerModel(config_from(args, "TPT", DEFAULT_BACKBONE), device=args.device).trainer
     for picture, output in outputs.items():
         try:
             write_explanation(_explain(tpt, open_picture(picture), picture), output)
@@ -43,7 +42,9 @@ def run(args: Namespace) -> None:
             logger.warning("%s", error)
             unread += 1
     if unread:
-        raise CliptuneError(f"{unread} of {len(outputs)} files could not be read.")
+        raise CliptuneError(
+            f"{unread} of {len(outputs)} files could not be read. They are named above."
+        )
 
 
 def _outputs(given: Path, output: Path | None) -> dict[Path, Path]:
@@ -63,7 +64,7 @@ def _outputs(given: Path, output: Path | None) -> dict[Path, Path]:
         one for one in find_images(given) if not one.resolve().is_relative_to(folder.resolve())
     ]
     if not pictures:
-        raise CliptuneError(f"There are no pictures in {given}.")
+        raise CliptuneError(f"There are no pictures in {given}. Give a folder with some.")
     return {picture: folder / f"{picture.relative_to(given)}.png" for picture in pictures}
 
 

@@ -1,13 +1,17 @@
-"""Save a classifier as one ONNX graph, or its linear head as a matrix in safetensors."""
+"""Save a classifier as one ONNX graph, whole or small, or its linear head as a matrix."""
 
 import logging
-from argparse import ArgumentParser, Namespace
+from argparse import ArgumentParser, ArgumentTypeError, Namespace
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from cliptune.errors import CliptuneError
+
 from .arguments import (
     SIGLIP,
+    add_hardware,
     add_options,
     add_reject,
     add_templates,
@@ -24,7 +28,8 @@ if TYPE_CHECKING:
 
 logger = logging.getLogger(__name__)
 
-INPUTS = ("prompt", "names")
+INPUTS = ("prompt", "names", "pool")
+MAX_LOSS = 2
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -35,9 +40,27 @@ def add_arguments(parser: ArgumentParser) -> None:
         help="`fit`'s output, a run folder or a checkpoint (default: zero-shot, with --classes)",
     )
     add_what_a_prompt_knows(parser, SIGLIP)
-    default = Path("classifier.safetensors")
     parser.add_argument(
-        "--output", type=Path, default=default, help=f"FILE.onnx, or a matrix (default: {default})"
+        "--output",
+        type=Path,
+        help="FILE.onnx, or a matrix (default: classifier.safetensors, or .onnx if --small)",
+    )
+    parser.add_argument(
+        "--small", action="store_true", help="a much smaller, faster and approximate ONNX file"
+    )
+    parser.add_argument(
+        "--max-loss",
+        type=_points,
+        metavar="POINTS",
+        help=f"the accuracy that --small may lose (default: {MAX_LOSS})",
+    )
+    parser.add_argument(
+        "--pool",
+        type=Path,
+        action="append",
+        default=[],
+        metavar="FOLDER",
+        help="further pictures for --small to learn from; they need no labels",
     )
     parser.add_argument(
         "--position",
@@ -48,21 +71,43 @@ def add_arguments(parser: ArgumentParser) -> None:
     add_reject(parser)
     add_templates(parser)
     add_options(parser)
+    add_hardware(parser)
     parser.set_defaults(seed=None)
 
 
+def _points(text: str) -> float:
+    with suppress(ValueError):
+        if 0 <= (points := float(text.removesuffix("%"))) <= 100:
+            return points
+    raise ArgumentTypeError(f"{text!r} is not a number of points from 0 to 100")
+
+
 def run(args: Namespace) -> None:
+    output = args.output or Path("classifier.onnx" if args.small else "classifier.safetensors")
+    if args.small and output.suffix.lower() != ".onnx":
+        raise CliptuneError(f"--small writes ONNX. Give --output {output.with_suffix('.onnx')}.")
+    if not args.small and (args.pool or args.max_loss is not None or args.precision):
+        raise CliptuneError("--pool, --max-loss and --precision are for --small. Add that flag.")
+
     from cliptune.classifier.export import check_output, export
     from cliptune.classifier.loading import build_model
 
-    check_output(output := args.output.expanduser())
+    check_output(output.expanduser())
     config = _config(args)
-    # A graph is in fp32, whatever its run was measured in.
-    config = replace(config, options=config.options | {"PREC": "fp32"})
     if args.reject is not None:
         config = replace(config, reject=args.reject)
-    export(build_model(config, device="cpu"), output)
-    print(args.output)
+    # A graph is in fp32, whatever its run was measured in.
+    whole = build_model(replace(config, options=config.options | {"PREC": "fp32"}), device="cpu")
+    if args.small:
+        from .small import export_small
+
+        config = replace(config, options={"CACHE.ENABLED": True, **config.options})
+        teacher = build_model(config, whole.backbone, args.device)
+        max_loss = MAX_LOSS if args.max_loss is None else args.max_loss
+        export_small(teacher, whole, args.prompt, args.pool, max_loss, output.expanduser())
+    else:
+        export(whole, output.expanduser())
+    print(output)
 
 
 def _config(args: Namespace) -> "ModelConfig":
@@ -77,7 +122,9 @@ def _config(args: Namespace) -> "ModelConfig":
     config = read_config(place, args.load_epoch)
     trainer = config.learned.metadata.get("trainer") if config.learned else None
     if trainer and trainer != config.method and not is_run(place):
-        logger.warning("This is %s's prompt, without %s's tuning.", trainer, config.method)
+        logger.warning(
+            "Only %s's prompt is exported, as %s's tuning cannot be.", trainer, config.method
+        )
         config = replace(config, method=trainer, options={})
     config = as_typed(args, config)
     if not (args.classes or args.names):

@@ -14,12 +14,8 @@ from cliptune.report.table import table
 
 from .arguments import (
     NUMBER_FORMATS,
-    add_backbone,
-    add_classes,
-    add_device,
-    add_encoder,
-    add_multi_label,
-    add_options,
+    add_hardware,
+    add_head_arguments,
     add_reject,
     add_templates,
     head_config,
@@ -32,33 +28,30 @@ if TYPE_CHECKING:
     from cliptune.classifier.summary import FitSummary, Score
 
 INPUTS = ("pictures", "pool", "names")
+PRIOR_HELP = "the classes' shares: even (the default), labelled, pool, or a file of class,share"
 
 
 def add_arguments(parser: ArgumentParser) -> None:
     add = parser.add_argument
     several: dict[str, Any] = {"action": "append", "default": []}
-    add("pictures", type=Path, metavar="FOLDER_OR_CSV")
+    add("pictures", type=Path, metavar="FOLDER_OR_CSV", help="class folders, or a table of labels")
     add("--pool", type=Path, metavar="FOLDER", help="pictures without labels", **several)
     add("--output", type=Path, default=Path("classifier"), help="a folder (default: classifier)")
     add("--overwrite", action="store_true", help="replace another classifier in --output")
-    add_classes(parser, "the folders' names")
-    add_multi_label(parser)
+    add_head_arguments(parser, "the folders' names")
     add("--unlabelled", action="store_true", help="the subfolders are not classes")
-    add("--prior", default="even", help="even (the default), labelled, pool, or a file of shares")
+    add("--prior", default="even", help=PRIOR_HELP)
     words = "set a class's threshold for this {}, such as defect=0.95".format
     add("--recall", type=_goal, metavar="CLASS=SHARE", help=words("recall"), **several)
     either = f"{words('precision')}; or the encoders' number format: {', '.join(NUMBER_FORMATS)}"
     add("--precision", dest="precisions", type=_precision, metavar="GOAL", help=either, **several)
     add_reject(parser)
-    add_backbone(parser)
-    add_encoder(parser)
     add("--shots", type=positive, metavar="N", help="use N labels a class, validation included")
-    add("--methods", nargs="+", default=[], metavar="NAME", help="also try these, such as CoOp")
+    add("--methods", nargs="+", default=[], metavar="NAME", help="also try trained ones, like CoOp")
     add("--epochs", type=positive, default=50, metavar="N", help="of --methods (default: 50)")
     add_templates(parser)
-    add("--seed", type=int, default=1, help="decides the shots and the folds (default: 1)")
-    add_options(parser)
-    add_device(parser)
+    parser.set_defaults(seed=1)
+    add_hardware(parser, with_precision=False)
 
 
 def run(args: Namespace) -> None:

@@ -12,7 +12,9 @@ INPUTS = ("prompt", "names")
 def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("prompt", metavar="PROMPT", help="a run folder or a checkpoint")
     add_what_a_prompt_knows(parser)
-    parser.add_argument("--top-k", type=positive, default=5, metavar="K", help="default: 5")
+    parser.add_argument(
+        "--top-k", type=positive, default=5, metavar="K", help="words for each vector (default: 5)"
+    )
 
 
 def run(args: Namespace) -> None:

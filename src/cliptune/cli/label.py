@@ -19,13 +19,8 @@ from typing import TYPE_CHECKING
 from cliptune.errors import CliptuneError, some_of
 
 from .arguments import (
-    add_backbone,
-    add_classes,
-    add_device,
-    add_encoder,
-    add_multi_label,
-    add_options,
-    add_precision,
+    add_hardware,
+    add_head_arguments,
     add_templates,
     head_config,
 )
@@ -42,19 +37,13 @@ INPUTS = ("pictures", "names")
 
 def add_arguments(parser: ArgumentParser) -> None:
     add = parser.add_argument
-    add("pictures", type=Path, metavar="FOLDER")
+    add("pictures", type=Path, metavar="FOLDER", help="the pictures to label")
     add("--output", type=Path, default=Path("classifier"), help="a folder (default: classifier)")
-    add_classes(parser, "those that you add on the page")
-    add_multi_label(parser)
-    add("--port", type=_port, default=0, help="default: any that is free")
+    add("--port", type=_port, default=0, help="the page's port (default: any that is free)")
     add("--no-browser", action="store_true", help="only print the page's address")
-    add_backbone(parser)
-    add_encoder(parser)
+    add_head_arguments(parser, "those that you add on the page")
     add_templates(parser)
-    add("--seed", type=int, help="default: 1")
-    add_options(parser)
-    add_device(parser)
-    add_precision(parser)
+    add_hardware(parser)
 
 
 def run(args: Namespace) -> None:
@@ -73,7 +62,10 @@ def run(args: Namespace) -> None:
         _ = model.encoders  # A backbone that does not load should fail before anything is written.
         labels = Labels(folder, pictures, config.classes.labels, args.multi_label)
         if labels.missing:
-            logger.warning("These have a row, but are not there: %s.", some_of(labels.missing))
+            logger.warning(
+                "These pictures have a row in labels.csv, but are missing: %s.",
+                some_of(labels.missing),
+            )
         session = Session(model, labels)
         _serve(session, args)
         logger.info("Saving the classifier...")

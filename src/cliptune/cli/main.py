@@ -5,10 +5,15 @@ import importlib
 import io
 import os
 import sys
+import traceback
 from collections.abc import Sequence
+from contextlib import suppress
 
 from cliptune.errors import CliptuneError, is_out_of_memory, unknown_name
+from cliptune.files import cache_dir, write_atomically
 from cliptune.version import __version__
+
+from .inputs import check_inputs
 
 COMMANDS = {
     "demo": "run zero-shot, CoOp and TPT on generated pictures",
@@ -24,21 +29,12 @@ COMMANDS = {
     "report": "make tables and plots from finished runs",
     "compare": "count what one run fixed and broke against another",
     "interpret": "show the words nearest to a learned context",
-    "export": "save a classifier as ONNX, or as a plain matrix",
+    "export": "save a classifier as ONNX, whole or small, or as a plain matrix",
     "statistics": "compute the source statistics that PromptAlign needs",
     "data": "list, download or check datasets",
     "cache": "list or clear the cached image features",
     "list": "show trainers, datasets, backbones and protocols",
     "benchmark": "time the fast path against the plain one",
-}
-# What each argument takes, of those that a command lists as its INPUTS.
-WANTED = {
-    **dict.fromkeys(("image", "images"), "Give a picture, or a folder of them."),
-    "pictures": "Give a folder of pictures, or for `fit` a CSV file.",
-    "pool": "--pool takes a folder of pictures.",
-    "classifier": "Give the --output of `fit`, or a run folder.",
-    "prompt": "Give the --output of `fit`, a run folder or a checkpoint.",
-    "names": "--names takes a JSON or a CSV file of labels and their names.",
 }
 INTERRUPTED = 130
 _FEWER_VIEWS = "or, for a method with views, give --set N_VIEWS 16"
@@ -61,18 +57,15 @@ def main(argv: Sequence[str] | None = None) -> int:
         # The reader (`head`, say) has had enough. Python would fail again flushing at exit.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 1
-    except (CliptuneError, OSError) as error:
-        print(f"error: {error}", file=sys.stderr)
-        return 1
     except KeyboardInterrupt:
         print("\nInterrupted.", file=sys.stderr)
         return INTERRUPTED
+    except Exception as error:
+        print(f"error: {_explained(error)}", file=sys.stderr)
+        return 1
 
 
-def _dispatch(argv: list[str]) -> int:
-    name = _main_parser().parse_args(argv[:1] or ["--help"]).command
-    if name not in COMMANDS:
-        raise unknown_name("command", name, COMMANDS)
+def command_parser(name: str) -> argparse.ArgumentParser:
     command = importlib.import_module(f"cliptune.cli.{name}")
     parser = argparse.ArgumentParser(prog=f"cliptune {name}", description=command.__doc__)
     command.add_arguments(parser)
@@ -83,44 +76,58 @@ def _dispatch(argv: list[str]) -> int:
         metavar="PATH",
         help="a Python file or a folder with methods or datasets of your own; may be repeated",
     )
+    return parser
+
+
+def _dispatch(argv: list[str]) -> int:
+    name = _main_parser().parse_args(argv[:1] or ["--help"]).command
+    if name not in COMMANDS:
+        raise unknown_name("command", name, COMMANDS)
     # Intermixed, so that a script can append flags after its own KEY VALUE overrides.
-    args = parser.parse_intermixed_args(argv[1:])
+    args = command_parser(name).parse_intermixed_args(argv[1:])
+    command = importlib.import_module(f"cliptune.cli.{name}")
+    check_inputs(args, [*getattr(command, "INPUTS", ()), "plugin"])
 
-    _check_inputs(args, getattr(command, "INPUTS", ()))
-
-    from cliptune.progress import show_messages
+    from cliptune.progress import counting_warnings, show_messages
 
     show_messages()
-    for path in vars(args).pop("plugin"):
-        from cliptune.engine import load_plugin
+    with counting_warnings():
+        for path in vars(args).pop("plugin"):
+            from cliptune.engine import load_plugin
 
-        load_plugin(path)
-    try:
-        return command.run(args) or 0
-    except (MemoryError, RuntimeError) as error:
-        if not is_out_of_memory(error):
-            raise
-        raise _out_of_memory(name, error) from error
+            load_plugin(path)
+        try:
+            return command.run(args) or 0
+        except (MemoryError, RuntimeError) as error:
+            if not is_out_of_memory(error):
+                raise
+            raise _out_of_memory(name, error) from error
 
 
-def _check_inputs(args: argparse.Namespace, names: Sequence[str]) -> None:
-    """Before torch is imported, which takes seconds. Of several pictures, one is enough."""
-    for name in names:
-        given = vars(args)[name]
-        paths = given if isinstance(given, list) else [given] if given else []
-        missing = [path for path in paths if not os.path.lexists(os.path.expanduser(path))]  # noqa: PTH111
-        if missing and (name != "images" or missing == paths):
-            raise CliptuneError(f"{missing[0]} does not exist. Check its path. {WANTED[name]}")
+def _explained(error: Exception) -> str:
+    if isinstance(error, OSError) and error.filename and error.strerror:
+        return f"Cannot use {error.filename}: {error.strerror}. Check that path."
+    return str(error) if isinstance(error, CliptuneError | OSError) else _unexpected(error)
+
+
+def _unexpected(error: Exception) -> str:
+    last = traceback.extract_tb(error.__traceback__)[-1]
+    what = f"{type(error).__name__}: {error} ({last.filename}, line {last.lineno})"
+    details = "".join(traceback.format_exception(error))
+    with suppress(CliptuneError):
+        write_atomically(file := cache_dir() / "last-error.txt", details, durable=False)
+        details = f"The traceback is in {file}."
+    return (
+        f"The command failed with {what}.\nThis is a fault in cliptune, or in a plugin if you use "
+        f"one. Please report it. {details}"
+    )
 
 
 def _out_of_memory(command: str, error: Exception) -> CliptuneError:
     remedy = ", ".join(filter(None, ["Close other programs", LESS_MEMORY.get(command)]))
     if isinstance(error, MemoryError) or "CPUAllocator" in str(error):
         return CliptuneError(f"The computer ran out of memory. {remedy}.")
-    return CliptuneError(
-        f"The GPU ran out of memory. {remedy}. To use the CPU in place of CUDA, set "
-        "CUDA_VISIBLE_DEVICES=-1 in the environment."
-    )
+    return CliptuneError(f"The GPU ran out of memory. {remedy}. To use the CPU, add --device cpu.")
 
 
 def _main_parser() -> argparse.ArgumentParser:

@@ -39,18 +39,28 @@ INPUTS = ("images", "classifier", "prompt", "names")
 
 
 def add_arguments(parser: ArgumentParser) -> None:
-    parser.add_argument("images", nargs="+", metavar="IMAGE_OR_FOLDER")
+    parser.add_argument("images", nargs="+", metavar="IMAGE_OR_FOLDER", help="what to classify")
     parser.add_argument("--classifier", metavar="PATH", help="`fit`'s output, or a finished run")
     add_method_arguments(parser, SIGLIP)
-    parser.add_argument("--method", help="default: ZeroshotCLIP; with --prompt, TPT")
+    parser.add_argument(
+        "--method", help="default: ZeroshotCLIP; with --prompt, --approximate or N_VIEWS, TPT"
+    )
     add_templates(parser)
     add_multi_label(parser)
     add_approximate(parser)
     add_reject(parser)
-    parser.add_argument("--top-k", type=positive, default=3, metavar="K", help="default: 3")
-    parser.add_argument("--format", choices=("table", "csv", "json"), default="table")
     parser.add_argument(
-        "--output", type=Path, metavar="FILE.csv", help="write a row a picture, and go on with it"
+        "--top-k",
+        type=positive,
+        default=3,
+        metavar="K",
+        help="how many classes to give (default: 3)",
+    )
+    parser.add_argument(
+        "--format", choices=("table", "csv", "json"), default="table", help="default: table"
+    )
+    parser.add_argument(
+        "--output", type=Path, metavar="FILE.csv", help="write this file, or continue it"
     )
     parser.set_defaults(encoder=None)
 
@@ -87,7 +97,9 @@ def run(args: Namespace) -> None:
             elif results:
                 results.add(*outcome)
     if unread:
-        raise CliptuneError(f"{unread:,} of {len(paths):,} files could not be read.")
+        raise CliptuneError(
+            f"{unread:,} of {len(paths):,} files could not be read. They are named above."
+        )
 
 
 def _model(args: Namespace) -> "Model":

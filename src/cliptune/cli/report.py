@@ -15,12 +15,17 @@ METRICS = (
 )
 
 
+INPUTS = ("folder",)
+
+
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("folder", type=Path, metavar="DIR", help="searched at any depth")
     parser.add_argument(
         "--format", type=str.lower, choices=STYLES, default="terminal", help="what is printed"
     )
-    parser.add_argument("--metric", type=str.lower, choices=METRICS, default="accuracy")
+    parser.add_argument(
+        "--metric", type=str.lower, choices=METRICS, default="accuracy", help="default: accuracy"
+    )
     parser.add_argument(
         "--intervals", action="store_true", help="show each accuracy's 95%% confidence interval"
     )

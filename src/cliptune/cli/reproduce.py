@@ -7,8 +7,7 @@ from typing import Any
 
 from .arguments import (
     add_approximate,
-    add_device,
-    add_precision,
+    add_hardware,
     hardware_settings,
     override_pairs,
     positive,
@@ -47,8 +46,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--output-dir", type=Path, default=Path("output/reproduce"), help="default: %(default)s"
     )
     add_approximate(parser)
-    add_device(parser)
-    add_precision(parser)
+    add_hardware(parser)
     parser.add_argument("--paired", action="store_true", help=PAIRED_HELP)
     parser.add_argument("--overwrite", action="store_true", help="start the chosen runs afresh")
     parser.add_argument(

@@ -7,7 +7,7 @@ from cliptune.errors import CliptuneError
 from cliptune.report.spreadsheet import to_csv
 from cliptune.report.table import table
 
-from .arguments import add_backbone, add_device, add_options, add_precision, head_config, positive
+from .arguments import add_backbone, add_hardware, add_options, head_config, positive
 
 HEADER = ("path", "similarity")
 INPUTS = ("pictures",)
@@ -15,14 +15,13 @@ INPUTS = ("pictures",)
 
 def add_arguments(parser: ArgumentParser) -> None:
     add = parser.add_argument
-    add("pictures", type=Path, metavar="FOLDER")
-    add("query", nargs="+", metavar="WORDS_OR_PICTURE")
-    add("--count", type=positive, default=10, metavar="N", help="default: 10")
-    add("--format", choices=("table", "csv"), default="table")
+    add("pictures", type=Path, metavar="FOLDER", help="the pictures to search")
+    add("query", nargs="+", metavar="WORDS_OR_PICTURE", help="what to look for")
+    add("--count", type=positive, default=10, metavar="N", help="how many to list (default: 10)")
+    add("--format", choices=("table", "csv"), default="table", help="default: table")
     add_backbone(parser)
     add_options(parser)
-    add_device(parser)
-    add_precision(parser)
+    add_hardware(parser)
     parser.set_defaults(classes=None, names=None, encoder=None, multi_label=False, seed=None)
 
 

@@ -4,7 +4,7 @@ import io
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
-from .arguments import add_device, add_precision, backbone_name, open_prompt
+from .arguments import add_hardware, backbone_name, open_prompt
 
 # The authors' names.
 MEANS_FILE, VARIANCES_FILE = "ImgNetpre_vis_means.pt", "ImgNetpre_vis_vars.pt"
@@ -20,8 +20,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("--shots", type=int, default=-1, help="images a class (default: all)")
     folder = Path("output/features")
     parser.add_argument("--output-dir", type=Path, default=folder, help=f"default: {folder}")
-    add_device(parser)
-    add_precision(parser)
+    add_hardware(parser)
 
 
 def run(args: Namespace) -> None:

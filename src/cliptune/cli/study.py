@@ -6,13 +6,13 @@ from pathlib import Path
 
 from .arguments import (
     add_approximate,
-    add_device,
-    add_precision,
+    add_hardware,
     hardware_settings,
     override_pairs,
     positive,
 )
 
+INPUTS = ("model_dirs",)
 QUESTIONS = ("tuning", "kept", "labels", "bias", "cost")
 
 
@@ -48,13 +48,14 @@ def add_arguments(parser: ArgumentParser) -> None:
     add("--side-samples", type=positive, metavar="N", help="on fewer, for the cue and the cost")
     add("--questions", type=_questions, default=QUESTIONS, help=f"default: {','.join(QUESTIONS)}")
     add("--ensemble", default="openai7", help="its templates: openai7 (default), openai80, a file")
-    add("--shots", type=_numbers, default="1,2,4,8,16", help="default: %(default)s")
+    add(
+        "--shots", type=_numbers, default="1,2,4,8,16", help="labels a class (default: %(default)s)"
+    )
     add("--views", type=_numbers, default="8,16,32", help="for the cost (default: %(default)s)")
     add("--steps", type=_numbers, default="2", help="for the cost (default: %(default)s)")
     add("--overwrite", action="store_true", help="make its runs afresh, as after editing a method")
     add_approximate(parser)
-    add_device(parser)
-    add_precision(parser)
+    add_hardware(parser)
     add("overrides", nargs="*", metavar="KEY VALUE", help="such as TRAINER.TPT.N_VIEWS 32")
 
 

@@ -13,13 +13,8 @@ from cliptune.errors import CliptuneError
 
 from .arguments import (
     SIGLIP,
-    add_backbone,
-    add_classes,
-    add_device,
-    add_encoder,
-    add_multi_label,
-    add_options,
-    add_precision,
+    add_hardware,
+    add_head_arguments,
     head_config,
     positive,
     stored_config,
@@ -36,18 +31,20 @@ INPUTS = ("pictures", "classifier", "names")
 
 def add_arguments(parser: ArgumentParser) -> None:
     add = parser.add_argument
-    add("pictures", type=Path, metavar="FOLDER")
-    add("--count", type=positive, default=24, metavar="N", help="default: 24")
-    add("--output", type=Path, default=Path("labels.csv"), help="default: labels.csv")
+    add("pictures", type=Path, metavar="FOLDER", help="the pictures to choose from")
+    add(
+        "--count",
+        type=positive,
+        default=24,
+        metavar="N",
+        help="how many (default: 24; up to 5,000)",
+    )
+    add(
+        "--output", type=Path, default=Path("labels.csv"), help="the CSV file (default: labels.csv)"
+    )
     add("--classifier", metavar="PATH", help="`fit`'s output: suggest what it is unsure of")
-    add_classes(parser, "the classifier's; with none there is no guess")
-    add_multi_label(parser)
-    add_backbone(parser)
-    add_encoder(parser)
-    add("--seed", type=int, help="default: 1")
-    add_options(parser)
-    add_device(parser)
-    add_precision(parser)
+    add_head_arguments(parser, "the classifier's; with none there is no guess")
+    add_hardware(parser)
 
 
 def run(args: Namespace) -> None:
@@ -61,7 +58,7 @@ def run(args: Namespace) -> None:
     if args.count > MAX_COUNT:
         raise CliptuneError(f"--count is at most {MAX_COUNT:,}. Label some, fit, and ask again.")
     if (output := args.output.expanduser()).suffix.lower() != ".csv":
-        raise CliptuneError("--output is a CSV file, such as labels.csv.")
+        raise CliptuneError(f"--output {output} is not a CSV file. Give one such as labels.csv.")
     pictures = pictures_in(args.pictures.expanduser())
     config = stored_config(args) if args.classifier else head_config(args)
     model, fit = build_model(config, device=args.device), args.classifier and Path(args.classifier)
@@ -72,7 +69,11 @@ def run(args: Namespace) -> None:
         earlier = f", and {file.empty:,} earlier ones are still empty" if file.empty else ""
         file.save_with(suggestions)
     if len(suggestions) < args.count:
-        logger.warning("The other pictures have a row or a label already, or are copies of such.")
+        logger.warning(
+            "There are only %d more to suggest. The other pictures have "
+            "a row or a label already, or are copies of such.",
+            len(suggestions),
+        )
     print(f"{args.output} has {len(suggestions):,} new rows{earlier}. Fill in the column `class`.")
     if not args.classifier:
         print(f"Then: {_first_fit(args, config)}")

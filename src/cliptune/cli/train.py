@@ -5,8 +5,9 @@ from dataclasses import fields
 
 from cliptune.errors import CliptuneError
 
-from .arguments import add_approximate, add_device, add_precision, hardware_settings
+from .arguments import add_approximate, add_hardware, hardware_settings
 
+INPUTS = ("model_dir",)
 # The flags that are just another way to set a key.
 _KEY_FLAGS = {
     "source_domains": "DATASET.SOURCE_DOMAINS",
@@ -35,8 +36,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("--no-train", action="store_true", help="only build the trainer")
     parser.add_argument("--overwrite", action="store_true", help="start the run folder afresh")
     add_approximate(parser)
-    add_device(parser)
-    add_precision(parser)
+    add_hardware(parser)
     parser.add_argument("--transforms", nargs="+", metavar="NAME", help="training augmentations")
     parser.add_argument("--source-domains", nargs="+", help=SUPPRESS)
     parser.add_argument("--target-domains", nargs="+", help=SUPPRESS)

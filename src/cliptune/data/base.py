@@ -87,6 +87,9 @@ class DatasetBase:
         if self.reads_test_early:  # A fault in it should not wait until training is over.
             _ = self.test
 
+    def __repr__(self) -> str:
+        return f"{self.name}({len(getattr(self, 'classnames', ())):,} classes)"
+
     def read_classnames(self) -> list[str]:
         """Every class name, in label order."""
         raise NotImplementedError
@@ -220,7 +223,9 @@ class DatasetBase:
         ]
         if short:
             logger.warning(
-                "Classes with fewer than %d training images: %s.", wanted, some_of(short)
+                "These classes have fewer than %d training images, and give all they have: %s.",
+                wanted,
+                some_of(short),
             )
 
 

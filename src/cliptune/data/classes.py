@@ -1,6 +1,7 @@
 """The classes of a classifier: their labels, their names, and labels as callers hold them."""
 
 import math
+import reprlib
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -68,9 +69,13 @@ def check_classnames(classnames: ClassNames) -> list[str]:
     elif np.iterable(classnames) and not isinstance(classnames, str):
         names = list(classnames)
     if not all(isinstance(name, str) and name.strip() for name in names):
-        raise CliptuneError("Every class name must be text, and none may be blank.")
+        wrong = next(name for name in names if not (isinstance(name, str) and name.strip()))
+        raise CliptuneError(f"Every class name must be text, and none may be blank: {wrong!r}.")
     if not 2 <= len(names) <= MAX_CLASSES:
-        raise CliptuneError(f"Give from 2 to {MAX_CLASSES:,} class names, each on its own.")
+        raise CliptuneError(
+            f"Give from 2 to {MAX_CLASSES:,} class names, each on its own, "
+            f"and not {reprlib.repr(classnames)}."
+        )
     return list(map(plain_text, names))
 
 

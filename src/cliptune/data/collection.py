@@ -72,7 +72,7 @@ def pictures_in(folder: Path) -> list[Path]:
         problem = "is not a folder" if folder.exists() else "does not exist"
         raise CliptuneError(f"{folder} {problem}. Give a folder of pictures.")
     if not (pictures := find_images(folder.absolute())):
-        raise CliptuneError(f"There are no pictures in {folder}.")
+        raise CliptuneError(f"There are no pictures in {folder}. Give a folder with some.")
     return pictures
 
 

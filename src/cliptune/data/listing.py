@@ -67,7 +67,7 @@ class PathList(Collection[Path]):
         return PATHS_IN_A_BLOCK * len(self._blocks) + len(self._last)
 
     def __contains__(self, path: object) -> bool:
-        return path in iter(self)
+        return any(path == one for one in self)
 
 
 def named_images(folder: str | Path) -> Iterator[str]:

@@ -100,7 +100,10 @@ def warn_of_doubtful_names(names: Sequence[str]) -> None:
     """Of those that are allowed, but would give a poor result for no visible reason."""
     counts = Counter(map(spelling_key, names))
     if repeated := [name for name in names if counts[spelling_key(name)] > 1]:
-        logger.warning("Classes of one name share its probability: %s.", some_of(repeated))
+        logger.warning(
+            "These classes have the same name, so zero-shot cannot tell them apart: %s.",
+            some_of(repeated),
+        )
     if joined := list(map(repr, joined_names(names))):
         logger.warning(
             "These look like several labels, but each is taken as one class: %s. Only "

@@ -57,6 +57,10 @@ def read_names(given: GivenNames, labels: Sequence[str] = ()) -> NameTable:
     """From a dict, or a file. By the `labels` that are known, a CSV file needs no header."""
     if given is None or isinstance(given, Mapping):
         return _checked(given or {}, "the names")
+    if not isinstance(given, str | os.PathLike):
+        raise CliptuneError(
+            f"The names are a {type(given).__name__}. Give a dict from labels to names, or a file."
+        )
     path = Path(given).expanduser()
     with advising("--names takes a JSON or a CSV file of labels and their names."):
         text = read_text(path)

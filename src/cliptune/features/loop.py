@@ -58,6 +58,7 @@ def prefetch(work: Callable[[T], R], items: Iterable[T], workers: int, batch: in
 
 
 def batches(items: Iterable[T], size: int) -> Iterator[list[T]]:
+    """Lists of `size` items, of which the last may be shorter."""
     remaining = iter(items)
     while batch := list(islice(remaining, size)):
         yield batch

@@ -43,6 +43,16 @@ class Familiarity:
         scores[rows, labels[rows]] = left_out[rows]
         return cls(anchors, offsets, offsets[:0]).knowing(scores.amax(1))
 
+    @classmethod
+    def of_pictures(cls, training: TrainingSet) -> Self:
+        """For features that cannot be compared with names: by the classes' mean pictures alone."""
+        features, labels, groups = training.features, training.labels, training.cells
+        sums = sums_by(features, labels, training.classes)
+        others = F.normalize(sums[labels] - sums_by(features, groups, len(groups))[groups])
+        scores = features @ (anchors := F.normalize(sums)).T
+        scores[torch.arange(len(labels)), labels] = (features * others).sum(1)
+        return cls(anchors, torch.zeros(len(sums)), scores[0, :0]).knowing(scores.amax(1))
+
     def knowing(self, scores: Tensor) -> Self:
         """With these [N] as the scores of held-out pictures."""
         kept = torch.linspace(0, len(scores) - 1, min(len(scores), MAX_SCORES_KEPT)).round().long()
@@ -60,8 +70,8 @@ class Familiarity:
             return -torch.inf
         if not len(self.known_scores):
             raise CliptuneError(
-                "To reject pictures, a classifier has to know how its own score. Make it with "
-                "`cliptune fit`, where --methods adds trained ones."
+                "This classifier has no held-out pictures to set a threshold on, so it cannot "
+                "reject any. Leave --reject out, or make it with `cliptune fit`."
             )
         # A new picture falls below the k-th of n with probability k / (n + 1).
         place = (share * (len(self.known_scores) + 1) - 1) / max(len(self.known_scores) - 1, 1)
@@ -70,6 +80,8 @@ class Familiarity:
 
 @dataclass(frozen=True)
 class Confidence:
+    """A classifier's calibration, and its measure of familiarity."""
+
     name_features: Tensor  # Unit [C, D]. SigLIP's own score is by these.
     familiarity: Familiarity
     logit_factor: float = 1.0  # One over the temperature, where the weights do not hold it.

@@ -17,6 +17,8 @@ ZERO_SHOT, ENSEMBLE = "Zero-shot", "Zero-shot, template ensemble"
 
 @dataclass(frozen=True)
 class Fit:
+    """What `fit_head` chose."""
+
     name: str
     head: Head  # The best of the heads, if an outside learner was chosen.
     confidence: Confidence
@@ -32,7 +34,10 @@ def fit_head(
     outside: Mapping[str, OutsideLearner] | None = None,
     feature_sets: Sequence[FeatureSet] = (),
 ) -> Fit:
-    """`text` and `ensemble` are the names' unit features [C, D], from one template or several."""
+    """The choice that `cliptune fit` makes.
+
+    `text` and `ensemble` are the names' unit features [C, D], from one template or several.
+    """
     zero_shot = Head.linear(logit_scale * text)
     if not len(training.features) + len(training.unlabelled):
         return Fit(ZERO_SHOT, zero_shot, Confidence.of_names(text), None)

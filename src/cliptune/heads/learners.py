@@ -1,7 +1,7 @@
 """From a training set to a head.
 
 All classes count alike, however many pictures they have. One that has none gets logits of zero.
-docs/methods.md says how the constants were set.
+docs/fitting.md says how the constants were set.
 """
 
 import warnings

@@ -61,7 +61,9 @@ class Gallery:
             if stop.is_set():
                 return
         if not self.pictures:
-            raise CliptuneError("None of the pictures could be read. The terminal says why.")
+            raise CliptuneError(
+                "None of the pictures could be read. The terminal names each, with the cause."
+            )
 
     def _add(self, pictures: list[Path], features: dict[str, Tensor]) -> None:
         rows, start = joined(features), len(self.pictures)

@@ -15,7 +15,7 @@ from torch import Tensor
 
 from cliptune.backbone.image_only import NO_ENCODER
 from cliptune.classifier.best_model import Fitter
-from cliptune.classifier.fit_folder import write_fit
+from cliptune.classifier.fit_folder import LABELLING, write_fit
 from cliptune.classifier.head_model import HeadModel
 from cliptune.classifier.summary import FitSummary
 from cliptune.data.classes import Classes
@@ -146,7 +146,7 @@ class Session:
         now = self.labels.now
         fitter = self._fitter(inputs := self._inputs(now, MAX_POOL), now)
         model, summary = fitter.fit()
-        write_fit(self.labels.folder, model, summary, inputs, request="label", with_report=False)
+        write_fit(self.labels.folder, model, summary, inputs, LABELLING, with_report=False)
         pictures = [self.gallery.indices[item.picture] for item in inputs.train]  # type: ignore[index]
         doubts = {pictures[at]: logits for at, logits in fitter.doubts().items()}
         self.fitted = Fitted(now, fitter.chosen, summary, doubts)

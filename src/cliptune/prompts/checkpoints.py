@@ -29,17 +29,23 @@ LORA_FILE = "lora_weights.pt"  # CLIP-LoRA's authors do not use Dassl's layout.
 CLASSIFIER_FILE = "classifier.pt"  # What `cliptune fit` writes.
 _EPOCH_FILE = re.compile(r"model\.pth\.tar-(\d+)")
 _UNUSED_BY_KGCOOP = ("bias_vectors", "meta_net.linear1.")  # Its authors' code saves them too.
+_WANTED = "--prompt, --model-dir and --classifier take a run's folder or a checkpoint."
 _ROUNDING = 0.01  # Far above what fp16 loses, far below the distance between two models.
 
 
 @dataclass(frozen=True)
 class Checkpoint:
+    """A file's learned `weights`, and the `metadata` that says what they are for."""
+
     path: Path
     weights: dict[str, Tensor]
     epoch: int | None
     optimizer: dict[str, Any] | None
     val_result: float | None
     metadata: dict[str, Any]  # Stored as `about`. Empty for the original code's files.
+
+    def __repr__(self) -> str:
+        return f"Checkpoint({str(self.path)!r}, epoch={self.epoch}, {len(self.weights)} tensors)"
 
     @property
     def digest(self) -> str:
@@ -174,20 +180,25 @@ def _model_name(run_folder: Path) -> str:
 
 
 def read_checkpoint(path: Path) -> Checkpoint:
-    with advising("--prompt, --model-dir and --classifier take a run's folder or a checkpoint."):
+    with advising(_WANTED):
         stored = read_archive(path)
     match stored:
         case {"weights": dict(of_lora), "metadata": dict(settings)}:
             stored = {"state_dict": flatten(of_lora), "about": {"lora": settings}}
     weights = stored.get("state_dict") if isinstance(stored, dict) else None
     if not isinstance(weights, dict) or not all(isinstance(v, Tensor) for v in weights.values()):
-        raise CliptuneError(f"{path} is not a checkpoint: it has no state_dict of tensors.")
+        raise CliptuneError(
+            f"{path} is not a checkpoint: it has no state_dict of tensors. {_WANTED}"
+        )
     if stored.get("format", CHECKPOINT_FORMAT) > CHECKPOINT_FORMAT:
         raise CliptuneError(f"{path} was saved by a newer cliptune. Upgrade to read it.")
     if "bias_vectors" in weights and "meta_net.linear2.weight" not in weights:
         weights = {key: weights[key] for key in weights if not key.startswith(_UNUSED_BY_KGCOOP)}
     if not all(tensor.isfinite().all() for tensor in weights.values()):
-        raise CliptuneError(f"{path} holds weights that are not finite: its training diverged.")
+        raise CliptuneError(
+            f"{path} holds weights that are not finite: its training diverged. Train "
+            "again with a lower OPTIM.LR."
+        )
     return Checkpoint(
         path,
         {key: tensor.float() for key, tensor in weights.items()},

@@ -20,6 +20,7 @@ TextEncoder = Callable[[Tensor], Tensor]
 
 
 def unit(features: Tensor) -> Tensor:
+    """[..., D] at unit length."""
     return F.normalize(features, dim=-1)
 
 

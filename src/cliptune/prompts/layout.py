@@ -10,7 +10,7 @@ from torch import Tensor
 from cliptune.backbone import Clip
 from cliptune.errors import CliptuneError
 
-INITIAL_STD = 0.02  # Of a random context. docs/results.md has why SigLIP's is no larger.
+INITIAL_STD = 0.02  # Of a random context. On SigLIP a larger one did worse.
 Prompt = tuple[int, ...]
 NAME_POSITIONS = ("end", "middle", "front")
 # Five words or more, and a full stop that ends no abbreviation such as "Jr." or "Corp.".

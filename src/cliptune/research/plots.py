@@ -99,7 +99,7 @@ def _gains_of_the_best(
             try:
                 comparison = compare_runs(base.run.folder, best.run.folder)
             except CliptuneError as error:
-                logger.warning("No per-class gain for %s: %s", name, error)
+                logger.warning("The per-class gain of %s is not drawn. %s", name, error)
             else:
                 lines = name, f"{best.row.label} over {baseline}"
                 yield "\n".join(map(printable, lines)), comparison

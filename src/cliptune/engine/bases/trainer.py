@@ -56,7 +56,7 @@ class Trainer(Setup):
         with self.log.recording():
             for hook in filter(lambda name: hasattr(self, name), UNCALLED_HOOKS):
                 logger.warning(
-                    "%s.%s is a hook of Dassl's that is never called here.",
+                    "%s.%s is a hook of Dassl's that is never called here. Move its work.",
                     self.cfg.TRAINER.NAME,
                     hook,
                 )

@@ -51,7 +51,9 @@ IMAGES_AT_ONCE = 128
 
 @dataclass(frozen=True)
 class ViewOptions(Options):
-    N_VIEWS: int = option(64, least=1, most=MAX_VIEWS)
+    """Those of a method that makes views."""
+
+    N_VIEWS: int = option(64, least=1, most=MAX_VIEWS)  # Counting the centre view.
 
 
 class StartedTrainer(Trainer):
@@ -87,11 +89,14 @@ class StartedTrainer(Trainer):
 
 @dataclass(frozen=True)
 class AdaptiveOptions(ContextOptions, ViewOptions):
+    """Those of an episodic method."""
+
+    # Off on ImageNet and its shifts, and else on. CTPT has it on for the shifts too.
     AUGMIX: bool = option(None)
-    CLASS_TOKEN_POSITION: str = option("end", choices=NAME_POSITIONS)
-    RAW_META_INPUT: bool = False
-    MIN_AREA: float = option(AREA[0], above=0, most=1)
-    KEEP_SHAPE: bool = False
+    CLASS_TOKEN_POSITION: str = option("end", choices=NAME_POSITIONS)  # Where the name stands.
+    RAW_META_INPUT: bool = False  # Give CoCoOp's network the raw feature, as TPT's code does.
+    MIN_AREA: float = option(AREA[0], above=0, most=1)  # The least share that a crop covers.
+    KEEP_SHAPE: bool = False  # Crops are shaped like the picture, and not like a square.
 
 
 class AdaptiveTrainer(StartedTrainer):
@@ -167,10 +172,12 @@ class AdaptiveTrainer(StartedTrainer):
 
 @dataclass(frozen=True)
 class UnlabelledOptions(ViewOptions):
-    N_VIEWS: int = option(1, least=1, most=MAX_VIEWS)
-    AUGMIX: bool = False
-    TEMPLATES: tuple[str, ...] = ()
-    CLASS_TOKEN_POSITION: str = option("end", choices=NAME_POSITIONS)
+    """Those of an online or a transductive method."""
+
+    N_VIEWS: int = option(1, least=1, most=MAX_VIEWS)  # The surest tenth is averaged.
+    AUGMIX: bool = False  # Whether the random views get AugMix.
+    TEMPLATES: tuple[str, ...] = ()  # By default the authors' for a benchmark, else the dataset's.
+    CLASS_TOKEN_POSITION: str = option("end", choices=NAME_POSITIONS)  # For CoOp's own files.
 
 
 class _FromTemplates(StartedTrainer):

@@ -5,38 +5,43 @@ from typing import Any
 from cliptune.values import Setting
 
 _KEYS: dict[str, Any] = {
-    "OUTPUT_DIR": "./output",
-    "RESUME": "",
-    "SEED": Setting(1, most=2**32 - 1),
-    "USE_CUDA": True,
-    "DEVICE": "auto",
-    "VERBOSE": True,
-    "TRAINER.NAME": "",
-    "MODEL.BACKBONE.NAME": "",
-    "MODEL.INIT_WEIGHTS": "",
-    "MODEL.FAST_PATH": True,
-    "MODEL.PREC": "",
-    "DATASET.NAME": "",
-    "DATASET.ROOT": "",
+    "OUTPUT_DIR": "./output",  # The commands make it output/DATASET/TRAINER/BACKBONE/seedN.
+    "RESUME": "",  # Another run folder, from whose last epoch training goes on.
+    "SEED": Setting(1, most=2**32 - 1),  # Dassl's -1 is taken as 1.
+    "USE_CUDA": True,  # Whether the device `auto` takes a CUDA GPU where there is one.
+    "DEVICE": "auto",  # Or cpu, cuda, cuda:N, or Apple's mps, which is untested.
+    "VERBOSE": True,  # Print the results on stdout.
+    "TRAINER.NAME": "",  # The method.
+    "MODEL.BACKBONE.NAME": "",  # By default the method's own.
+    "MODEL.INIT_WEIGHTS": "",  # A checkpoint to start from.
+    "MODEL.FAST_PATH": True,  # False runs both encoders in full, through their modules' own code.
+    "MODEL.PREC": "",  # Sets PREC for whichever method runs.
+    "DATASET.NAME": "",  # A registered dataset.
+    "DATASET.ROOT": "",  # The data root. By default $DATA, else ./data.
+    # A file of the words for each label; or `labels`, to read those as they are.
     "DATASET.NAMES": "",
-    "DATASET.LAYOUT": "auto",
-    "DATASET.NUM_SHOTS": -1,
-    "DATASET.SUBSAMPLE_CLASSES": "all",
-    "DATASET.SKIP_UNREADABLE": False,
+    "DATASET.LAYOUT": "auto",  # `literal` takes every folder but train, val and test for a class.
+    "DATASET.NUM_SHOTS": -1,  # Training images a class, with at most 4 for validation. -1 is all.
+    "DATASET.SUBSAMPLE_CLASSES": "all",  # Or `base`, the first half rounded up, or `new`.
+    "DATASET.SKIP_UNREADABLE": False,  # Skip and count an unreadable image, in place of stopping.
+    # Writes a name on each test picture, in Latin letters: its own class's on half of them, and
+    # another on the rest. The halves replace the dataset's groups.
     "DATASET.CUE": False,
-    "DATASET.CORRUPTION": "",
+    "DATASET.CORRUPTION": "",  # One of ImageNet-C's with its severity, such as gaussian_noise-5.
+    # `official` turns images upright, cuts them to their boxes, and asks record 6 of each side.
+    # `tpt` takes them whole, and asks record 3 of the positives.
     "DATASET.BONGARD_PROTOCOL": "official",
-    "DATALOADER.NUM_WORKERS": Setting(4, least=0),
-    "DATALOADER.TRAIN_X.BATCH_SIZE": Setting(32, least=1),
-    "DATALOADER.TEST.BATCH_SIZE": Setting(32, least=1),
-    "INPUT.SIZE": (224, 224),
-    "INPUT.INTERPOLATION": "bilinear",
-    "INPUT.PIXEL_MEAN": [0.485, 0.456, 0.406],
-    "INPUT.PIXEL_STD": [0.229, 0.224, 0.225],
-    "INPUT.TRANSFORMS": (),
-    "INPUT.RRCROP_SCALE": (0.08, 1.0),
-    "OPTIM.NAME": Setting("adam", choices=("sgd", "adam", "adamw")),
-    "OPTIM.LR": Setting(0.0003, above=0),
+    "DATALOADER.NUM_WORKERS": Setting(4, least=0),  # Threads that read images, at most one a core.
+    "DATALOADER.TRAIN_X.BATCH_SIZE": Setting(32, least=1),  # Over all processes together.
+    "DATALOADER.TEST.BATCH_SIZE": Setting(32, least=1),  # For methods that take one view.
+    "INPUT.SIZE": (224, 224),  # Not used: the backbone has its own.
+    "INPUT.INTERPOLATION": "bilinear",  # Not used: the backbone has its own.
+    "INPUT.PIXEL_MEAN": [0.485, 0.456, 0.406],  # Not used: the backbone has its own.
+    "INPUT.PIXEL_STD": [0.229, 0.224, 0.225],  # Not used: the backbone has its own.
+    "INPUT.TRANSFORMS": (),  # For training: random_resized_crop, random_flip or center_crop.
+    "INPUT.RRCROP_SCALE": (0.08, 1.0),  # The least and the most of the area that a crop covers.
+    "OPTIM.NAME": Setting("adam", choices=("sgd", "adam", "adamw")),  # The optimiser.
+    "OPTIM.LR": Setting(0.0003, above=0),  # The learning rate.
     "OPTIM.WEIGHT_DECAY": Setting(5e-4, least=0),
     "OPTIM.MOMENTUM": Setting(0.9, least=0),
     "OPTIM.SGD_NESTEROV": False,
@@ -50,29 +55,32 @@ _KEYS: dict[str, Any] = {
     "OPTIM.WARMUP_TYPE": Setting("linear", choices=("constant", "linear")),
     "OPTIM.WARMUP_CONS_LR": 1e-5,
     "OPTIM.WARMUP_MIN_LR": 1e-5,
-    "TRAIN.CHECKPOINT_FREQ": 0,
-    "TRAIN.PRINT_FREQ": Setting(10, least=1),
-    "TEST.EVALUATOR": "Classification",
-    "TEST.SPLIT": Setting("test", choices=("test", "val")),
-    "TEST.NO_TEST": False,
+    "TRAIN.CHECKPOINT_FREQ": 0,  # Also keep every n-th epoch.
+    "TRAIN.PRINT_FREQ": Setting(10, least=1),  # Batches between updates of the shown loss.
+    "TEST.EVALUATOR": "Classification",  # Another adds its figures to the standard ones.
+    "TEST.SPLIT": Setting("test", choices=("test", "val")),  # The split that is evaluated.
+    "TEST.NO_TEST": False,  # Only train.
+    # The epoch to test.
     "TEST.FINAL_MODEL": Setting("last_step", choices=("last_step", "best_val")),
-    "TEST.PER_CLASS_RESULT": False,
-    "TEST.MAX_SAMPLES": -1,
-    "TEST.TUNING_BATCH": Setting(0, least=0),
-    "TEST.KEEP_LOGITS": False,
-    "TASKS.BATCHES": Setting(0, least=0, most=100_000),
-    "TASKS.BATCH_SIZE": Setting(64, least=1),
-    "TASKS.CLASSES": (1, 4),
-    "TASKS.STREAMS": Setting(0, least=0, most=100_000),
-    "TASKS.STREAM_BATCH_SIZE": Setting(128, least=1),
+    "TEST.PER_CLASS_RESULT": False,  # Print each class's accuracy.
+    "TEST.MAX_SAMPLES": -1,  # Test a seeded subset, which the results then say.
+    "TEST.TUNING_BATCH": Setting(0, least=0),  # Images tuned together. 0 is 1 on a CPU, 8 on a GPU.
+    "TEST.KEEP_LOGITS": False,  # Write logits.npy.
+    "TASKS.BATCHES": Setting(0, least=0, most=100_000),  # How many batches of a few classes.
+    "TASKS.BATCH_SIZE": Setting(64, least=1),  # The images of such a batch.
+    "TASKS.CLASSES": (1, 4),  # Its fewest and most classes. The method still chooses among all.
+    "TASKS.STREAMS": Setting(0, least=0, most=100_000),  # How many streams with classes in runs.
+    "TASKS.STREAM_BATCH_SIZE": Setting(128, least=1),  # A last partial batch is dropped.
+    # Of the Dirichlet draw that spreads each class over a stream. A lower one gives longer runs.
     "TASKS.CONCENTRATION": Setting(0.01, least=0),
-    "TASKS.LONG_TAILS": Setting(0, least=0, most=100_000),
+    "TASKS.LONG_TAILS": Setting(0, least=0, most=100_000),  # How many long-tailed test sets.
+    # The classes keep shares of their images that fall geometrically from 1 to 1 over this.
     "TASKS.IMBALANCE": Setting(100.0, least=1),
-    "APPROXIMATE.ENABLED": False,
-    "APPROXIMATE.CAUTION": Setting(1.0, above=0),
-    "APPROXIMATE.FASTEST_PREC": True,
-    "CACHE.ENABLED": True,
-    "CACHE.LIMIT_GB": Setting(20.0, above=0),
+    "APPROXIMATE.ENABLED": False,  # As --approximate.
+    "APPROXIMATE.CAUTION": Setting(1.0, above=0),  # A higher one is slower, and nearer to exact.
+    "APPROXIMATE.FASTEST_PREC": True,  # Also take the device's fastest number format.
+    "CACHE.ENABLED": True,  # Keep features on disk.
+    "CACHE.LIMIT_GB": Setting(20.0, above=0),  # Past it, the least recently used features go.
 }
 SETTINGS = {key: one if isinstance(one, Setting) else Setting(one) for key, one in _KEYS.items()}
 DEFAULTS = {key: setting.default for key, setting in SETTINGS.items()}

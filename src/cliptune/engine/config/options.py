@@ -29,13 +29,17 @@ def option(default: Any, **rule: Any) -> Any:
 
 @dataclass(frozen=True)
 class Options:
-    PREC: str = option("fp32", choices=PRECISIONS)
+    """A method's options. Extend it as a frozen dataclass."""
+
+    PREC: str = option("fp32", choices=PRECISIONS)  # The encoders' number format.
 
 
 @dataclass(frozen=True)
 class ContextOptions(Options):
-    N_CTX: int = option(4, least=1)
-    CTX_INIT: str = "a photo of a"
+    """Those of a method that learns context vectors."""
+
+    N_CTX: int = option(4, least=1)  # The length of a random context.
+    CTX_INIT: str = "a photo of a"  # Words to start from, which then decide the length.
 
     def initial_context(self, clip: Clip, sets: int | None = None) -> Tensor:
         """[M, W], or [sets, M, W]. As in the originals, the words decide M where there are any."""

@@ -22,6 +22,8 @@ from cliptune.features.encoding import Encoded, Pending, encode
 
 @dataclass(frozen=True)
 class Scored:
+    """What a method's `score` yields: the logits of some of the items."""
+
     positions: Sequence[int]  # In the list of items that was given.
     logits: Tensor  # [B, C]
     features: Tensor | None = None  # [B, D] of the centre views, where the method shows them.
@@ -29,6 +31,8 @@ class Scored:
 
 @dataclass(frozen=True)
 class Skipped:
+    """What `score` yields for an item that is left out."""
+
     name: str
     reason: str
 

@@ -102,7 +102,10 @@ class RunFolder:
             if not (differences := self._differences()):
                 return
             if differences.keys() == {REVISIONS} and self._finished:
-                logger.warning("The method has changed since this run: %s.", differences[REVISIONS])
+                logger.warning(
+                    "The method has changed since this run: %s. --overwrite runs it again.",
+                    differences[REVISIONS],
+                )
                 return
             self._refuse_unless_only_the_test_changed(differences)
         model = getattr(self._setup, "model_name", None)

@@ -66,6 +66,9 @@ class Setup:
                 asked = fastest_precision(self.device)
             self.precision = Precision.choose(asked, self.device)
 
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({getattr(self, 'options', '')})"
+
     def _approximation(self) -> Approximation | None:
         if self.cfg.APPROXIMATE.ENABLED and not self.can_approximate:
             raise CliptuneError(

@@ -1,4 +1,4 @@
-"""Reads a protocol file. docs/reproducing.md describes the format."""
+"""Reads a protocol file. docs/runs.md describes the format."""
 
 import dataclasses
 import re

@@ -48,7 +48,7 @@ def _from_a_learned_prompt(study: Study) -> dict[str, Job]:
             study.answers(ensemble)
             jobs[f"Ensemble of {len(members)}"] = ensemble
         except CliptuneError as error:
-            logger.warning("There is no ensemble of these: %s", error)
+            logger.warning("The study goes on without an ensemble of these prompts. %s", error)
     jobs |= {f"{name} + {learned}": study.control(name, start) for name in _controls(study)}
     return jobs | {f"{study.method} + {learned}": study.job(study.method, start=start)}
 

@@ -1,0 +1,85 @@
+"""`export --small`: gathers its pictures, and sets what it tried beside the whole classifier."""
+
+import logging
+import math
+from collections.abc import Sequence
+from pathlib import Path
+
+from cliptune.classifier.export import is_export
+from cliptune.classifier.fit_folder import pictures_of
+from cliptune.classifier.loading import read_summary
+from cliptune.classifier.model import Model
+from cliptune.classifier.onnx_export import as_onnx
+from cliptune.classifier.small_export import Cost, Trial, cost_of, lessons_of, trials
+from cliptune.data.collection import pictures_in
+from cliptune.data.pictures import identity_of
+from cliptune.errors import CliptuneError
+from cliptune.files import write_atomically
+from cliptune.report.table import table
+
+logger = logging.getLogger(__name__)
+
+HEADER = "Model", "MB", "ms", "Times faster", "Same answer (%)", "Loss (points)", "Accuracy (%)"
+
+
+def export_small(
+    teacher: Model, whole: Model, place: str, pools: Sequence[Path], max_loss: float, output: Path
+) -> None:
+    teacher.check()
+    lessons, tried = lessons_of(teacher, _pictures(place, pools)), []
+    for trial in trials(teacher, lessons):
+        tried.append(trial)
+        if is_good_enough := trial.loss.points <= max_loss:
+            write_atomically(output, trial.content, replaces=is_export)
+            break
+    summary = read_summary(teacher.config)
+    accuracy = summary.estimate.accuracy if summary and summary.estimate else None
+    print(_table(tried, _whole_cost(whole), accuracy))
+    print(
+        f"\nThe loss and its 95% interval are estimated from {len(lessons.pictures):,} pictures, "
+        "each held out from the small model."
+    )
+    if not is_good_enough:
+        best = min(tried, key=lambda one: one.loss.points)
+        raise CliptuneError(
+            f"No small model stays within {max_loss:g} points, so nothing was written. To take "
+            f"{best.student}, add --max-loss {math.ceil(10 * best.loss.points) / 10:g}. More "
+            "pictures as --pool may lower the loss."
+        )
+    print(f"Chosen: {tried[-1].student}. Its answers are approximate.")
+
+
+def _pictures(place: str, pools: Sequence[Path]) -> list[Path]:
+    seen = pictures_of(Path(place).expanduser()) if place else []
+    if missing := [picture for picture in seen if not picture.is_file()]:
+        logger.warning(
+            f"{len(missing):,} of the classifier's pictures are gone, such as %s. If they have "
+            "moved, give their folder as --pool.",
+            missing[0],
+        )
+    given = [picture for folder in pools for picture in pictures_in(folder.expanduser())]
+    return list({identity_of(one): one for one in (*seen, *given) if one.is_file()}.values())
+
+
+def _whole_cost(whole: Model) -> Cost | None:
+    logger.info("Timing the whole classifier, to compare...")
+    try:
+        return cost_of(as_onnx(whole))
+    except CliptuneError as error:
+        logger.info("There is no whole export to compare with. %s", error)
+        return None
+
+
+def _table(tried: Sequence[Trial], whole: Cost | None, accuracy: float | None) -> str:
+    def row(name: str, cost: Cost | None, agreement: float, loss: float, text: str) -> list[str]:
+        size = [f"{cost.megabytes:.0f}", f"{1000 * cost.seconds:.0f}"] if cost else ["", ""]
+        speed = f"{whole.seconds / cost.seconds:.1f}" if whole and cost else ""
+        left = "not known" if accuracy is None else f"{min(accuracy - loss, 100):.1f}"
+        return [name, *size, speed, f"{agreement:.1f}", text, left]
+
+    rows = [row("whole", whole, 100, 0, "")]
+    for student, _, cost, (agreement, points, (low, high)) in tried:
+        rows.append(
+            row(str(student), cost, agreement, points, f"{points:.1f} ({low:.1f} to {high:.1f})")
+        )
+    return table(HEADER, rows)

@@ -1,0 +1,97 @@
+"""A head on a small network's features that gives a teacher's answers, and what that costs."""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from .head import Head
+from .thresholds import answers_of
+from .training_set import MIN_VARIANCE, VARIANCE_FLOOR
+
+RIDGES = (0.01, 0.03, 0.1, 0.3, 1.0, 3.0, 10.0)  # For features of about unit length.
+BIAS_VARIANCE = 100.0  # So large that the bias is free.
+SHARPENINGS = torch.logspace(-0.5, 1, 46)
+Z_95 = 1.96
+
+
+class Distilled(NamedTuple):
+    head: Head
+    held_out: Tensor  # [N, C]: each picture's logits from a head that has not seen its group.
+
+
+class Loss(NamedTuple):
+    """In percent."""
+
+    agreement: float
+    points: float  # Of accuracy.
+    interval: tuple[float, float]
+
+
+def whitening(features: Tensor) -> tuple[Tensor, Tensor]:
+    """A centre and scales [D] that give the columns of [N, D] about equal variance."""
+    variances = features.var(0)
+    floored = (variances + VARIANCE_FLOOR * variances.mean()).clamp(min=MIN_VARIANCE)
+    return features.mean(0), (len(variances) * floored).rsqrt()
+
+
+def distil(features: Tensor, teacher: Tensor, groups: Tensor, multi_label: bool) -> Distilled:
+    """Ridge regression from features [N, D] to the teacher's logits [N, C].
+
+    Leaving out a group [N] has a closed form, so every picture is held out at the cost of one fit.
+    """
+    centre, scales = whitening(features)
+    rows = ((features - centre) * scales).double()
+    targets = (teacher if multi_label else teacher - teacher.mean(1, keepdim=True)).double()
+    spectrum, basis = torch.linalg.eigh(rows @ rows.T + BIAS_VARIANCE)
+    members = groups.argsort(stable=True).split(groups.bincount().tolist())
+
+    def solve(ridge: float) -> tuple[Tensor, Tensor]:
+        inverse = (basis / (spectrum + ridge)) @ basis.T
+        duals = inverse @ targets
+        residuals = duals / inverse.diagonal()[:, None]
+        for own in (one for one in members if len(one) > 1):
+            residuals[own] = torch.linalg.solve(inverse[own[:, None], own], duals[own])
+        return duals, residuals
+
+    duals, residuals = min(map(solve, RIDGES), key=lambda found: float(found[1].square().sum()))
+    held_out = (targets - residuals).float()
+    head = Head.linear((duals.T @ rows).float(), (BIAS_VARIANCE * duals.sum(0)).float())
+    # A regression shrinks its outputs, and its errors call for doubt. One factor weighs the two.
+    factor = min(SHARPENINGS.tolist(), key=lambda x: _mismatch(x * held_out, teacher, multi_label))
+    return Distilled(head.after(centre, scales) * factor, held_out * factor)
+
+
+def _mismatch(logits: Tensor, teacher: Tensor, multi_label: bool) -> float:
+    if multi_label:
+        return float(F.binary_cross_entropy_with_logits(logits, teacher.sigmoid()))
+    return float(F.cross_entropy(logits, teacher.softmax(1)))
+
+
+def expected_loss(teacher: Tensor, student: Tensor, groups: Tensor, multi_label: bool) -> Loss:
+    """From calibrated logits [N, C] of pictures that need no labels.
+
+    Where the two differ, the chance that each is right decides the loss. By the teacher's
+    probabilities the student knows nothing of its own, which overstates it. By the mean of their
+    logits it knows as much as the teacher, which understates it. The estimate lies midway, and the
+    interval covers both, with the luck of which pictures these are and of their true classes.
+    """
+    theirs, ours = answers_of(teacher, multi_label), answers_of(student, multi_label)
+    differs, losses, margins = (theirs != ours).any(1), [], []
+    for truth in ((teacher + student) / 2, teacher):
+        before, after = (_chance(truth, answers, multi_label) for answers in (theirs, ours))
+        each = (before - after).double()
+        of_pictures = groups.bincount(each - each.mean()).square().sum()
+        of_classes = (differs * (before + after - each.square())).sum()
+        losses.append(100 * float(each.mean()))
+        margins.append(100 * Z_95 * float((of_pictures + of_classes).sqrt()) / len(each))
+    interval = losses[0] - margins[0], losses[1] + margins[1]
+    return Loss(100 * float((~differs).double().mean()), sum(losses) / 2, interval)
+
+
+def _chance(logits: Tensor, answers: Tensor, multi_label: bool) -> Tensor:
+    """[N]: that the answers, bool [N, C], are right."""
+    if multi_label:
+        return logits.where(answers, -logits).sigmoid().prod(1)
+    return (logits.softmax(1) * answers).sum(1)
