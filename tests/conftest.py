@@ -18,7 +18,7 @@ from PIL import Image
 from cliptune.backbone import load_clip
 from cliptune.backbone.names import TOY_FOLDER
 from cliptune.cli import demo
-from cliptune.cli.main import main
+from cliptune.cli.main import COMMANDS, command_parser, main
 from cliptune.data.names import read_wnids
 from cliptune.data.toy_pictures import toy_folder
 from cliptune.engine.config.plugin_files import loaded_plugins
@@ -224,6 +224,9 @@ def plugin_folders(tmp_path, monkeypatch):
     monkeypatch.setattr(sys, "path", sys.path[:])
     discover.cache_clear()
     yield tmp_path / "plugins"
+    for name, module in list(sys.modules.items()):  # Another test may have a file of that name.
+        if name.startswith("cliptune.") and str(tmp_path) in str(getattr(module, "__file__", "")):
+            del sys.modules[name]
     loaded_plugins.clear()
     discover.cache_clear()
 
@@ -260,6 +263,8 @@ def reader(
         return create(f"local-dir:{TOY_FOLDER}", **settings)
 
     monkeypatch.setenv("HOME", str(tmp_path))
+    for name in COMMANDS:  # Or one would keep the stand-in's name, which it would import.
+        command_parser(name)
     monkeypatch.setattr("cliptune.cli.arguments.SIGLIP", "ViT-B/16")
     monkeypatch.setattr(open_clip, "create_model", create_toy)
     monkeypatch.setattr(open_clip.factory, "create_model", create_toy)

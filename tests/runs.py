@@ -115,6 +115,7 @@ def start_command(arguments, log, environment=(), largest_file=None, plugin=None
     context = multiprocessing.get_context("forkserver")
     context.set_forkserver_preload(
         [
+            "cliptune.backbone.formats",
             "cliptune.engine.run.job",
             "torch.utils.tensorboard",
             "sklearn.metrics",

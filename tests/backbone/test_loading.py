@@ -95,14 +95,15 @@ def test_what_is_asked_of_open_clip(monkeypatch, tmp_path, name, architecture, t
     asked = []
 
     def offline(*arguments, **settings):
-        asked.append((arguments, settings))
+        asked.append((arguments, settings, hub.constants.HF_HUB_OFFLINE))
         raise RuntimeError("no network")
 
     monkeypatch.setenv("HOME", str(tmp_path))
     monkeypatch.setattr(open_clip, "create_model", offline)
     with pytest.raises(CliptuneError, match=r"(?s)no network.*open_clip_config\.json"):
         load_clip(name)
-    ((arguments, settings),) = asked
+    (arguments, settings, was_offline), again = asked
+    assert was_offline and again == (arguments, settings, hub.constants.HF_HUB_OFFLINE)
     assert arguments == (architecture, tag) and settings["require_pretrained"]
     assert (
         architecture.endswith("-quickgelu") or settings.get("force_quick_gelu", False)

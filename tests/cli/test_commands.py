@@ -266,7 +266,11 @@ def test_the_gpu_check_fails_on_other_answers_and_on_other_views(cli, monkeypatc
 @pytest.mark.parametrize(
     ("command", "error", "parts"),
     [
-        ("predict", torch.OutOfMemoryError("Tried to allocate"), ("GPU", "--set N_VIEWS", "CUDA_")),
+        (
+            "predict",
+            torch.OutOfMemoryError("Tried to allocate"),
+            ("GPU", "N_VIEWS", "--device cpu"),
+        ),
         ("train", RuntimeError("CUDA error: out of memory"), ("GPU", "TEST.BATCH_SIZE")),
         ("train", None, ("The computer", "TEST.BATCH_SIZE")),
     ],
@@ -276,8 +280,9 @@ def test_running_out_of_memory_gets_one_line(cli, sketches, monkeypatch, command
         raise error or torch.empty(2**60, dtype=torch.uint8)
 
     monkeypatch.setattr("cliptune.backbone.ImageModel.encode_together", encode)
+    uncached = "--set", "CACHE.ENABLED", False
     arguments = {
-        "predict": (sketches[0], "--backbone", "toy", "--classes", "a", "b", "--seed", 77),
+        "predict": (sketches[0], *uncached, "--backbone", "toy", "--classes", "a", "b"),
         "train": ("--trainer", "ZeroshotCLIP", *TOY, "CACHE.ENABLED", False),
     }
     done = cli(command, *arguments[command])

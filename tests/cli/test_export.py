@@ -164,7 +164,7 @@ def test_every_linear_head_as_a_matrix(trainer, version, cli, sketches, tmp_path
 def test_a_test_time_methods_saved_prompt_is_exported_as_the_prompt(cli, sketches, tmp_path):
     Classifier(["a", "b"], "toy").fit(sketches[:2], [0, 1], epochs=1).save(tmp_path / "it")
     done = cli("export", tmp_path / "it", "--output", tmp_path / "matrix")
-    assert done.code == 0 and "without TPT's tuning" in done.err
+    assert done.code == 0 and "as TPT's tuning cannot be" in done.err
 
 
 def test_a_run_with_its_own_template_is_exported_as_it_is_loaded(

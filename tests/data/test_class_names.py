@@ -151,7 +151,7 @@ def test_any_json_list_comes_back_unchanged_or_has_a_name_twice(tmp_path_factory
 @pytest.mark.parametrize(
     ("names", "warning"),
     [
-        (["cross", "heart", "Cross"], "share its probability: cross, Cross"),
+        (["cross", "heart", "Cross"], "cannot tell them apart: cross, Cross"),
         (["camera", "chair", "camera|chair"], "one class: 'camera|chair'"),
         (["cat", "dog", "cat, dog", "dog cat"], "one class: 'cat, dog', 'dog cat'"),
         (["['cat']", "['cat', 'dog']"], "several labels"),

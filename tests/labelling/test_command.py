@@ -58,7 +58,8 @@ def test_stopping_saves_all_labels_and_the_same_command_goes_on_with_new_picture
     assert server.process.exitcode == 0 and "has 12 labelled pictures" in server.printed
     assert before == {one: one.read_bytes() for one in photos.iterdir()}
     assert (tmp_path / "mine/results.json").read_text().count('"picked": true') == 12
-    assert cli("export", tmp_path / "mine", "--output", tmp_path / "mine.safetensors").code == 0
+    if stop == signal.SIGINT:  # Once is enough, as tracing takes seconds.
+        assert cli("export", tmp_path / "mine", "--output", tmp_path / "mine.onnx").code == 0
 
     copy_pictures(sketches, photos, first=10)
     server = serve()

@@ -205,7 +205,7 @@ def test_a_damaged_run_is_named_and_spoils_no_other(make_run, cli, tmp_path):
 
 def test_a_folder_without_runs_is_an_error(cli, tmp_path):
     assert "no finished run" in cli("report", tmp_path).err
-    assert "not a folder" in cli("report", tmp_path / "typo").err
+    assert "does not exist" in cli("report", tmp_path / "typo").err
 
 
 def test_every_file_and_kind_of_plot_is_written(make_run, cli, tmp_path):

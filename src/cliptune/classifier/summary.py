@@ -101,7 +101,7 @@ class FitSummary:
     def from_record(cls, record: Mapping[str, Any]) -> Self:
         """The second release has its estimate among the metrics."""
         estimate = record.get("estimate")
-        if "estimate" not in record and record.get("split") == "held out":
+        if "estimate" not in record and "accuracy" in record:
             estimate = {"name": "Estimate", "accuracy": record["accuracy"]}
             estimate["interval"] = record["accuracy_ci95"]
         return cls(

@@ -34,7 +34,12 @@ def add_arguments(parser: ArgumentParser) -> None:
     )
     parser.add_argument("--repeats", type=positive, default=3, metavar="N", help="default: 3")
     parser.add_argument(
-        "--prec", "--precision", choices=NUMBER_FORMATS, default="fp32", help="default: fp32"
+        "--precision",
+        "--prec",
+        dest="prec",
+        choices=NUMBER_FORMATS,
+        default="fp32",
+        help="default: fp32",
     )
     parser.add_argument("--toy", action="store_true", help="only check that the cases run")
     parser.add_argument("--json", action="store_true", help="print one JSON object a case")
