@@ -15,8 +15,25 @@ use_it() {
     clean/bin/cliptune predict cache/cliptune/toy-*/test/circle --classes circle cross \
         --backbone toy --method ZeroshotCLIP --top-k 1 | tail -n 1
     clean/bin/cliptune fit cache/cliptune/toy-*/val --backbone toy --output output/mine
+    use_the_page
     clean/bin/cliptune reproduce memo --dry-run >/dev/null
     clean/bin/python -c 'import cliptune.datasets; from datasets import load_dataset'
+}
+
+use_the_page() {
+    : >label.log
+    clean/bin/cliptune label cache/cliptune/toy-*/val --classes circle cross --backbone toy \
+        --output output/labelled --no-browser >label.log &
+    until grep -q "^Label at" label.log; do
+        kill -0 $!
+        sleep 1
+    done
+    clean/bin/python -c 'import sys, requests
+for name in ("", "page/page.js"): requests.get(sys.argv[1] + name).raise_for_status()' \
+        "$(grep -o "http://[^ ]*" label.log)" || { kill $!; exit 1; }
+    kill $!
+    wait $!
+    tail -n 1 label.log
 }
 
 use_a_plugin() {

@@ -4,6 +4,7 @@ import csv
 import shutil
 import socket
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -88,3 +89,12 @@ def test_a_path_list_gives_back_what_it_was_given(monkeypatch, count):
     monkeypatch.setattr(listing, "PATHS_IN_A_BLOCK", 3)
     paths = [Path(f"é\n\udcff/{number}.jpg") for number in range(count)]
     assert list(kept := PathList(paths)) == paths and len(kept) == count
+
+
+def test_a_gpu_gets_a_larger_batch_unless_one_is_given(home, monkeypatch):
+    key, gpu = "DATALOADER.TEST.BATCH_SIZE", SimpleNamespace(type="cuda")
+    monkeypatch.setattr("cliptune.classifier.model.own_device", lambda asked: gpu)
+    head = Classifier.load(home / "mine", device="cpu")._model
+    assert (head.settings[key], head.with_options(**{key: 5}).settings[key]) == (256, 5)
+    zero_shot = Classifier(["a", "b"], "toy", "ZeroshotCLIP", device="cpu")._model
+    assert zero_shot.trainer.test_batch_size == 256

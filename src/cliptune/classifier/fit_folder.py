@@ -97,7 +97,7 @@ def write_fit(
 
 def pictures_of(folder: Path) -> list[Path]:
     """Those that the classifier in this folder has learned from, labelled or not."""
-    results = _results_in(folder if folder.is_dir() else folder.parent)
+    results = _results_in(folder.parent if folder.name == CLASSIFIER_FILE else folder)
     paths = [one["path"] for one in results.get("examples", ()) if one["split"] == "train"]
     return [Path(results["root"], path) for path in (*paths, *results.get("pool", ()))]
 

@@ -57,7 +57,6 @@ SETTINGS = {
     "USE_LABELS": Setting(True),
     "APPROXIMATE.ENABLED": Setting(False),
 }
-GPU_SETTINGS = {"DATALOADER.TEST.BATCH_SIZE": 256, "DATALOADER.NUM_WORKERS": 16}
 
 
 class Features(NamedTuple):
@@ -69,8 +68,7 @@ class Features(NamedTuple):
 class HeadModel(Model):
     @cached_property
     def settings(self) -> dict[str, Any]:
-        on_gpu = own_device(asked=self.device).type == "cuda"
-        return _read_settings((GPU_SETTINGS if on_gpu else {}) | self.config.options)
+        return _read_settings(self.device_settings | self.config.options)
 
     @cached_property
     def notes(self) -> list[str]:

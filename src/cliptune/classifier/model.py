@@ -21,10 +21,13 @@ from cliptune.features.encoding import encode, gather
 from cliptune.files import digest
 from cliptune.heads import Confidence
 from cliptune.prompts import Checkpoint, unit
+from cliptune.ranks import own_device
 
 from .config import ModelConfig, OwnBackbone
 from .prediction import NO_LABEL, UNKNOWN, Prediction
 from .summary import FitSummary
+
+GPU_SETTINGS = {"DATALOADER.TEST.BATCH_SIZE": 256, "DATALOADER.NUM_WORKERS": 16}
 
 
 class Scores(NamedTuple):
@@ -110,6 +113,11 @@ class Model(ABC):
         self.config.check_rejectable()
         confidence = self.config.confidence or Confidence.of_names(torch.empty(0))
         return confidence.familiarity.threshold(self.config.reject)
+
+    @property
+    def device_settings(self) -> dict[str, Any]:
+        """Its options overrule these."""
+        return GPU_SETTINGS if own_device(asked=self.device).type == "cuda" else {}
 
     @property
     def backbone_digest(self) -> str:

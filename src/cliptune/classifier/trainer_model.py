@@ -153,6 +153,7 @@ class TrainerModel(Model):
             "MODEL.BACKBONE.NAME": own.backbone,
             "SEED": own.seed,
             "DEVICE": self.device,
+            **self.device_settings,
         }
 
         def load(cfg: Any, precision: Any) -> Any:

@@ -18,8 +18,8 @@ from .sheet import INDEX_FILE, Entry, Row, Sheet, protocol_sheet
 logger = logging.getLogger(__name__)
 
 BASELINE = "ZeroshotCLIP"
-# The published recipes change these from one dataset to another, or with the shots.
-_EPOCHS = "OPTIM.MAX_EPOCH"
+# These often change from one dataset to another, so they name a row only if one cell has several.
+_BY_DATASET = ("OPTIM.MAX_EPOCH", "max_samples")
 
 
 def collect_sheets(top: Path) -> list[Sheet]:
@@ -148,14 +148,15 @@ def _with_source_columns(family: list[_Experiment]) -> list[_Experiment]:
 
 
 def _show_differences(family: list[_Experiment]) -> None:
-    keys = [key for key in _differing(item.settings for item in family) if key != _EPOCHS]
+    keys = [key for key in _differing(item.settings for item in family) if key not in _BY_DATASET]
     for item in family:
         item.shown = {key: item.settings[key] for key in keys if item.settings.get(key) is not None}
     for row in grouped(family, _Experiment.label).values():
         cells = grouped(row, _Experiment.cell).values()
-        if any(_EPOCHS in _differing(item.settings for item in cell) for cell in cells):
-            for item in row:
-                item.shown[_EPOCHS] = item.settings.get(_EPOCHS)
+        differing = {key for cell in cells for key in _differing(item.settings for item in cell)}
+        for item in row:
+            given = (key for key in _BY_DATASET if item.settings.get(key) is not None)
+            item.shown |= {key: item.settings[key] for key in given if key in differing}
 
 
 def _curve_axis(family: list[_Experiment]) -> str:

@@ -9,6 +9,7 @@ from cliptune.errors import CliptuneError
 from cliptune.grouping import grouped
 from cliptune.report.table import Table
 
+from .collect import BASELINE
 from .estimates import Estimate, Gain
 from .paired import compare_runs
 from .sheet import Entry, Sheet
@@ -28,7 +29,12 @@ def add_gains(sheets: Iterable[Sheet]) -> None:
 def _pair_column(sheet: Sheet, column: list[Entry]) -> Iterator[str]:
     where = f"on {column[0].tested_on} with {column[0].backbone}"
     rows = grouped(column, lambda entry: entry.row.label)
-    baselines = {entry.seed: entry for entry in rows.pop(sheet.baseline, ())}
+    # Its row is named by its settings too, if those differ in another column.
+    variants = [label for label in rows if label.startswith(f"{sheet.baseline} (")]
+    is_renamed = sheet.baseline not in rows and len(variants) == 1 and sheet.baseline == BASELINE
+    baselines = {
+        one.seed: one for one in rows.pop(variants[0] if is_renamed else sheet.baseline, ())
+    }
     if not baselines:
         cause = (
             f"there is no finished run of the baseline row, {sheet.baseline}"

@@ -13,7 +13,7 @@ from .sheet import Entry, Sheet
 
 logger = logging.getLogger(__name__)
 
-MAX_RUN_NOTES = 6
+MAX_RUN_NOTES = 10
 # Every report has one of these.
 PUBLISHED = "In parentheses: the published figure"
 UNPUBLISHED = "No published figures: they appear only for a paper's backbone, data and settings."
@@ -57,10 +57,19 @@ def notes_on(sheet: Sheet, blocks: list[Block], intervals: bool) -> Iterator[str
     yield from sheet.notes
     if any(block.backbone == "toy" for block in blocks):
         yield "The toy backbone's figures say nothing about CLIP."
-    said = dict.fromkeys(n for entry in sheet.entries for n in entry.run.results.get("notes", ()))
-    yield from list(said)[:MAX_RUN_NOTES]
+    said = list(_notes_of_runs(sheet))
+    yield from said[:MAX_RUN_NOTES]
     if len(said) > MAX_RUN_NOTES:
         yield f"The runs' results.json files hold {len(said) - MAX_RUN_NOTES} more notes."
+
+
+def _notes_of_runs(sheet: Sheet) -> Iterator[str]:
+    """One that holds for only some of the datasets begins with their names."""
+    pairs = ((note, e.dataset) for e in sheet.entries for note in e.run.results.get("notes", ()))
+    datasets = {entry.dataset for entry in sheet.entries}
+    for note, found in grouped(pairs, lambda pair: pair[0]).items():
+        own = dict.fromkeys(dataset for _, dataset in found)
+        yield note if own.keys() == datasets else f"{some_of(own)}: {note}"
 
 
 def mixed_columns(sheet: Sheet) -> dict[tuple[str, str], str]:
