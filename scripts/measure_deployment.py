@@ -130,12 +130,17 @@ def large(work: Path, name: str) -> None:
         mosaic.save(folder / f"{number}.jpg", quality=95)
     model, files = build_model(read_config(work / name)), sorted(folder.iterdir())
     bare, turns = bare_towers(work / name, 32), []
-    for _ in range(3):
-        turns.append(seconds(lambda: list(model.predict(files))) / (bare() + bare()))
-    print(
-        f"Files of {files[0].stat().st_size / 1e6:.1f} MB, over the bare towers:",
-        np.round(turns, 3),
-    )
+    for _ in range(TURNS):
+        before, predicting = bare(), seconds(lambda: list(model.predict(files)))
+        turns.append(predicting / (before + bare()))
+    size = files[0].stat().st_size / 1e6
+    print(f"Files of {size:.1f} MB, over the bare towers:", np.sort(turns).round(3))
+
+    reduced = [one for _, one in model.predict(files)]
+    whole = [one for file in files for _, one in model.predict([read_image(file)])]
+    ours, theirs = (np.stack([one.probabilities for one in own]) for own in (reduced, whole))
+    same, moved = (ours.argmax(1) == theirs.argmax(1)).sum(), abs(ours - theirs).max()
+    print(f"Decoded in full, {same} of {len(files)} answers are the same, within {moved:.4f}.")
 
 
 def many(work: Path, count: str) -> None:

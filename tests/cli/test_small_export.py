@@ -58,7 +58,7 @@ def students(fitted, monkeypatch, tmp_path):
         return create("test_resnet", **settings)
 
     monkeypatch.setattr(timm, "create_model", untrained)
-    monkeypatch.setattr(small, "_whole_cost", lambda _: small_export.Cost(5, 1.0))
+    monkeypatch.setattr(small, "_whole_graph", lambda _: None)
     kinds = {"timm": Student("timm/any", 32), "dino": Student(str(fitted / "dino"), 24)}
     return lambda *names: monkeypatch.setattr(small_export, "STUDENTS", [kinds[n] for n in names])
 
@@ -103,13 +103,15 @@ def test_it_rejects_by_a_familiarity_of_its_own(cli, fitted, students):
 
 def test_nothing_is_written_if_none_is_good_enough(cli, fitted, students, monkeypatch):
     loss = small_export.Loss(80, 7.23, (5, 9))
-    trial = small_export.Trial(Student("a/b", 8), b"x", small_export.Cost(1, 0.1), loss)
+    trial = small_export.Trial(Student("a/b", 8), bytes(10**6), loss)
+    monkeypatch.setattr(small, "_whole_graph", lambda _: b"whole")
+    monkeypatch.setattr(small, "seconds_a_picture", lambda _: [0.1, 1.0])
     monkeypatch.setattr(small, "trials", lambda *_: [trial])
     summary = SimpleNamespace(estimate=SimpleNamespace(accuracy=90))
     monkeypatch.setattr(small, "read_summary", lambda _: summary)
     done = cli("export", fitted / "mine", "--small")
     assert done.code == 1 and "add --max-loss 7.3" in done.err and not any(Path().iterdir())
-    assert "b, 8 pixels 1 100 10.0 80.0 7.2 (5.0 to 9.0) 82.8" in " ".join(done.out.split())
+    assert "b, 8 pixels 1 100.0 10.0 80.0 7.2 (5.0 to 9.0) 82.8" in " ".join(done.out.split())
 
 
 @pytest.mark.parametrize(

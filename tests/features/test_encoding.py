@@ -2,6 +2,7 @@
 
 import io
 import shutil
+import time
 from unittest import mock
 
 import pytest
@@ -94,9 +95,16 @@ def test_a_file_that_is_replaced_while_it_is_read_spoils_no_entry(files, store, 
     assert reds(files[:1], Colours(), store) == [0]
 
 
-def test_it_reads_no_further_ahead_than_a_batch(files, decoded):
-    next(encode(files * 100, [Colours()], size=4, workers=1))
-    assert decoded.call_count <= 9
+@pytest.mark.parametrize(("spare_cores", "read"), [(0, 4), (1, 8)])
+def test_it_reads_a_batch_ahead_if_a_core_is_free(files, decoded, monkeypatch, spare_cores, read):
+    monkeypatch.setattr("os.cpu_count", lambda: torch.get_num_threads() + spare_cores)
+    encoded = encode(files * 10, [Colours()], size=4, workers=1)
+    first = next(encoded)
+    deadline = time.monotonic() + (30 if spare_cores else 0.2)
+    while decoded.call_count < 8 and time.monotonic() < deadline:
+        time.sleep(0.01)
+    assert decoded.call_count == read
+    assert gather([first, *encoded], 70).features["once"][:, 0].tolist() == [*range(7)] * 10
 
 
 def test_running_out_of_memory_halves_the_batch(files):

@@ -2,14 +2,15 @@
 
 import logging
 import statistics
-import time
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from random import Random
+from timeit import timeit
 from typing import NamedTuple
 
 import numpy as np
 import onnx
+import onnxruntime
 import torch
 from torch import Tensor, nn
 
@@ -32,9 +33,9 @@ logger = logging.getLogger(__name__)
 
 RESNET, DINO = "timm/resnet18.a1_in1k", "facebook/dinov2-small"
 # The fastest first. A fixed order, and no timing, so that every computer makes the same choice.
-STUDENTS = (Student(RESNET, 128), *(Student(DINO, side) for side in (112, 140, 168, 224)))
+STUDENTS = (Student(RESNET, 128), *(Student(DINO, side) for side in range(112, 225, 28)))
 MIN_PICTURES, MAX_PICTURES, CALIBRATION_PICTURES = 100, 3000, 32
-TIMINGS = 7
+TURNS, SECONDS_A_TURN = 7, 0.2
 
 
 class Lessons(NamedTuple):
@@ -46,15 +47,9 @@ class Lessons(NamedTuple):
     groups: Tensor  # [N]: copies and frames of one film are held out together.
 
 
-class Cost(NamedTuple):
-    megabytes: float
-    seconds: float  # For one picture, on this computer.
-
-
 class Trial(NamedTuple):
     student: Student
     content: bytes
-    cost: Cost
     loss: Loss
 
 
@@ -107,7 +102,7 @@ def trials(teacher: Model, lessons: Lessons) -> Iterator[Trial]:
         head = _Outputs(distilled, features, lessons, multi_label)
         content = _assembled(teacher, encoder, head, features, pictures[0])
         loss = expected_loss(lessons.logits, distilled.held_out, lessons.groups, multi_label)
-        yield Trial(student, content, cost_of(content), loss)
+        yield Trial(student, content, loss)
 
 
 class _Outputs(nn.Module):
@@ -151,12 +146,18 @@ def _assembled(
     return content
 
 
-def cost_of(content: bytes) -> Cost:
-    session, seconds = session_of(content), []
+def seconds_a_picture(graphs: Sequence[bytes]) -> list[float]:
+    """The graphs take turns, so that a slow spell of the computer falls on all alike."""
+    sessions = [session_of(graph) for graph in graphs]
+    turns = [[_fastest_run(session) for session in sessions] for _ in range(TURNS)]
+    return [statistics.median(own) for own in zip(*turns, strict=True)]
+
+
+def _fastest_run(session: onnxruntime.InferenceSession) -> float:
     shape = [1, *session.get_inputs()[0].shape[1:]]
-    pixels = np.random.default_rng(0).integers(256, size=shape, dtype=np.uint8)
-    for _ in range(TIMINGS):
-        start = time.perf_counter()
-        session.run(None, {"pixels": pixels})
-        seconds.append(time.perf_counter() - start)
-    return Cost(len(content) / 1e6, statistics.median(seconds))
+    feed = {"pixels": np.random.default_rng(0).integers(256, size=shape, dtype=np.uint8)}
+    seconds: list[float] = []
+    # The first run shares the cores with the last session's threads, which spin for a while.
+    while len(seconds) < 2 or sum(seconds) < SECONDS_A_TURN:
+        seconds.append(timeit(lambda: session.run(None, feed), number=1))
+    return min(seconds)

@@ -10,7 +10,7 @@ from cliptune.classifier.fit_folder import pictures_of
 from cliptune.classifier.loading import read_summary
 from cliptune.classifier.model import Model
 from cliptune.classifier.onnx_export import as_onnx
-from cliptune.classifier.small_export import Cost, Trial, cost_of, lessons_of, trials
+from cliptune.classifier.small_export import Trial, lessons_of, seconds_a_picture, trials
 from cliptune.data.collection import pictures_in
 from cliptune.data.pictures import identity_of
 from cliptune.errors import CliptuneError
@@ -34,7 +34,7 @@ def export_small(
             break
     summary = read_summary(teacher.config)
     accuracy = summary.estimate.accuracy if summary and summary.estimate else None
-    print(_table(tried, _whole_cost(whole), accuracy))
+    print(_table(tried, _whole_graph(whole), accuracy))
     print(
         f"\nThe loss and its 95% interval are estimated from {len(lessons.pictures):,} pictures, "
         "each held out from the small model."
@@ -61,25 +61,27 @@ def _pictures(place: str, pools: Sequence[Path]) -> list[Path]:
     return list({identity_of(one): one for one in (*seen, *given) if one.is_file()}.values())
 
 
-def _whole_cost(whole: Model) -> Cost | None:
+def _whole_graph(whole: Model) -> bytes | None:
     logger.info("Timing the whole classifier, to compare...")
     try:
-        return cost_of(as_onnx(whole))
+        return as_onnx(whole)
     except CliptuneError as error:
         logger.info("There is no whole export to compare with. %s", error)
         return None
 
 
-def _table(tried: Sequence[Trial], whole: Cost | None, accuracy: float | None) -> str:
-    def row(name: str, cost: Cost | None, agreement: float, loss: float, text: str) -> list[str]:
-        size = [f"{cost.megabytes:.0f}", f"{1000 * cost.seconds:.0f}"] if cost else ["", ""]
-        speed = f"{whole.seconds / cost.seconds:.1f}" if whole and cost else ""
+def _table(tried: Sequence[Trial], whole: bytes | None, accuracy: float | None) -> str:
+    graphs = [one.content for one in tried] + ([whole] if whole else [])
+    seconds = dict(zip(graphs, seconds_a_picture(graphs), strict=True))
+
+    def row(name: str, graph: bytes | None, agreement: float, loss: float, text: str) -> list[str]:
+        cost = [f"{len(graph) / 1e6:.0f}", f"{1000 * seconds[graph]:.1f}"] if graph else ["", ""]
+        speed = f"{seconds[whole] / seconds[graph]:.1f}" if whole and graph else ""
         left = "not known" if accuracy is None else f"{min(accuracy - loss, 100):.1f}"
-        return [name, *size, speed, f"{agreement:.1f}", text, left]
+        return [name, *cost, speed, f"{agreement:.1f}", text, left]
 
     rows = [row("whole", whole, 100, 0, "")]
-    for student, _, cost, (agreement, points, (low, high)) in tried:
-        rows.append(
-            row(str(student), cost, agreement, points, f"{points:.1f} ({low:.1f} to {high:.1f})")
-        )
+    for student, graph, (agreement, points, (low, high)) in tried:
+        text = f"{points:.1f} ({low:.1f} to {high:.1f})"
+        rows.append(row(str(student), graph, agreement, points, text))
     return table(HEADER, rows)

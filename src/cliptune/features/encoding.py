@@ -2,6 +2,7 @@
 
 import logging
 import math
+import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -55,7 +56,9 @@ def encode(
         source.release()
         return pending
 
-    read = read_batches(mine, load, size, workers)
+    # If the encoder has every core, a decoder that takes one leaves the others waiting for it.
+    is_core_free = torch.get_num_threads() < (os.cpu_count() or 1)
+    read = read_batches(mine, load, size, workers, is_core_free or encoders[0].device.type != "cpu")
     for _ in range(math.ceil(len(pictures) / (size * turns))):
         ready, unreadable = next(read, Batch({}, {}))
         features: dict[str, Tensor] = {}

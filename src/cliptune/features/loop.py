@@ -23,9 +23,16 @@ class Batch(NamedTuple):
 
 
 def read_batches(
-    pictures: Iterable[T], load: Callable[[T], Any], size: int = BATCH_SIZE, workers: int = WORKERS
+    pictures: Iterable[T],
+    load: Callable[[T], Any],
+    size: int = BATCH_SIZE,
+    workers: int = WORKERS,
+    ahead: bool = True,
 ) -> Iterator[Batch]:
-    """What `load` makes of each picture. One that cannot be read stops none of the others."""
+    """What `load` makes of each picture. One that cannot be read stops none of the others.
+
+    With `ahead`, the next batch is read while the caller works on this one.
+    """
 
     def attempt(picture: T) -> Any:
         try:
@@ -33,7 +40,9 @@ def read_batches(
         except UnreadableImage as error:
             return UnreadableImage(str(error))  # Its traceback would keep the pixels alive.
 
-    for loaded in batches(enumerate(prefetch(attempt, pictures, workers, size)), size):
+    parts: Iterable[Iterable[T]] = [pictures] if ahead else batches(pictures, size)
+    attempts = (one for part in parts for one in prefetch(attempt, part, workers, size))
+    for loaded in batches(enumerate(attempts), size):
         unreadable = {at: one for at, one in loaded if isinstance(one, UnreadableImage)}
         yield Batch({at: one for at, one in loaded if at not in unreadable}, unreadable)
 
