@@ -15,6 +15,7 @@ from PIL import Image
 
 from cliptune import Classifier
 from cliptune.classifier import small_export
+from cliptune.classifier.fit_folder import pictures_of
 from cliptune.classifier.student import Student
 from cliptune.cli import small
 from cliptune.cli.main import main
@@ -87,9 +88,9 @@ def test_the_first_that_is_good_enough_answers_new_pictures_as_its_teacher(
     assert set(ours) == set(COLOURS) and np.mean(np.array(ours) == theirs) >= 0.85
 
 
-def test_it_rejects_by_a_familiarity_of_its_own(cli, fitted, students):
+def test_it_rejects_by_a_familiarity_of_its_own(cli, fitted, students, capsys):
     students("timm")
-    assert cli("export", fitted / "mine", "--small", "--max-loss", 50, "--reject", 0.2).code == 0
+    done = cli("export", fitted / "mine", "--small", "--max-loss", 50, "--reject", 0.2)
     session = onnxruntime.InferenceSession("classifier.onnx")
     threshold = json.loads(session.get_modelmeta().custom_metadata_map["unknown_below"])
 
@@ -100,10 +101,33 @@ def test_it_rejects_by_a_familiarity_of_its_own(cli, fitted, students):
     assert 0 < rejected(fitted.glob("new/*/*.png")) < 0.5
     assert rejected(toy_folder().glob("test/circle/*.png")) > 0.8
 
+    Path("classifier.onnx").rename("mine.onnx")
+    seen = sorted([*fitted.glob("labelled/*/*.png"), *fitted.glob("pool/*/*.png")])
+    theirs = [one.name for one in Classifier.load(fitted / "mine", reject=0.2).predict(seen)]
+    ours = [run_the_manuals_program(picture, capsys) for picture in seen]
+    printed = float(done.out.partition("32 pixels")[2].split()[2])
+    assert printed == pytest.approx(100 * np.mean(np.array(ours) == theirs), abs=5)
+
+
+def test_it_keeps_no_features_if_the_cache_is_off(cli, fitted, students, monkeypatch, tmp_path):
+    students("timm")
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+    flags = "--small", "--max-loss", 50, "--set", "CACHE.ENABLED", "False"
+    assert cli("export", fitted / "mine", *flags).code == 0
+    assert not any(path.is_file() for path in tmp_path.glob("cache/**/*"))
+
+
+def test_a_pool_beside_a_linked_folder_is_found_again(cli, fitted, students):
+    Path("linked").symlink_to(fitted / "labelled")
+    pool = paint(Path("pool"), 2, 3)
+    assert cli("fit", "linked", "--pool", "pool", "--backbone", "toy", "--output", "mine").code == 0
+    found = {picture.resolve() for picture in pictures_of(Path("mine"))}
+    assert found == {one.resolve() for one in (*pool, *fitted.glob("labelled/*/*.png"))}
+
 
 def test_nothing_is_written_if_none_is_good_enough(cli, fitted, students, monkeypatch):
-    loss = small_export.Loss(80, 7.23, (5, 9))
-    trial = small_export.Trial(Student("a/b", 8), bytes(10**6), loss)
+    loss = small_export.Loss(7.23, (5, 9))
+    trial = small_export.Trial(Student("a/b", 8), bytes(10**6), 80, loss)
     monkeypatch.setattr(small, "_whole_graph", lambda _: b"whole")
     monkeypatch.setattr(small, "seconds_a_picture", lambda _: [0.1, 1.0])
     monkeypatch.setattr(small, "trials", lambda *_: [trial])

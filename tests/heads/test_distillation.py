@@ -3,6 +3,7 @@ import torch
 
 from cliptune.heads import distillation
 from cliptune.heads.distillation import distil, expected_loss, whitening
+from cliptune.heads.thresholds import answers_of
 
 
 @pytest.mark.parametrize("multi_label", [False, True])
@@ -11,6 +12,7 @@ def test_held_out_logits_are_those_of_a_ridge_regression_without_the_group(
 ):
     monkeypatch.setattr(distillation, "RIDGES", (0.5,))
     monkeypatch.setattr(distillation, "SHARPENINGS", torch.tensor([2.0]))
+    monkeypatch.setattr(distillation, "MIN_CLASS_SIZE", 1)
     torch.manual_seed(0)
     features, teacher = 3 + torch.randn(30, 8) * torch.arange(1, 9), 1 + torch.randn(30, 4)
     groups = torch.arange(30).clamp(min=4) - 4
@@ -20,9 +22,13 @@ def test_held_out_logits_are_those_of_a_ridge_regression_without_the_group(
     rows = torch.cat([(features - centre) * scales, torch.full((30, 1), 10.0)], 1).double()
     targets = (teacher if multi_label else teacher - teacher.mean(1, keepdim=True)).double()
 
+    answers = teacher > 0 if multi_label else teacher == teacher.amax(1, keepdim=True)
+    weights = torch.stack([1 / answers.sum(0)[own].min() for own in answers])
+    weighed = rows * (weights / weights.mean())[:, None]
+
     def plain(kept):
-        gram = rows[kept].T @ rows[kept] + 0.5 * torch.eye(9)
-        return 2 * (rows @ torch.linalg.solve(gram, rows[kept].T @ targets[kept])).float()
+        gram = weighed[kept].T @ rows[kept] + 0.5 * torch.eye(9)
+        return 2 * (rows @ torch.linalg.solve(gram, weighed[kept].T @ targets[kept])).float()
 
     torch.testing.assert_close(found.head(features), plain(groups >= 0), atol=1e-4, rtol=0)
     for group in (0, 7):
@@ -35,7 +41,20 @@ def test_the_loss_of_a_worked_case():
     teacher = torch.tensor([[0.9, 0.1]] * 4).log()
     student = torch.tensor([[0.7, 0.3]] * 3 + [[0.2, 0.8]]).log()
     loss = expected_loss(teacher, student, torch.arange(4), multi_label=False)
-    assert (loss.agreement, loss.points) == pytest.approx((75, 100 * (0.8 + 0.2) / 2 / 4))
+    assert loss.points == pytest.approx(100 * (0.8 + 0.2) / 2 / 4)
+
+
+@pytest.mark.parametrize(
+    ("rare", "lost", "points"),
+    [(20, slice(0, 10), 25), (1, slice(0, 1), 100 / 21), (20, slice(20, 120), 10)],
+)
+def test_a_rare_class_counts_as_much_as_a_common_one_unless_that_hides_a_loss(rare, lost, points):
+    teacher = torch.tensor([[60.0, 0.0]] * rare + [[0.0, 60.0]] * (1000 - rare))
+    student = teacher.clone()
+    student[lost] = teacher[lost].flip(1) / 60
+    assert expected_loss(teacher, student, torch.arange(1000), False).points == pytest.approx(
+        points
+    )
 
 
 @pytest.mark.parametrize("multi_label", [False, True])
@@ -54,7 +73,8 @@ def test_the_interval_holds_the_true_loss(multi_label):
             labels = truth.softmax(1).multinomial(1)[:, 0]
             hits = [one.argmax(1) == labels for one in (teacher, student)]
         loss = expected_loss(teacher, student, torch.arange(1000), multi_label)
-        (low, high), disagreement = loss.interval, 100 - loss.agreement
+        differs = answers_of(teacher, multi_label) != answers_of(student, multi_label)
+        (low, high), disagreement = loss.interval, differs.any(1).sum() / 10
         assert high - low < disagreement  # Half of what the answers alone would allow.
         held += low < (hits[0].sum() - hits[1].sum()) / 10 < high
     assert held >= 90  # A true 95% falls below this once in a hundred times.

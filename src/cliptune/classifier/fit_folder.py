@@ -182,7 +182,11 @@ def _test(
 
 
 def _path_of(item: Item[int], inputs: FitInputs) -> str:
-    return Path(os.path.relpath(str(item.picture), inputs.root)).as_posix()
+    picture, root = Path(str(item.picture)).absolute(), inputs.root
+    if ".." in picture.parts or not picture.is_relative_to(root):
+        # The way up from a link leads elsewhere than its name suggests.
+        picture, root = picture.parent.resolve() / picture.name, root.resolve()
+    return Path(os.path.relpath(picture, root)).as_posix()
 
 
 def _label_of(item: Item[int], inputs: FitInputs) -> str:

@@ -171,7 +171,15 @@ class LabelSheet:
         return self._headings.index(_heading(column))
 
     def _write(self, rows: Iterable[Row]) -> None:
-        write_atomically(self._path.resolve(), chain([self._bom], map(self._encoded, rows)))
+        def content() -> Iterator[bytes]:
+            yield from chain([self._bom], map(self._encoded, rows))
+            if self.was_changed_by_others:
+                raise CliptuneError(
+                    f"Another program has saved {self._path} meanwhile, so it is left as it is. "
+                    "Try again."
+                )
+
+        write_atomically(self._path.resolve(), content())
         self.is_saved, self._version = True, version_of(self._path)
 
     def _encoded(self, row: Row) -> bytes:

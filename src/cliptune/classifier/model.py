@@ -18,6 +18,7 @@ from cliptune.data.pictures import Picture
 from cliptune.errors import CliptuneError
 from cliptune.features.encoders import EMBEDDING, Encoder
 from cliptune.features.encoding import encode, gather
+from cliptune.features.store import FeatureStore
 from cliptune.files import digest
 from cliptune.heads import Confidence
 from cliptune.prompts import Checkpoint, unit
@@ -71,6 +72,10 @@ class Model(ABC):
     @property
     @abstractmethod
     def encoders(self) -> Sequence[Encoder]: ...
+
+    @property
+    @abstractmethod
+    def store(self) -> FeatureStore | None: ...
 
     @abstractmethod
     def score(self, pictures: Sequence[Picture]) -> Iterator[Scores | UnreadableImage]: ...

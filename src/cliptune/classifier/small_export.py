@@ -16,11 +16,12 @@ from torch import Tensor, nn
 
 from cliptune.backbone.preprocessing import describe_resizing
 from cliptune.data import UnreadableImage
+from cliptune.data.pictures import identity_of
 from cliptune.errors import CliptuneError
 from cliptune.features.encoding import encode, gather
-from cliptune.features.store import LIMIT_GB, FeatureStore
 from cliptune.heads import Familiarity, TrainingSet, find_groups
 from cliptune.heads.distillation import Distilled, Loss, distil, expected_loss, whitening
+from cliptune.heads.thresholds import answers_of
 from cliptune.progress import progress_bar
 from cliptune.prompts import unit
 
@@ -50,11 +51,18 @@ class Lessons(NamedTuple):
 class Trial(NamedTuple):
     student: Student
     content: bytes
+    agreement: float  # In percent. "Unknown" is an answer like any other.
     loss: Loss
 
 
 def lessons_of(teacher: Model, pictures: Sequence[Path]) -> Lessons:
-    pictures = Random(0).sample(pictures, min(len(pictures), MAX_PICTURES))
+    """From a sample of them, with each file's bytes once."""
+    different: dict[str, Path] = {}
+    for picture in Random(0).sample(pictures, len(pictures)):
+        different.setdefault(identity_of(picture), picture)
+        if len(different) == MAX_PICTURES:
+            break
+    pictures = list(different.values())
     _check_count(len(pictures))
     read, outputs, features = [], [], []
     with progress_bar(total=len(pictures), desc="answering", unit="image") as bar:
@@ -90,19 +98,27 @@ def trials(teacher: Model, lessons: Lessons) -> Iterator[Trial]:
     """From the fastest on. Each is made only when it is asked for."""
     pictures, multi_label = lessons.pictures, teacher.config.multi_label
     resizing = describe_resizing(teacher.image_model.preprocess)
-    store = FeatureStore(LIMIT_GB * 1e9) if teacher.config.options.get("CACHE.ENABLED") else None
     for student in STUDENTS:
         logger.info("Trying %s...", student)
         encoder = StudentEncoder(student, resizing, pictures[:CALIBRATION_PICTURES])
-        encoded = gather(encode(pictures, [encoder], store), len(pictures))
+        encoded = gather(encode(pictures, [encoder], teacher.store), len(pictures))
         if encoded.unreadable:
             raise next(iter(encoded.unreadable.values()))
         features = encoded.features[FEATURES]
         distilled = distil(features, lessons.logits, lessons.groups, multi_label)
         head = _Outputs(distilled, features, lessons, multi_label)
-        content = _assembled(teacher, encoder, head, features, pictures[0])
+        threshold = head.familiarity.threshold(teacher.config.reject)
+        content = _assembled(teacher, encoder, head, threshold, features, pictures[0])
+        is_known = head(features)["familiarity"] >= threshold
+        agreement = _agreement(lessons, distilled.held_out, is_known, multi_label)
         loss = expected_loss(lessons.logits, distilled.held_out, lessons.groups, multi_label)
-        yield Trial(student, content, loss)
+        yield Trial(student, content, agreement, loss)
+
+
+def _agreement(lessons: Lessons, logits: Tensor, is_known: Tensor, multi_label: bool) -> float:
+    is_same = (answers_of(lessons.logits, multi_label) == answers_of(logits, multi_label)).all(1)
+    agrees = (is_known == lessons.is_known) & (is_same | ~is_known)
+    return 100 * float(agrees.double().mean())
 
 
 class _Outputs(nn.Module):
@@ -133,13 +149,17 @@ class _Outputs(nn.Module):
 
 
 def _assembled(
-    teacher: Model, encoder: StudentEncoder, head: _Outputs, features: Tensor, first: Path
+    teacher: Model,
+    encoder: StudentEncoder,
+    head: _Outputs,
+    threshold: float,
+    features: Tensor,
+    first: Path,
 ) -> bytes:
     expected = head(features[:1])
     top = traced(head.eval(), FEATURES, features[:2], list(expected))
     top = onnx.compose.add_prefix(top, "head/", rename_inputs=False, rename_outputs=False)
     graph = onnx.compose.merge_models(encoder.graph, top, [(FEATURES, FEATURES)])
-    threshold = head.familiarity.threshold(teacher.config.reject)
     describe(graph, teacher, encoder.preprocessing, threshold, encoder.student.network)
     content = graph.SerializeToString()
     check_graph(content, encoder.preprocess(encoder.source_of(first).image)[None], expected)

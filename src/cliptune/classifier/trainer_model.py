@@ -20,6 +20,7 @@ from cliptune.data.pictures import Picture
 from cliptune.engine import AdaptiveTrainer, OnlineTrainer
 from cliptune.errors import CliptuneError
 from cliptune.features.encoders import Encoder, TowerEncoder
+from cliptune.features.store import FeatureStore
 from cliptune.prompts.checkpoints import write_checkpoint
 from cliptune.report.runs import LATER_OPTIONS
 
@@ -50,6 +51,10 @@ class TrainerModel(Model):
     @property
     def encoders(self) -> Sequence[Encoder]:
         return [TowerEncoder(self.trainer.clip, self.trainer.learned_encoder)]
+
+    @property
+    def store(self) -> FeatureStore | None:
+        return self.trainer._store
 
     @property
     def sees_other_pictures(self) -> bool:  # type: ignore[override]

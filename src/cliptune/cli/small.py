@@ -12,7 +12,6 @@ from cliptune.classifier.model import Model
 from cliptune.classifier.onnx_export import as_onnx
 from cliptune.classifier.small_export import Trial, lessons_of, seconds_a_picture, trials
 from cliptune.data.collection import pictures_in
-from cliptune.data.pictures import identity_of
 from cliptune.errors import CliptuneError
 from cliptune.files import write_atomically
 from cliptune.report.table import table
@@ -58,7 +57,7 @@ def _pictures(place: str, pools: Sequence[Path]) -> list[Path]:
             missing[0],
         )
     given = [picture for folder in pools for picture in pictures_in(folder.expanduser())]
-    return list({identity_of(one): one for one in (*seen, *given) if one.is_file()}.values())
+    return [*filter(Path.is_file, seen), *given]
 
 
 def _whole_graph(whole: Model) -> bytes | None:
@@ -81,7 +80,7 @@ def _table(tried: Sequence[Trial], whole: bytes | None, accuracy: float | None) 
         return [name, *cost, speed, f"{agreement:.1f}", text, left]
 
     rows = [row("whole", whole, 100, 0, "")]
-    for student, graph, (agreement, points, (low, high)) in tried:
+    for student, graph, agreement, (points, (low, high)) in tried:
         text = f"{points:.1f} ({low:.1f} to {high:.1f})"
         rows.append(row(str(student), graph, agreement, points, text))
     return table(HEADER, rows)

@@ -14,6 +14,7 @@ RIDGES = (0.01, 0.03, 0.1, 0.3, 1.0, 3.0, 10.0)  # For features of about unit le
 BIAS_VARIANCE = 100.0  # So large that the bias is free.
 SHARPENINGS = torch.logspace(-0.5, 1, 46)
 Z_95 = 1.96
+MIN_CLASS_SIZE = 20  # A class that is answered less often counts for less: it may be a slip.
 
 
 class Distilled(NamedTuple):
@@ -22,9 +23,6 @@ class Distilled(NamedTuple):
 
 
 class Loss(NamedTuple):
-    """In percent."""
-
-    agreement: float
     points: float  # Of accuracy.
     interval: tuple[float, float]
 
@@ -36,27 +34,36 @@ def whitening(features: Tensor) -> tuple[Tensor, Tensor]:
     return features.mean(0), (len(variances) * floored).rsqrt()
 
 
+def balancing(answers: Tensor) -> Tensor:
+    """Weights [N] of mean 1, by which the classes count alike. `answers` is bool [N, C]."""
+    answers = torch.cat([answers, ~answers.any(1, keepdim=True)], 1)
+    weights = (answers / answers.sum(0).clamp(min=MIN_CLASS_SIZE).double()).amax(1)
+    return weights / weights.mean()
+
+
 def distil(features: Tensor, teacher: Tensor, groups: Tensor, multi_label: bool) -> Distilled:
     """Ridge regression from features [N, D] to the teacher's logits [N, C].
 
-    Leaving out a group [N] has a closed form, so every picture is held out at the cost of one fit.
+    The classes count alike, or it would give up a rare one. Leaving out a group [N] has a closed
+    form, so every picture is held out at the cost of one fit.
     """
     centre, scales = whitening(features)
     rows = ((features - centre) * scales).double()
     targets = (teacher if multi_label else teacher - teacher.mean(1, keepdim=True)).double()
-    spectrum, basis = torch.linalg.eigh(rows @ rows.T + BIAS_VARIANCE)
+    roots = balancing(answers_of(teacher, multi_label)).sqrt()[:, None]
+    spectrum, basis = torch.linalg.eigh(roots * (rows @ rows.T + BIAS_VARIANCE) * roots.T)
     members = groups.argsort(stable=True).split(groups.bincount().tolist())
 
     def solve(ridge: float) -> tuple[Tensor, Tensor]:
         inverse = (basis / (spectrum + ridge)) @ basis.T
-        duals = inverse @ targets
+        duals = inverse @ (roots * targets)
         residuals = duals / inverse.diagonal()[:, None]
         for own in (one for one in members if len(one) > 1):
             residuals[own] = torch.linalg.solve(inverse[own[:, None], own], duals[own])
         return duals, residuals
 
     duals, residuals = min(map(solve, RIDGES), key=lambda found: float(found[1].square().sum()))
-    held_out = (targets - residuals).float()
+    duals, held_out = roots * duals, (targets - residuals / roots).float()
     head = Head.linear((duals.T @ rows).float(), (BIAS_VARIANCE * duals.sum(0)).float())
     # A regression shrinks its outputs, and its errors call for doubt. One factor weighs the two.
     factor = min(SHARPENINGS.tolist(), key=lambda x: _mismatch(x * held_out, teacher, multi_label))
@@ -76,18 +83,27 @@ def expected_loss(teacher: Tensor, student: Tensor, groups: Tensor, multi_label:
     probabilities the student knows nothing of its own, which overstates it. By the mean of their
     logits it knows as much as the teacher, which understates it. The estimate lies midway, and the
     interval covers both, with the luck of which pictures these are and of their true classes.
+
+    It is the larger of the loss on these pictures, and the loss if the classes were equally common.
     """
     theirs, ours = answers_of(teacher, multi_label), answers_of(student, multi_label)
-    differs, losses, margins = (theirs != ours).any(1), [], []
-    for truth in ((teacher + student) / 2, teacher):
+    differs = (theirs != ours).any(1)
+
+    def estimate(truth: Tensor, weights: Tensor) -> tuple[float, float]:
         before, after = (_chance(truth, answers, multi_label) for answers in (theirs, ours))
         each = (before - after).double()
-        of_pictures = groups.bincount(each - each.mean()).square().sum()
-        of_classes = (differs * (before + after - each.square())).sum()
-        losses.append(100 * float(each.mean()))
-        margins.append(100 * Z_95 * float((of_pictures + of_classes).sqrt()) / len(each))
-    interval = losses[0] - margins[0], losses[1] + margins[1]
-    return Loss(100 * float((~differs).double().mean()), sum(losses) / 2, interval)
+        mean = (weights * each).mean()
+        of_pictures = groups.bincount(weights * (each - mean)).square().sum()
+        of_classes = (weights.square() * differs * (before + after - each.square())).sum()
+        return 100 * float(mean), 100 * Z_95 * float((of_pictures + of_classes).sqrt()) / len(each)
+
+    def loss(weights: Tensor) -> Loss:
+        (low, below), (high, above) = (
+            estimate(truth, weights) for truth in ((teacher + student) / 2, teacher)
+        )
+        return Loss((low + high) / 2, (low - below, high + above))
+
+    return max(map(loss, (torch.ones(len(theirs)), balancing(theirs))))
 
 
 def _chance(logits: Tensor, answers: Tensor, multi_label: bool) -> Tensor:
