@@ -23,6 +23,7 @@ import torch
 from fit_data import MAX_POOL, labelled_draws, read_data
 from PIL import Image
 
+from cliptune import Classifier
 from cliptune.classifier.loading import build_model, read_config
 from cliptune.classifier.onnx_export import session_of
 from cliptune.data import read_image
@@ -121,7 +122,8 @@ def store(work: Path, name: str) -> None:
 def large(work: Path, name: str) -> None:
     """Each photograph is a mosaic of 64 of the dataset's, so that it has detail at every scale."""
     tiles = [
-        read_image(str(item.picture)).resize((500, 375)) for item in read_data(name).test[:127]
+        np.array(read_image(str(item.picture)).resize((500, 375)))
+        for item in read_data(name).test[:127]
     ]
     (folder := work / "large").mkdir(exist_ok=True)
     for number in range(64):
@@ -136,8 +138,11 @@ def large(work: Path, name: str) -> None:
     size = files[0].stat().st_size / 1e6
     print(f"Files of {size:.1f} MB, over the bare towers:", np.sort(turns).round(3))
 
-    reduced = [one for _, one in model.predict(files)]
-    whole = [one for file in files for _, one in model.predict([read_image(file)])]
+    classifier = Classifier.load(work / name)
+    reduced, whole = (
+        classifier.predict(files),
+        [classifier.predict(read_image(one)) for one in files],
+    )
     ours, theirs = (np.stack([one.probabilities for one in own]) for own in (reduced, whole))
     same, moved = (ours.argmax(1) == theirs.argmax(1)).sum(), abs(ours - theirs).max()
     print(f"Decoded in full, {same} of {len(files)} answers are the same, within {moved:.4f}.")

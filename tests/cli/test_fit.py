@@ -516,3 +516,11 @@ def test_the_device_is_the_one_asked_for(fit, cli, home, monkeypatch):
     monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
     assert cli("predict", picture, "--classifier", home / "mine", "--device", "cpu").code == 0
     assert Classifier.load(home / "mine", use_cuda=False).predict(picture).name == "01"
+
+
+def test_a_misspelt_class_is_named(cli, tmp_path):
+    pictures = [sorted(toy_folder().glob(f"test/{name}/*"))[:4] for name in ("circle", "cross")]
+    rows = [f"{one},{one.parent.name}" for own in pictures for one in own]
+    (table := tmp_path / "labels.csv").write_text("\n".join(["path,class", *rows])[:-1])
+    done = cli("fit", table, "--backbone", "toy", "--output", tmp_path / "mine")
+    assert "may be misspelt: 'cros' for 'cross'" in done.out

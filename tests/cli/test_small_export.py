@@ -131,11 +131,12 @@ def test_nothing_is_written_if_none_is_good_enough(cli, fitted, students, monkey
     monkeypatch.setattr(small, "_whole_graph", lambda _: b"whole")
     monkeypatch.setattr(small, "seconds_a_picture", lambda _: [0.1, 1.0])
     monkeypatch.setattr(small, "trials", lambda *_: [trial])
-    summary = SimpleNamespace(estimate=SimpleNamespace(accuracy=90))
+    summary = SimpleNamespace(estimate=SimpleNamespace(accuracy=90, interval=(70, 97)))
     monkeypatch.setattr(small, "read_summary", lambda _: summary)
     done = cli("export", fitted / "mine", "--small")
     assert done.code == 1 and "add --max-loss 7.3" in done.err and not any(Path().iterdir())
     assert "b, 8 pixels 1 100.0 10.0 80.0 7.2 (5.0 to 9.0) 82.8" in " ".join(done.out.split())
+    assert "interval is 70.0 to 97.0" in done.out
 
 
 @pytest.mark.parametrize(

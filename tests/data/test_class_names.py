@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from cliptune import CliptuneError
 from cliptune.data import read_class_names
-from cliptune.data.names import warn_of_doubtful_names
+from cliptune.data.names import likely_slips, warn_of_doubtful_names
 from cliptune.prompts.templates import expand_templates
 
 
@@ -164,3 +164,8 @@ def test_any_json_list_comes_back_unchanged_or_has_a_name_twice(tmp_path_factory
 def test_doubtful_names_are_warned_of(caplog, names, warning):
     warn_of_doubtful_names(names)
     assert [warning in message for message in caplog.messages] == [True] * bool(warning)
+
+
+def test_a_lone_label_that_is_nearly_a_larger_class_is_a_likely_slip():
+    counts = {"paper": 6, "papr": 1, "cat": 9, "car": 1, "grade 1": 5, "grade 2": 1, "pepper": 4}
+    assert likely_slips(list(counts), list(counts.values())) == ["'papr' for 'paper'"]

@@ -164,3 +164,16 @@ def test_several_labels_with_classes_typed_on_a_narrow_dark_page(serve, visit, t
     screenshot(tab, "narrow")
     assert classes_on_disk(tmp_path / "mine") == {name: "pointed|round"}
     assert tab.evaluate("document.documentElement.scrollWidth") <= 390
+
+
+def test_enter_keeps_a_label_that_is_under_review(serve, visit, photos, tmp_path):
+    server, mine = serve("--classes", *CLASSES), tmp_path / "mine"
+    labels = {picture.name: truth(picture.name) for picture in sorted(photos.iterdir())[::2]}
+    labels[next(iter(labels))] = "star"
+    rows = [f"{photos / name},{label}" for name, label in labels.items()]
+    (mine / "labels.csv").write_text("\n".join(["path,class", *rows, ""]))
+    wait_for(lambda: server.state()["doubted"])
+    (tab := visit(server)).keyboard.press("r")
+    expect(tab.locator("figure.current")).to_contain_text("or ")
+    press(tab, "Enter", labels[shown(tab)])
+    assert classes_on_disk(mine) == labels

@@ -2,6 +2,8 @@
 
 import io
 import re
+import threading
+import time
 from dataclasses import replace
 
 import pytest
@@ -16,6 +18,7 @@ from cliptune.data.classes import Classes
 from cliptune.labelling.labels import Labels
 from cliptune.labelling.server import build_app
 from cliptune.labelling.session import Session
+from cliptune.report.runs import read_results
 from pages import CLASSES, change, rows_of, truth, wait_for
 
 
@@ -55,6 +58,32 @@ def open_page(photos, tmp_path):
     yield opened
     for session in sessions:
         session.finish()
+
+
+def test_a_quick_stop_leaves_the_classifier_its_whole_pool(
+    open_page, photos, tmp_path, monkeypatch
+):
+    (page := open_page()).label(6)
+    page.session.finish()
+    whole, encode = read_results(tmp_path / "mine")["unlabelled"], HeadModel.encode
+
+    def slowly(model, pictures):
+        """The second batch comes only after a fit on the first."""
+        for number, batch in enumerate(encode(model, pictures)):
+            time.sleep(0.2)
+            wait_for(lambda: not number or has_fitted.is_set())  # noqa: B023
+            yield batch
+
+    has_fitted, config = threading.Event(), page.session._config
+    monkeypatch.setattr(HeadModel, "encode", slowly)
+    model = HeadModel(replace(config, options={"DATALOADER.TEST.BATCH_SIZE": 8}))
+    again = Session(model, Labels(tmp_path / "mine", sorted(photos.iterdir()), CLASSES, False))
+    again.start()
+    wait_for(lambda: again.fitted)
+    assert read_results(tmp_path / "mine")["unlabelled"] == whole > 16 and not again.is_saved
+    has_fitted.set()
+    again.finish()
+    assert read_results(tmp_path / "mine")["unlabelled"] == whole and again.is_saved
 
 
 def logits_of(folder, pictures):

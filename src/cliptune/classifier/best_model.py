@@ -9,11 +9,12 @@ from torch import Tensor
 
 from cliptune.backbone.image_only import NO_ENCODER
 from cliptune.data.collection import Collection
+from cliptune.data.names import likely_slips
 from cliptune.data.thumbnails import thumbnail_if_small
 from cliptune.errors import CliptuneError, some_of
 from cliptune.features.encoders import SECOND
 from cliptune.heads import Fit, Head, TrainingSet, find_groups, fit_head
-from cliptune.heads.choice import POOL, FeatureSet
+from cliptune.heads.choice import POOL, FeatureSet, winner
 from cliptune.heads.fitting import fit_multi_label_head, refit_head
 from cliptune.heads.thresholds import answers_of
 from cliptune.prompts import expand_templates, unit
@@ -32,6 +33,10 @@ CHOOSES_THE_DATA = ("DATASET.NUM_SHOTS", "DATASET.SUBSAMPLE_CLASSES", "DATASET.N
 # Words that fit any picture. With several labels, zero-shot names the classes that fit it better.
 NEUTRAL_NAMES = ("thing", "scene", "something")
 MAX_SHARES_SHOWN = 12
+POOL_IS_KEPT = (
+    "The pool is used although its log loss is not the lowest. It usually helps, so it is dropped "
+    "only where ten or more random pictures clearly do worse with it."
+)
 
 
 class Fitter:
@@ -187,6 +192,12 @@ class Fitter:
             elif fit.choice and fit.choice.candidates[-1].name.endswith(POOL):
                 reason = "They made the answers for the held-out pictures worse"
             notes.append(f"Nothing was learned from the pictures without labels. {reason}.")
+        tried = fit.choice.candidates if fit.choice else []
+        losses = {one.name: one.log_loss for one in tried if one.log_loss is not None}
+        if fit.name.endswith(POOL) and losses and winner(losses) != fit.name:
+            notes.append(POOL_IS_KEPT)
+        if slips := likely_slips(own.classes.labels, training.targets.sum(0).tolist()):
+            notes.append(f"These may be misspelt: {some_of(slips)}. If so, correct and fit again.")
         if shares is not None and own.decision.prior in ("labelled", "pool"):
             pairs = zip(own.classes.labels, shares.tolist(), strict=True)
             each = [f"{label} {share:.1%}" for label, share in pairs]

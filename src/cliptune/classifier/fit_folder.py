@@ -102,6 +102,12 @@ def pictures_of(folder: Path) -> list[Path]:
     return [Path(results["root"], path) for path in (*paths, *results.get("pool", ()))]
 
 
+def count_learned_from(folder: Path) -> int:
+    """Unlike `pictures_of`, it includes the part of a large pool that is not listed."""
+    results = _results_in(folder)
+    return len(results.get("examples", ())) + results.get("unlabelled", 0)
+
+
 def check_folder(folder: Path, is_labelling: bool) -> None:
     """For `label`, which replaces only a classifier that it has made itself."""
     if not is_labelling and (taken := _taken_in(folder)):

@@ -24,7 +24,9 @@ def read_config(place: Path, epoch: int | None = None) -> ModelConfig:
 
         return config_of_run(place, epoch)
     if not place.exists():
-        raise CliptuneError(f"{place} does not exist. Give the --output of `fit`, or a run folder.")
+        raise CliptuneError(
+            f"{place} does not exist. Give the --output of `fit` or `label`, or a run folder."
+        )
     return ModelConfig.of_checkpoint(open_checkpoint(place, epoch))
 
 

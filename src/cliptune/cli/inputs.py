@@ -15,8 +15,8 @@ WANTED = {
     "folder": "Give the folder that holds the runs.",
     "pictures": "Give a folder of pictures, or for `fit` a CSV file.",
     "pool": "--pool takes a folder of pictures.",
-    "classifier": "Give the --output of `fit`, or a run folder.",
-    "prompt": "Give the --output of `fit`, a run folder or a checkpoint.",
+    "classifier": "Give the --output of `fit` or `label`, or a run folder.",
+    "prompt": "Give the --output of `fit` or `label`, a run folder or a checkpoint.",
     "names": "--names takes a JSON or a CSV file of labels and their names.",
     "plugin": "--plugin takes a Python file, or a folder.",
 }

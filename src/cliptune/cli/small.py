@@ -32,12 +32,17 @@ def export_small(
             write_atomically(output, trial.content, replaces=is_export)
             break
     summary = read_summary(teacher.config)
-    accuracy = summary.estimate.accuracy if summary and summary.estimate else None
-    print(_table(tried, _whole_graph(whole), accuracy))
+    estimate = summary.estimate if summary else None
+    print(_table(tried, _whole_graph(whole), estimate.accuracy if estimate else None))
     print(
         f"\nThe loss and its 95% interval are estimated from {len(lessons.pictures):,} pictures, "
         "each held out from the small model."
     )
+    if estimate and estimate.interval:
+        print(
+            "The accuracies start from the classifier's own estimate, whose interval is "
+            "{:.1f} to {:.1f}.".format(*estimate.interval)
+        )
     if not is_good_enough:
         best = min(tried, key=lambda one: one.loss.points)
         raise CliptuneError(

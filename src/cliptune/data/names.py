@@ -5,6 +5,7 @@ import re
 import unicodedata
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
+from difflib import get_close_matches
 from functools import cache
 from pathlib import Path
 
@@ -94,6 +95,17 @@ def joined_names(names: Sequence[str]) -> list[str]:
         )
 
     return list(filter(is_joined, names))
+
+
+def likely_slips(labels: Sequence[str], counts: Sequence[int]) -> list[str]:
+    """The labels of a single picture that are nearly those of a larger class."""
+    larger = [label for label, count in zip(labels, counts, strict=True) if count > 2]
+    return [
+        f"{label!r} for {meant!r}"
+        for label, count in zip(labels, counts, strict=True)
+        if count == 1 and not re.search(r"\d", label)
+        for meant in get_close_matches(label, larger, n=1, cutoff=0.8)
+    ]
 
 
 def warn_of_doubtful_names(names: Sequence[str]) -> None:

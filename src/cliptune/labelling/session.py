@@ -15,7 +15,7 @@ from torch import Tensor
 
 from cliptune.backbone.image_only import NO_ENCODER
 from cliptune.classifier.best_model import Fitter
-from cliptune.classifier.fit_folder import LABELLING, write_fit
+from cliptune.classifier.fit_folder import LABELLING, count_learned_from, write_fit
 from cliptune.classifier.head_model import HeadModel
 from cliptune.classifier.summary import FitSummary
 from cliptune.data.classes import Classes
@@ -48,6 +48,10 @@ class Fitted(NamedTuple):
     fit: Fit
     summary: FitSummary
     doubts: dict[int, Tensor]  # By picture: held-out logits [C] that go against its label.
+    is_written: bool
+
+    def is_saved_for(self, now: Snapshot) -> bool:
+        return self.is_written and self.labels.revision == now.revision
 
 
 class Session:
@@ -62,6 +66,7 @@ class Session:
             model = model.with_options(ENCODER=NO_ENCODER)
         self.labels, self._config = labels, model.config
         self.gallery = Gallery(model, labels.pictures, labels.now.entries)
+        self._in_last_classifier = count_learned_from(labels.folder)
         self.guesser: Guesser | None = None
         self.fitted: Fitted | None = None
         self.reasons: dict[int, str] = {}  # Of each picture that was suggested, in order.
@@ -83,6 +88,8 @@ class Session:
 
     def finish(self) -> None:
         """Stops the jobs, and saves the classifier of all the labels."""
+        while self._lacks_pictures and self._encode.__name__ not in self.failures:
+            time.sleep(SECONDS_BETWEEN_LOOKS)
         self._stop.set()
         for thread in self._threads:
             thread.join()
@@ -91,7 +98,13 @@ class Session:
 
     @property
     def is_saved(self) -> bool:
-        return bool(self.fitted and self.fitted.labels.revision == self.labels.now.revision)
+        return bool(self.fitted and self.fitted.is_saved_for(self.labels.now))
+
+    @property
+    def _lacks_pictures(self) -> bool:
+        """Until as many are read again, a fit would replace the last classifier by a poorer one."""
+        gallery = self.gallery
+        return len(gallery.indices) < self._in_last_classifier and not gallery.is_complete
 
     @property
     def queue(self) -> list[int]:
@@ -140,16 +153,18 @@ class Session:
     def _fitting_state(self) -> Hashable:
         """It fits again when the pool has doubled, or is complete."""
         gallery, revision = self.gallery, self._guessing_state()
-        return revision and (revision, len(gallery.pictures).bit_length(), gallery.is_complete)
+        pool = len(gallery.pictures).bit_length(), gallery.is_complete, self._lacks_pictures
+        return revision and (revision, pool)
 
     def _fit(self) -> None:
-        now = self.labels.now
+        now, may_write = self.labels.now, not self._lacks_pictures
         fitter = self._fitter(inputs := self._inputs(now, MAX_POOL), now)
         model, summary = fitter.fit()
-        write_fit(self.labels.folder, model, summary, inputs, LABELLING, with_report=False)
+        if may_write:
+            write_fit(self.labels.folder, model, summary, inputs, LABELLING, with_report=False)
         pictures = [self.gallery.indices[item.picture] for item in inputs.train]  # type: ignore[index]
         doubts = {pictures[at]: logits for at, logits in fitter.doubts().items()}
-        self.fitted = Fitted(now, fitter.chosen, summary, doubts)
+        self.fitted = Fitted(now, fitter.chosen, summary, doubts, may_write)
         if self.labels.now is now and inputs.train:
             self.guesser = Guesser(now, fitter.chosen.head)
 

@@ -39,7 +39,7 @@ def state(session: Session) -> Json:
         "is_exhausted": session.is_exhausted and gallery.is_complete,
         "revision": now.revision,
         "guessed_revision": guesser.labels.revision if guesser else 0,
-        "is_saved": bool(fitted and fitted.labels.revision == now.revision),
+        "is_saved": bool(fitted and fitted.is_saved_for(now)),
         "estimate": estimate,
         "uncovered": list(summary.uncovered) if summary else [],
         "random_needed": 0 if estimate else max(MIN_RANDOM - drawn, 0),

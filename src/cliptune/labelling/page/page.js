@@ -22,7 +22,7 @@ const fetchedAhead = new Map();
 const current = () => cards[at];
 const isQueue = () => view === "label" || view === "grid";
 const isOpen = (card) => card.answer === null && !sending.includes(card.id);
-const proposal = (card) => card.draft ?? (Array.isArray(card.answer) && view !== "review" ? card.answer : card.guess);
+const proposal = (card) => card.draft ?? (Array.isArray(card.answer) ? card.answer : card.guess);
 const acceptable = () => cards.filter((card) => card.draft || (isOpen(card) && proposal(card)));
 const inWords = (answer) => (answer === "skipped" ? answer : answer.join(", ") || "none of these");
 const address = (card, size) => `pictures/${card.id}/${size}`;
@@ -173,7 +173,7 @@ function caption() {
   if (state.classes.length < 2) return "Add two or more classes, and the guesses begin.";
   if (view === "label") return state.multi_label ? "Switch each class on or off with its key, and then press Enter." : "";
   if (view === "grid") return "Correct the wrong guesses with the arrow keys and the classes' keys. Then accept the others.";
-  if (view === "review") return "The classifier disagreed with these labels when it had not seen them. Give each its class, the same or another.";
+  if (view === "review") return "The classifier disagreed with these labels when it had not seen them. Press Enter to keep a label, or another class's key to change it.";
   if (query.class !== undefined) return `${counted(shelf.count, "unlabelled picture")} with this guess, the least sure first.`;
   return query.labelled ? `${counted(shelf.count, "answer")}, the latest first.` : "The most alike come first.";
 }

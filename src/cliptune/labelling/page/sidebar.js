@@ -53,7 +53,7 @@ export function drawProgress(state) {
   $("#accuracy").textContent = estimate ? percent(estimate.accuracy) : "";
   $("#scale").hidden = !estimate;
   $("#random").textContent = needed ? `Label ${counted(needed, "random picture")} now` : "Label more random pictures";
-  $("#estimate").textContent = estimate ? describe(state) : whyNone(needed);
+  $("#estimate").textContent = estimate ? describe(state) : whyNone(needed, state.is_saved);
   if (!estimate) return;
   const [low, high] = estimate.interval;
   Object.assign($("#scale span").style, { left: `${low}%`, width: `${high - low}%` });
@@ -70,8 +70,8 @@ function describe({ estimate, uncovered, multi_label: several }) {
   ].join(" ");
 }
 
-function whyNone(needed) {
-  if (!needed) return "An estimate follows once the classes have two labelled pictures each.";
+function whyNone(needed, isSaved) {
+  if (!needed) return isSaved ? "An estimate follows once two classes have two labelled pictures each." : "The estimate is being worked out.";
   return `It takes ${counted(needed, "more random picture")}, as the suggested ones are no fair sample. They are mixed in as you go.`;
 }
 
