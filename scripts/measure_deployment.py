@@ -28,14 +28,9 @@ from cliptune.classifier.loading import build_model, read_config
 from cliptune.classifier.onnx_export import session_of
 from cliptune.data import read_image
 from cliptune.report.spreadsheet import to_csv
+from cliptune.research.benchmark.timing import seconds
 
 MAX_TESTED, TURNS = 1000, 5
-
-
-def seconds(work: Callable[[], object]) -> float:
-    start = time.perf_counter()
-    work()
-    return time.perf_counter() - start
 
 
 def cliptune(*arguments: object) -> float:

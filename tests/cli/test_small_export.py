@@ -91,6 +91,7 @@ def test_the_first_that_is_good_enough_answers_new_pictures_as_its_teacher(
 def test_it_rejects_by_a_familiarity_of_its_own(cli, fitted, students, capsys):
     students("timm")
     done = cli("export", fitted / "mine", "--small", "--max-loss", 50, "--reject", 0.2)
+    assert done.code == 0
     session = onnxruntime.InferenceSession("classifier.onnx")
     threshold = json.loads(session.get_modelmeta().custom_metadata_map["unknown_below"])
 
@@ -107,6 +108,17 @@ def test_it_rejects_by_a_familiarity_of_its_own(cli, fitted, students, capsys):
     ours = [run_the_manuals_program(picture, capsys) for picture in seen]
     printed = float(done.out.partition("32 pixels")[2].split()[2])
     assert printed == pytest.approx(100 * np.mean(np.array(ours) == theirs), abs=5)
+
+
+@pytest.mark.parametrize(
+    ("theirs", "ours", "percent"),
+    [("kkkk", "kkkk", 75), ("kkku", "kkku", 100), ("ukkk", "kukk", 25)],
+)
+def test_the_agreement_of_a_worked_case(theirs, ours, percent):
+    """Their classes differ on the last picture. Each is known (k) or unknown (u) to each model."""
+    known = [torch.tensor([one == "k" for one in own]) for own in (theirs, ours)]
+    lessons = small_export.Lessons([], torch.eye(2)[[0, 0, 0, 0]], known[0], torch.arange(4))
+    assert small_export._agreement(lessons, torch.eye(2)[[0, 0, 0, 1]], known[1], False) == percent
 
 
 def test_it_keeps_no_features_if_the_cache_is_off(cli, fitted, students, monkeypatch, tmp_path):

@@ -44,7 +44,7 @@ def balancing(answers: Tensor) -> Tensor:
 def distil(features: Tensor, teacher: Tensor, groups: Tensor, multi_label: bool) -> Distilled:
     """Ridge regression from features [N, D] to the teacher's logits [N, C].
 
-    The classes count alike, or it would give up a rare one. Leaving out a group [N] has a closed
+    The classes count alike, so that a rare one loses less. Leaving out a group [N] has a closed
     form, so every picture is held out at the cost of one fit.
     """
     centre, scales = whitening(features)
