@@ -174,7 +174,8 @@ def _only_of(reading: Reading, labels: list[str], splits: Splits) -> tuple[list[
         for item in items:
             own = tuple(index[old] for old in item.labels if old in index)
             if own or reading.multi_label:
-                fewer[split].append(item._replace(labels=own))
+                guess = item.guess and tuple(index[old] for old in item.guess if old in index)
+                fewer[split].append(item._replace(labels=own, guess=guess))
     padded = {key: label for key, label in wanted.items() if re.fullmatch(r"0\d+", label)}
     return [padded.get(keys[old], labels[old]) for old in kept], fewer
 

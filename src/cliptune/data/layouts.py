@@ -1,7 +1,6 @@
 """A user's labelled pictures, from whichever of folders and tables has the labels."""
 
 import logging
-import re
 from collections import defaultdict
 from collections.abc import Iterable
 from contextlib import suppress
@@ -24,7 +23,7 @@ from .class_folders import (
 from .folder_names import is_for_annotations, split_in, stem_of
 from .listing import entries, find_images, is_named_as_image, subfolders
 from .manifest import NO_CLASS, OUR_HEADINGS, Manifest, Reading
-from .names import label_key, spelling_key, unify_spellings
+from .names import JOINERS_IN_TABLES, label_key, spelling_key, split_labels, unify_spellings
 from .pictures import Item
 from .sheets import JSON_SUFFIXES, NoList, names_path_and_class
 from .tables import find_header
@@ -63,9 +62,12 @@ def read_own_images(source: Path, reading: Reading) -> OwnImages:
     groups = unify_spellings((item.group for _, item in listed), key)
     images = OwnImages(sorted(set(spelled.values()), key=spelling_key), Splits(list), Splits(list))
     indices = {label: index for index, label in enumerate(images.labels)}
-    for split, (picture, labels, group, is_picked) in listed:
+    by_key = {key(label): index for label, index in indices.items()}
+    for split, (picture, labels, group, is_picked, guess, is_own_answer) in listed:
         own = {indices[spelled[name]] for label in labels for name in names_in[label]}
-        item = Item(picture, tuple(sorted(own)), groups[group], is_picked)
+        keys = {key(name) for label in guess or () for name in _names_in(label, reading)}
+        guessed = None if guess is None else tuple(sorted(by_key[k] for k in keys if k in by_key))
+        item = Item(picture, tuple(sorted(own)), groups[group], is_picked, guessed, is_own_answer)
         (images.splits if labels else images.unlabelled)[split or "train"].append(item)
     return images
 
@@ -74,7 +76,7 @@ def _names_in(label: str, reading: Reading) -> list[str]:
     """The classes that a cell or a folder's name stands for."""
     if not reading.multi_label:
         return [label]
-    names = (tidy(part) for part in re.split("[|;]", label))
+    names = split_labels(tidy(label), JOINERS_IN_TABLES)
     return [name for name in names if label_key(name) not in ("", NO_CLASS)]
 
 

@@ -94,7 +94,9 @@ class Manifest:
         for row in self._rows:
             path, split = paths[row.line], self._split_of(row, at_split)
             group = "" if at_group is None else self._text(row, at_group)
-            item = Item(path, labels_of(row), group, is_picked(row))
+            labels, guess = labels_of(row), self._guess(row)
+            is_own_answer = "top1" in self._headings and _are_alike(labels, guess)
+            item = Item(path, labels, group, is_picked(row), guess, is_own_answer)
             if len(item.labels) > 1 and not self._multi_label:
                 raise _several_labels(f"{row.where} gives one picture", item.labels)
             if path in listed:
@@ -129,6 +131,10 @@ class Manifest:
                 return lambda row, at=at: row.cells[at].lower() not in (RANDOM, "")  # type: ignore[misc]
         picked = _recorded_picks(self.file.parent) if self.is_ours else set()
         return lambda row: GUESS in self._headings or not picked.isdisjoint(row.cells)
+
+    def _guess(self, row: Row) -> tuple[str, ...] | None:
+        found = columns_named((GUESS, "top1"), self._headings)
+        return (labels_in_cell(self._text(row, found[0])) or None) if found else None
 
     def _report(self, repeated: list[int]) -> None:
         logger.info("Reading the list of images in %s", self.file)
@@ -311,6 +317,10 @@ def labels_in_cell(text: str, multi_label: bool = True) -> tuple[str, ...]:
         return listed or (NO_CLASS,) * multi_label
     label = text.replace(" ", "") if GROUPED_DIGITS.fullmatch(text) else text
     return (label,) if label and not MISSING.fullmatch(label) else ()
+
+
+def _are_alike(labels: Sequence[str], guess: Sequence[str] | None) -> bool:
+    return bool(guess) and set(map(label_key, labels)) == set(map(label_key, guess or ()))
 
 
 def _as_list(cell: str) -> tuple[str, ...] | None:

@@ -15,6 +15,8 @@ from cliptune.list_files import tidy
 
 logger = logging.getLogger(__name__)
 
+JOINER = "|"  # Between the labels of one picture.
+JOINERS_IN_TABLES = "|;"
 JOINED = re.compile(r"[|;]|,[^\s\d]|^\[['\"]")
 CODE = re.compile(r"(class|label)?[ _]?\d+|n\d{8}.*|\d{3}\.\D.*", re.IGNORECASE)
 WNID = re.compile(r"n\d{8}(?!\d)")
@@ -33,6 +35,15 @@ def label_key(label: str) -> str:
     key = spelling_key(label)
     number = re.fullmatch(r"(\d+)(\.0+|,00?)?", key)
     return (number[1].lstrip("0") or "0") if number else key
+
+
+def join_labels(labels: Iterable[str]) -> str:
+    return JOINER.join(labels)
+
+
+def split_labels(text: str, joiners: str = JOINER) -> list[str]:
+    """The labels of one picture, without padding. A blank text has none."""
+    return list(filter(None, map(str.strip, re.split(f"[{joiners}]", text))))
 
 
 def unify_spellings(names: Iterable[str], key: Callable[[str], str] = label_key) -> dict[str, str]:

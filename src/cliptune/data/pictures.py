@@ -29,12 +29,17 @@ class Item(NamedTuple, Generic[Label]):
     """A picture with a label, several or none. Those of one group are held out together.
 
     One that `is_picked` was chosen for what it would teach, and so is no fair sample of the rest.
+    `guess` is what a classifier said of it before it had a label, less any class that no picture
+    has; None if that is not known. One that `is_own_answer` has a label from `predict`'s file that
+    nobody has corrected.
     """
 
     picture: Picture
     labels: tuple[Label, ...] = ()
     group: str = ""
     is_picked: bool = False
+    guess: tuple[Label, ...] | None = None
+    is_own_answer: bool = False
 
 
 def is_one_picture(given: Any) -> bool:
