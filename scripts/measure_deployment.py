@@ -27,8 +27,8 @@ from cliptune import Classifier
 from cliptune.classifier.loading import build_model, read_config
 from cliptune.classifier.onnx_export import session_of
 from cliptune.data import read_image
-from cliptune.report.spreadsheet import to_csv
 from cliptune.research.benchmark.timing import seconds
+from cliptune.spreadsheet import to_csv
 
 MAX_TESTED, TURNS = 1000, 5
 

@@ -23,7 +23,7 @@ from cliptune.data.tables import (
 )
 from cliptune.errors import CliptuneError
 from cliptune.files import write_atomically, write_failure
-from cliptune.report.spreadsheet import guarded, unguarded
+from cliptune.spreadsheet import guarded, unguarded
 
 logger = logging.getLogger(__name__)
 

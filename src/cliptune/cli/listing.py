@@ -9,8 +9,8 @@ from pathlib import Path
 
 from cliptune.classifier.prediction import NO_LABEL, UNKNOWN, Prediction
 from cliptune.progress import print_now
-from cliptune.report.spreadsheet import to_csv
 from cliptune.report.table import table
+from cliptune.spreadsheet import to_csv
 
 HEADER = ("path", "rank", "class", "probability")
 LONGEST_PATHS = 1000  # Letters differ in width, so the longest path may not be the widest.

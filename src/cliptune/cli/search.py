@@ -4,8 +4,8 @@ from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
 from cliptune.errors import CliptuneError
-from cliptune.report.spreadsheet import to_csv
 from cliptune.report.table import table
+from cliptune.spreadsheet import to_csv
 
 from .arguments import add_backbone, add_hardware, add_options, head_config, positive
 

@@ -13,6 +13,7 @@ from cliptune.config_files import read_config
 from cliptune.errors import CliptuneError, some_of
 from cliptune.files import data_root, read_text
 from cliptune.list_files import tidy
+from cliptune.spreadsheet import unguarded
 
 from .base import Split
 from .class_folders import Listed, UnclearClasses
@@ -45,7 +46,6 @@ DESCRIPTION = re.compile(
 )
 OUR_HEADINGS = {"prediction", "predictionname", "familiarity", "classifier", "top1"}
 REJECTED = "unknown"  # What `predict --reject` answers.
-FORMULA_GUARD = re.compile(r"^'(?='*[=+\-@])")  # Our files have it, so that text stays text.
 YES = re.compile(r"1([.,]0+)?(e\+0+)?|true|y(es)?|x", re.IGNORECASE)
 NO = re.compile(r"|0([.,]0+)?(e\+0+)?|false|no?", re.IGNORECASE)
 MISSING = re.compile(r"#?N/A|#(VALUE|REF)!|#NAME\?|NaN|NULL")  # As spreadsheets and exports say it.
@@ -67,11 +67,13 @@ class Reading(NamedTuple):
 
 
 class Manifest:
-    """`split` is the one that the table is for."""
+    """`split` is the one that the table is for. `sheet` has its rows, if it is no plain table."""
 
-    def __init__(self, file: Path, reading: Reading, split: Split | None = None) -> None:
+    def __init__(
+        self, file: Path, reading: Reading, split: Split | None = None, sheet: Sheet | None = None
+    ) -> None:
         self._pictures = PictureIndex(file.parent)
-        self._sheet: Sheet = read_sheet(file, self._pictures)
+        self._sheet: Sheet = sheet or read_sheet(file, self._pictures)
         self.file, _, self._headings, self._rows = self._sheet
         self._classes = set(map(label_key, reading.classes))
         _, self._literal, self._multi_label = reading
@@ -163,7 +165,7 @@ class Manifest:
         if "\n" in (cell := row.cells[column]):
             raise CliptuneError(f"{row.where}: a cell runs on into the next row. Check the quotes.")
         is_guarded = (self.is_ours or GUESS in self._headings) and not self._literal
-        return clean(FORMULA_GUARD.sub("", cell) if is_guarded else cell)
+        return clean(unguarded(cell) if is_guarded else cell)
 
     def _split_column(self) -> int | None:
         if (column := self._column("split", SPLIT_HEADINGS)) is not None or self._literal:

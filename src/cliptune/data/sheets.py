@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections.abc import Iterable, Mapping
 from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -39,6 +40,8 @@ CLASS_HEADINGS = (
 JSON_SUFFIXES = (".json", ".jsonl", ".ndjson")
 NUMBER = re.compile(r"[-+]?\d*[.,]?\d+(e[-+]?\d+)?", re.IGNORECASE)
 
+Records = Iterable[Mapping[str, Any]] | Mapping[int, Mapping[str, Any]]  # Or by their lines.
+
 
 class NoList(CliptuneError):
     """A file that does not label pictures at all, as opposed to one that does so with a fault."""
@@ -49,6 +52,17 @@ class Sheet(NamedTuple):
     titles: list[str]  # The headings as they were typed.
     headings: list[str]
     rows: list[Row]
+
+    @classmethod
+    def of(cls, file: Path, records: Records, unit: str = "entry") -> "Sheet":
+        """A record's keys are its columns. A list is a picture's classes, and None is no label."""
+        numbered = records if isinstance(records, Mapping) else dict(enumerate(records, start=1))
+        titles = list(dict.fromkeys(key for record in numbered.values() for key in record))
+        rows = [
+            Row(f"{file}, {unit} {line}", line, [_as_cell(record.get(key)) for key in titles])
+            for line, record in numbered.items()
+        ]
+        return cls(file, titles, headings_of(titles), rows)
 
 
 def read_sheet(file: Path, pictures: PictureIndex) -> Sheet:
@@ -130,13 +144,7 @@ def _from_json(file: Path, text: str) -> Sheet:
     if not all(isinstance(record, dict) for record in records.values()):
         raise NoList(f'{file} is not a list of records such as {{"path": ..., "class": ...}}.')
     records = {line: _from_label_studio(record) for line, record in records.items()}
-    titles = list(dict.fromkeys(key for record in records.values() for key in record))
-    unit = "entry" if is_list else "line"
-    rows = [
-        Row(f"{file}, {unit} {line}", line, [_as_cell(record.get(key)) for key in titles])
-        for line, record in records.items()
-    ]
-    return Sheet(file, titles, headings_of(titles), rows)
+    return Sheet.of(file, records, "entry" if is_list else "line")
 
 
 def _from_label_studio(record: dict[str, Any]) -> dict[str, Any]:
@@ -154,8 +162,9 @@ def _choices(annotation: object) -> list[str]:
             return []
         case {"result": list(results)}:
             return [choice for result in results for choice in _choices(result)]
-        case {"value": {"choices": list(choices)}}:
-            return list(map(str, choices))
+        case {"value": dict(value)}:  # A box or a region gives its picture its class.
+            kinds = (kind for kind in value if kind == "choices" or kind.endswith("labels"))
+            return [str(one) for kind in kinds if type(value[kind]) is list for one in value[kind]]
     return []
 
 

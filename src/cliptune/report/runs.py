@@ -12,8 +12,7 @@ import numpy as np
 
 from cliptune.errors import CliptuneError
 from cliptune.files import read_text, write_atomically
-
-from .spreadsheet import to_csv, unguarded
+from cliptune.spreadsheet import to_csv, unguarded
 
 # The version of both files.
 RESULTS_FORMAT = 1

@@ -9,9 +9,9 @@ from pathlib import Path
 
 from cliptune.files import write_files
 from cliptune.grouping import grouped
-from cliptune.report.spreadsheet import to_csv
 from cliptune.report.table import Best, Table, in_markdown
 from cliptune.report.wording import printable, without_paths
+from cliptune.spreadsheet import to_csv
 
 from .estimates import Estimate
 from .gains import gain_tables, gains_over_seeds

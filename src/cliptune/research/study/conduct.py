@@ -9,9 +9,9 @@ from typing import Any
 from cliptune.files import check_replaceable, write_files
 from cliptune.report.canvas import save, users_text
 from cliptune.report.page import figure_url, is_our_page, picture_url, render_page
-from cliptune.report.spreadsheet import to_csv
 from cliptune.research.estimates import Estimate
 from cliptune.research.paired import NoSharedImages
+from cliptune.spreadsheet import to_csv
 
 from .plan import Study, check_method
 from .section import Section
