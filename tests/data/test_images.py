@@ -92,9 +92,9 @@ def test_a_dim_picture_stays_dim_and_marks_of_missing_data_are_black(tmp_path, v
     assert pixels(read(tmp_path, encoded(image, "TIFF")))[0, :, 0].tolist() == [51, 102, 0]
 
 
-def test_a_picture_in_decibels_is_refused(tmp_path):
-    with pytest.raises(UnreadableImage, match="only negative values"):
-        read(tmp_path, encoded(Image.fromarray(np.array([[-20, -3]], "f4")), "TIFF"))
+def test_a_picture_in_decibels_spans_black_to_white(tmp_path):
+    image = Image.fromarray(np.array([[-20, -17, -5]], "f4"))
+    assert pixels(read(tmp_path, encoded(image, "TIFF")))[0, :, 0].tolist() == [0, 51, 255]
 
 
 def test_a_transparent_grey_level_of_16_bits_is_white(tmp_path):

@@ -149,3 +149,79 @@ def test_benchmarks_keep_pillows_plain_conversion(tmp_path):
         (tmp_path / "a").write_bytes(content)
         plain = Image.open(tmp_path / "a").convert("RGB")
         assert np.array_equal(read_image(tmp_path / "a", as_displayed=False), plain)
+
+
+GREY = {"photometric": "minisblack"}
+PLANES = deep(RGB, 12).transpose(2, 0, 1)
+BLANK = RANDOM.integers(0, 20, PLANES.shape, dtype=np.uint16)
+
+
+@pytest.mark.parametrize(
+    ("array", "options"),
+    [
+        (PLANES, GREY),
+        (PLANES, {"metadata": None, **GREY}),
+        (RGB.transpose(2, 0, 1), GREY),
+        (PLANES, {"imagej": True, "metadata": {"axes": "CYX"}}),
+        (RGB.transpose(2, 0, 1), {"imagej": True, "metadata": {"axes": "CYX"}}),
+        (PLANES, {"ome": True, "metadata": {"axes": "CYX"}, **GREY}),
+        (np.stack([BLANK, PLANES]), {"imagej": True, "metadata": {"axes": "TCYX"}}),
+        (np.stack([BLANK, PLANES], 1), {"ome": True, "metadata": {"axes": "CZYX"}, **GREY}),
+        (np.concatenate([PLANES, BLANK[:2]]), GREY),
+    ],
+    ids=range(9),
+)
+def test_bands_that_are_stored_as_pages_are_the_colours(array, options):
+    assert gap(tiff(array, **options), RGB).max() <= 1
+
+
+@pytest.mark.parametrize("count", [2, 4, 7])
+def test_each_of_a_microscopes_channels_has_its_own_colour(count):
+    stack = np.zeros((count, 8, count * 4), np.uint16)
+    for channel in range(count):
+        stack[channel, :, 4 * channel : 4 * channel + 4] = 4095
+    picture = open_picture(tiff(stack, imagej=True, metadata={"axes": "CYX"}))
+    colours = {colour for _, colour in picture.getcolors()}
+    assert len(colours) == count and min(map(max, colours)) > 255 / 4
+
+
+@pytest.mark.parametrize("format", ["GIF", "PNG", "TIFF", "WEBP"])
+def test_a_film_is_shown_by_its_first_frame_that_is_not_blank(format):
+    shown = Image.fromarray(RGB[..., 0])
+    later, blank = shown.transpose(Image.Transpose.ROTATE_180), Image.new("L", shown.size, 255)
+    for first, *rest in ([blank, shown, later], [shown, blank, later]):
+        film = encoded(first, format, save_all=True, append_images=rest, lossless=True)
+        assert not gap(film, RGB[..., :1]).any()
+
+
+@pytest.mark.parametrize("axes", ["ZYX", "TYX"])
+def test_a_stack_of_slices_is_not_taken_for_colours(axes):
+    stack = np.stack([BLANK[0], *PLANES[:2]])
+    assert gap(tiff(stack, imagej=True, metadata={"axes": axes}), RGB[..., :1]).max() <= 1
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        *({"compression": name} for name in ("lerc", "zstd", "lzma")),
+        {"compression": "jpeg2000", "compressionargs": {"reversible": True}},
+        *(
+            {"compression": name, "compressionargs": {"lossless": True}}
+            for name in ("webp", "jpegxl")
+        ),
+        {"bigtiff": True, "byteorder": ">"},
+    ],
+    ids=str,
+)
+def test_8_bit_tiffs_that_pillow_cannot_read(options):
+    assert not gap(tiff(RGB, photometric="rgb", **options), RGB).any()
+
+
+def test_palettes_negatives_and_single_bits_in_such_a_tiff():
+    odd, grey = {"bigtiff": True, "byteorder": ">"}, RGB[..., :1]
+    palette = RGB.reshape(-1, 3)[:256]
+    content = tiff(grey[..., 0], photometric="palette", colormap=deep(palette.T, 16), **odd)
+    assert not gap(content, palette[grey[..., 0]]).any()
+    assert not gap(tiff(grey[..., 0], photometric="miniswhite", **odd), 255 - grey).any()
+    assert not gap(tiff(grey[..., 0] > 99, **GREY, **odd), 255 * (grey > 99)).any()
+    assert not gap(tiff(deep(255 - grey[..., 0], 16), photometric="miniswhite"), grey).any()

@@ -4,7 +4,8 @@ import io
 import threading
 import warnings
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
 from typing import IO
 
@@ -15,7 +16,9 @@ from pillow_heif import register_heif_opener
 
 from cliptune.errors import CliptuneError
 
-from .sensors import MAX_PIXELS, check_size, read_sensor_image, to_8_bits
+from .frames import has_frames, seek_telling_frame
+from .scale import EACH_ALONE, Scale
+from .sensors import MAX_PIXELS, check_size, has_sensor_values, read_sensor_image
 
 # Features are stored under it. Raise it whenever a file would give other pixels than before.
 DECODING_VERSION = 2
@@ -37,35 +40,62 @@ class UnreadableImage(CliptuneError):
 
 
 def read_image(
-    path: str | Path, as_displayed: bool = True, truncated: bool = False, reduced_to: int = 0
+    path: str | Path,
+    as_displayed: bool = True,
+    truncated: bool = False,
+    reduced_to: int = 0,
+    scale: Scale = EACH_ALONE,
 ) -> Image.Image:
     """The RGB picture in a file, whatever its extension says.
 
     `as_displayed` gives what `to_rgb` does; without it, Pillow's plain conversion, which the
     published figures rest on. `truncated` accepts a JPEG cut short. With `reduced_to`, a large JPEG
     is decoded at a half, a quarter or an eighth of its size, while both sides stay that long.
+    `scale` brings deeper pictures to 8 bits.
     """
     with naming_failures(path), Path(path).open("rb") as file:
-        return decode_image(file, as_displayed, truncated, reduced_to)
+        return decode_image(file, as_displayed, truncated, reduced_to, scale)
 
 
 def decode_image(
-    file: IO[bytes], as_displayed: bool = True, truncated: bool = False, reduced_to: int = 0
+    file: IO[bytes],
+    as_displayed: bool = True,
+    truncated: bool = False,
+    reduced_to: int = 0,
+    scale: Scale = EACH_ALONE,
 ) -> Image.Image:
     """`read_image` for an open file, with Pillow's own errors."""
     if not as_displayed:
         return _converted(open_header(file, truncated), lambda image: image.convert("RGB"))
-    if (image := read_sensor_image(file)) is None:
+    if (image := read_sensor_image(file, scale)) is None:
         file.seek(0)
         image = open_header(file, truncated)
         if reduced_to and isinstance(image, JpegImageFile):
             image.draft(None, (reduced_to, reduced_to))
+        if scale.version > 1 and has_frames(image):
+            seek_telling_frame(image)
     try:
-        return _converted(image, to_rgb)
+        return _converted(image, partial(to_rgb, scale=scale))
     except OSError:
         if not isinstance(image, JpegImageFile) or (whole := _with_end_marker(file)) is None:
             raise
         return whole
+
+
+def is_ordinary(path: Path) -> bool:
+    """Whether every `Scale` reads it alike: it has 8 bits and one frame, or is unreadable."""
+    with suppress(UnreadableImage), naming_failures(path), path.open("rb") as file:
+        if file.peek(len(JPEG_START)).startswith(JPEG_START):
+            return True
+        if has_sensor_values(file):
+            return False
+        file.seek(0)
+        return not (is_deep(image := open_header(file)) or has_frames(image))
+    return True
+
+
+def is_deep(image: Image.Image) -> bool:
+    return image.mode[0] in "IF"
 
 
 def _converted(image: Image.Image, convert: Callable[[Image.Image], Image.Image]) -> Image.Image:
@@ -123,12 +153,12 @@ def naming_failures(name: object) -> Iterator[None]:
         ) from error
 
 
-def to_rgb(image: Image.Image) -> Image.Image:
+def to_rgb(image: Image.Image, scale: Scale = EACH_ALONE) -> Image.Image:
     """A new RGB image showing what a person sees: upright, 8 bits deep, transparency on white."""
     image.load()  # Loading turns a TIFF upright by itself, so it must come before the tag is read.
     tags = image.getexif()
-    if image.mode[0] in "IF":
-        image = _from_deep_grey(image)
+    if is_deep(image):
+        image = _from_deep_grey(image, scale)
     if image.has_transparency_data:
         white = Image.new("RGBA", image.size, "white")
         image = Image.alpha_composite(white, image.convert("RGBA"))
@@ -170,9 +200,9 @@ def _no_size_warning() -> Iterator[None]:
         yield
 
 
-def _from_deep_grey(image: Image.Image) -> Image.Image:
+def _from_deep_grey(image: Image.Image, scale: Scale) -> Image.Image:
     values = np.asarray(image)
-    grey = Image.fromarray(to_8_bits(values))
+    grey = Image.fromarray(scale.to_8_bits(values))
     if "transparency" in image.info:
         grey.putalpha(Image.fromarray(values != image.info["transparency"]))
     return grey

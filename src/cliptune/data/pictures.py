@@ -1,10 +1,13 @@
 """Pictures as callers hold them: paths, uploads, PIL images or arrays."""
 
 import hashlib
+import heapq
 import inspect
 import io
 import os
+from collections import defaultdict
 from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import Path
 from typing import IO, Any, Generic, NamedTuple, TypeVar
 
@@ -15,12 +18,23 @@ from torch import Tensor
 from cliptune.errors import CliptuneError
 from cliptune.files import content_digest
 
-from .images import decode_image, naming_failures, read_image, to_rgb
+from .images import (
+    JPEG_START,
+    UnreadableImage,
+    decode_image,
+    is_deep,
+    is_ordinary,
+    naming_failures,
+    read_image,
+    to_rgb,
+)
+from .scale import EACH_ALONE, Extent, Scale, extent_of, kind_of
 
 Encoded = bytes | bytearray | memoryview
 Picture = str | os.PathLike[str] | Encoded | IO[bytes] | Image.Image | np.ndarray | Tensor
 CHANNELS = (1, 3, 4)
 IN_MEMORY = "<in memory>"
+MAX_PICTURES_MEASURED = 100
 
 Label = TypeVar("Label", int, str)  # A class's index, or its name until the classes are numbered.
 
@@ -67,7 +81,8 @@ def identity_of(picture: Picture) -> str:
     """A digest of its file or of its pixels; its path, if that cannot be read."""
     if isinstance(picture, str | os.PathLike):
         return content_digest(Path(picture).expanduser()) or str(picture)
-    return image_digest(open_picture(picture))
+    is_unscaled = isinstance(picture, Image.Image) and is_deep(picture)
+    return image_digest(picture if is_unscaled else open_picture(picture))
 
 
 def image_digest(image: Image.Image) -> str:
@@ -76,9 +91,9 @@ def image_digest(image: Image.Image) -> str:
     return digest.hexdigest()
 
 
-def open_picture(picture: Picture) -> Image.Image:
+def open_picture(picture: Picture, scale: Scale = EACH_ALONE) -> Image.Image:
     if isinstance(picture, str | os.PathLike):
-        return read_image(Path(picture).expanduser())
+        return read_image(Path(picture).expanduser(), scale=scale)
     if isinstance(picture, np.ndarray | Tensor):
         picture = _from_array(picture)
     if not isinstance(picture, Image.Image | Encoded):
@@ -88,10 +103,42 @@ def open_picture(picture: Picture) -> Image.Image:
         )
     with naming_failures(IN_MEMORY):
         if isinstance(picture, Encoded):
-            return decode_image(io.BytesIO(picture))
+            return decode_image(io.BytesIO(picture), scale=scale)
         if 0 in picture.size:
             raise ValueError("it has no pixels")
-        return to_rgb(picture)
+        return to_rgb(picture, scale)
+
+
+def scale_of(pictures: Iterable[Picture]) -> Scale:
+    """One for all the deep pictures among them, from a sample that their order does not change."""
+    extents = defaultdict[str, list[Extent]](list)
+
+    class Measuring(Scale):
+        def to_8_bits(self, values: np.ndarray, bits: int = 0) -> np.ndarray:
+            if (kind := kind_of(values, bits)) != "uint8" and (extent := extent_of(values)):
+                extents[kind].append(extent)
+            return np.zeros(values.shape, np.uint8)
+
+    for picture in heapq.nsmallest(MAX_PICTURES_MEASURED, filter(_may_be_deep, pictures), _lot):
+        with suppress(UnreadableImage):  # It is named when it is encoded.
+            open_picture(picture, Measuring())
+    return Scale.covering(extents)
+
+
+def _may_be_deep(picture: Picture) -> bool:
+    if isinstance(picture, str | os.PathLike):
+        return not is_ordinary(Path(picture).expanduser())
+    if isinstance(picture, Encoded):
+        return picture[: len(JPEG_START)] != JPEG_START
+    return isinstance(picture, Image.Image) and is_deep(picture)
+
+
+def _lot(picture: Picture) -> str:
+    return (
+        hashlib.sha256(picture).hexdigest()
+        if isinstance(picture, Encoded)
+        else identity_of(picture)
+    )
 
 
 def _secured(picture: Any, lasting: bool) -> Picture:
@@ -108,6 +155,8 @@ def _secured(picture: Any, lasting: bool) -> Picture:
             )
         with naming_failures(picture.filename or IN_MEMORY):
             picture.load()  # Pillow reads on first use, which two threads must not do at once.
+    if isinstance(picture, Image.Image) and is_deep(picture):  # Its scale is not yet known.
+        return picture if lasting else picture.copy()
     return picture if lasting else open_picture(picture)
 
 
