@@ -254,6 +254,7 @@ def reader(
         (tmp_path / "photos" / name).mkdir(parents=True)
         for picture in pictures:
             shutil.copy(picture, tmp_path / "photos" / name)
+    shutil.copytree("photos", "new_photos")
     (tmp_path / "classes.txt").write_text("cat\ndog\n")
 
     create = open_clip.factory.create_model

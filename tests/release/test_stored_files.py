@@ -16,7 +16,8 @@ from torch.testing import assert_close
 
 import cliptune
 from cliptune.engine import TRAINER_REGISTRY
-from release.frozen import RELEASES, stored
+from manual import browsing, paint_patches, tiny_students
+from release.frozen import RELEASES, exported_answers, python_answers, stored
 
 ROUNDING = 1e-4  # Of a probability, from one machine to another.
 
@@ -55,10 +56,21 @@ def results_of(folder):
     return json.loads(Path(folder, "results.json").read_text())
 
 
+def rows_of(table):
+    with Path(table).open(encoding="utf-8-sig", newline="") as file:
+        return list(csv.DictReader(file))
+
+
+def assert_rows_kept(before, table):
+    after = {row["path"]: row for row in rows_of(table)}
+    assert len(after) == len(rows_of(table))
+    for row in before:
+        assert row.items() <= after[row["path"]].items()
+
+
 def predictions_of(folder):
     """Each test picture's predicted class and its probability."""
-    with Path(folder, "predictions.csv").open(encoding="utf-8-sig", newline="") as file:
-        rows = list(csv.DictReader(file))
+    rows = rows_of(Path(folder, "predictions.csv"))
     return {(row["path"], row["prediction_name"]): float(row["confidence"]) for row in rows}
 
 
@@ -135,8 +147,50 @@ def test_two_runs_are_compared(run):
 
 @each("predictions")
 def test_predict_gives_the_same_answers(name, commands, run):
-    expected = probabilities(commands["predictions"][name])
-    assert probabilities(json.loads(run(name))) == pytest.approx(expected, abs=ROUNDING)
+    now, then = json.loads(run(name)), commands["predictions"][name]
+    assert probabilities(now) == pytest.approx(probabilities(then), abs=ROUNDING)
+    for ours, theirs in zip(now, then, strict=True):
+        plain = {key: value for key, value in theirs.items() if key != "top"}
+        assert {key: ours[key] for key in plain} == pytest.approx(plain, abs=ROUNDING)
+
+
+@each("loaded")
+def test_python_gives_the_same_answers(name, commands):
+    folder, then = (commands["loaded"][name][key] for key in ("pictures", "answers"))
+    now = python_answers(name, folder)
+    assert now.keys() == then.keys()
+    for picture, answer in then.items():
+        assert now[picture]["name"] == answer["name"]
+        assert now[picture]["numbers"] == pytest.approx(answer["numbers"], abs=ROUNDING)
+
+
+@each("loaded")
+def test_saved_again_it_gives_the_same_answers(name, commands):
+    cliptune.Classifier.load(name).save("again.pt")
+    folder, then = (commands["loaded"][name][key] for key in ("pictures", "answers"))
+    for picture, answer in python_answers("again.pt", folder).items():
+        assert answer["name"] == then[picture]["name"]
+        assert answer["numbers"] == pytest.approx(then[picture]["numbers"], abs=ROUNDING)
+
+
+@pytest.mark.parametrize("release", RELEASES[2:], ids=lambda release: release.name)
+@pytest.mark.parametrize("name", ["numbers.pt", "fitted/proker", "fitted/two_encoders"])
+def test_an_estimator_gives_the_same_answers(name, commands):
+    then = commands["loaded"][name]["answers"]
+    estimator = cliptune.ImageClassifier.load(name)
+    assert list(map(str, estimator.predict(list(then)))) == [one["name"] for one in then.values()]
+    for row, answer in zip(estimator.predict_proba(list(then)), then.values(), strict=True):
+        expected = [answer["numbers"][str(label)] for label in estimator.classes_]
+        assert row == pytest.approx(expected, abs=ROUNDING)
+
+
+@pytest.mark.parametrize("release", RELEASES[2:], ids=lambda release: release.name)
+@pytest.mark.parametrize("name", ["fitted/proker", "fitted/thresholds"])
+def test_more_is_learned_beside_the_examples_that_it_keeps(name):
+    shutil.rmtree("photos")
+    classifier = cliptune.Classifier.load(name)
+    classifier.add(sorted(Path("pictures/test").glob("*/0.png")), classifier.classnames)
+    assert len(classifier.summary.pictures) == len(results_of(name)["examples"]) + 4
 
 
 @each_release
@@ -164,6 +218,7 @@ def test_the_first_releases_export_is_as_it_was(run):
     assert_same_matrix("again.safetensors", "exported.safetensors")
 
 
+@pytest.mark.slow
 @each("exports")
 def test_an_export_is_as_it_was_and_may_be_replaced(name, release, commands, run):
     run(f"{commands['exports'][name]} --output {name}")
@@ -176,8 +231,32 @@ def test_an_export_is_as_it_was_and_may_be_replaced(name, release, commands, run
     assert now.get_modelmeta().custom_metadata_map == then.get_modelmeta().custom_metadata_map
 
 
+@pytest.mark.slow
+@each("whole_exports")
+def test_a_whole_export_gives_the_same_answers(name, commands, run):
+    run(f"{name} --output whole.onnx")
+    now, then = exported_answers("whole.onnx"), commands["whole_exports"][name]
+    for output in ("probabilities", "familiarity"):
+        assert_close(now[output], then[output], atol=ROUNDING, rtol=0)
+    for key, value in then["metadata"].items():
+        ours, theirs = json.loads(now["metadata"][key]), json.loads(value)
+        assert ours == (pytest.approx(theirs, abs=ROUNDING) if type(theirs) is float else theirs)
+
+
+@pytest.mark.slow
+@each("small_exports")
+def test_a_small_export_runs_and_may_be_replaced(name, commands, run):
+    command, then = (commands["small_exports"][name][key] for key in ("command", "answers"))
+    assert_close(exported_answers(name)["probabilities"], then["probabilities"], atol=0.01, rtol=0)
+    paint_patches(Path("pool"))
+    with tiny_students():
+        run(f"{command} --pool pool --output {name}")
+    for key in ("labels", "resize"):
+        assert exported_answers(name)["metadata"][key] == then["metadata"][key]
+
+
 @each("fits")
-def test_a_fit_is_reported_and_replaced_only_when_asked(name, commands, run, cli):
+def test_a_fit_is_reported_and_replaced_only_when_asked(name, release, commands, run, cli):
     run(f"report fitted/{name} --html")
     assert results_of(f"fitted/{name}")["chosen"] in Path("fitted", name, "report.html").read_text()
     summary, results = (
@@ -185,22 +264,64 @@ def test_a_fit_is_reported_and_replaced_only_when_asked(name, commands, run, cli
         results_of(f"fitted/{name}"),
     )
     assert summary.chosen == results["chosen"]
-    assert (summary.estimate and summary.estimate.accuracy) == results.get("accuracy")
+    accuracy = pytest.approx(results.get("accuracy"), abs=1e-10)  # The two are summed apart.
+    assert (summary.estimate and summary.estimate.accuracy) == accuracy
     again = f"{commands['fits'][name]} --output fitted/{name}"
-    assert "another release" in cli(*shlex.split(again)).err
+    # The last release's very request may count as today's own, so another is made of it.
+    seed = ["--seed", 2] * (release == RELEASES[-1])
+    assert "another release" in cli(*shlex.split(again), *seed).err
     if name == "linear":
         assert "Chosen: " in run(f"{again} --overwrite")
 
 
 @each("label_files")
 def test_a_label_file_is_continued_with_its_rows_kept(name, commands, run):
-    def rows():
-        return list(csv.DictReader(Path(name).read_text().splitlines()))
-
-    before = rows()
+    before = rows_of(name)
     run(f"predict pictures/test {commands['label_files'][name]} --output {name}")
-    after = {row["path"]: row for row in rows()}
-    assert len(before) == 4 and len(rows()) == len(after) == 8
+    assert len(before) == 4 and len(rows_of(name)) == 8
     for row in before:
         del row["classifier"]
-        assert row.items() <= after[row["path"]].items()
+    assert_rows_kept(before, name)
+
+
+def assert_learns_the_same_labels(table, folder, run):
+    """As the classifier in `folder` did, and with the same ones counted as picked."""
+
+    def labels(results):
+        return {
+            Path(results["root"], one["path"]).resolve(): (
+                {*one["class"].split("|")},
+                one["picked"],
+            )
+            for one in results["examples"]
+        }
+
+    run(f"fit {table} --pool photos --backbone toy --output again")
+    assert labels(results_of("again")) == labels(results_of(folder))
+
+
+@each("suggestions")
+def test_suggestions_are_learned_from_and_continued(name, commands, run):
+    assert_learns_the_same_labels(name, "fitted/suggested", run)
+    before = rows_of(name)
+    paint_patches(Path("photos/new"))
+    run(f"{commands['suggestions'][name]} --classifier fitted/suggested --count 4")
+    assert len(rows_of(name)) == len(before) + 4
+    assert_rows_kept(before, name)
+
+
+@each("labelled")
+def test_labelling_goes_on_with_every_label(name, commands, run):
+    folder = Path("labelled", name)
+    before, results = rows_of(folder / "labels.csv"), results_of(folder)
+    with browsing():
+        printed = run(f"{commands['labelled'][name].partition(' --classes')[0]} --output {folder}")
+    assert f"has {len(results['examples'])} labelled pictures" in printed
+    assert_rows_kept(before, folder / "labels.csv")
+    assert cliptune.Classifier.load(folder).classnames == results["labels"]
+
+
+@each("labelled")
+def test_the_labels_of_the_page_are_learned_from(name, run):
+    flags = " --multi-label" * (name == "several")
+    assert_learns_the_same_labels(f"labelled/{name}/labels.csv{flags}", f"labelled/{name}", run)
