@@ -2,8 +2,10 @@
 
 import hashlib
 import os
+import time
 import uuid
 from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
 from functools import lru_cache
 from importlib import resources
 from pathlib import Path
@@ -12,6 +14,7 @@ from .errors import CliptuneError
 
 DEFAULT_DATA_ROOT = "./data"
 REMEMBERED_DIGESTS = 200_000
+PAUSES = (0.01, 0.04, 0.15)  # In seconds, between tries at a file that is open elsewhere.
 
 Content = str | bytes | Iterable[bytes]
 Replaces = Callable[[Path], bool]
@@ -30,6 +33,14 @@ def data_root(given: str = "") -> Path:
     return Path(given or os.environ.get("DATA") or DEFAULT_DATA_ROOT).expanduser()
 
 
+def relative_path(path: str | Path, start: str | Path) -> str:
+    """With forward slashes. From one of Windows' drives to another, it is the whole path."""
+    try:
+        return Path(os.path.relpath(path, start)).as_posix()
+    except ValueError:
+        return Path(path).absolute().as_posix()
+
+
 def read_text(path: Path) -> str:
     """The contents of a UTF-8 file, with or without a byte order mark."""
     try:
@@ -44,7 +55,9 @@ def content_digest(path: Path) -> str | None:
     """None for a file that cannot be opened; reading its picture will say why."""
     try:
         status = path.stat()
-        return _read_digest(path, status.st_ino, status.st_size, status.st_ctime_ns)
+        # A copy may keep the first of these times, and on Windows the second never changes.
+        times = status.st_mtime_ns, status.st_ctime_ns
+        return _read_digest(path, status.st_ino, status.st_size, *times)
     except OSError:
         return None
 
@@ -91,13 +104,25 @@ def write_files(
                 if durable:
                     file.flush()
                     os.fsync(file.fileno())
+        for path in filter(Path.is_file, list(partials)[1:]):
+            _rename(path, path)  # Windows refuses this of an open file, while the set is whole.
         for path, partial in partials.items():
-            partial.replace(path)
+            _rename(partial, path)
     except OSError as error:
         raise write_failure(path, error) from error
     finally:
         for partial in filter(Path.exists, partials.values()):
             partial.unlink()
+
+
+def _rename(source: Path, target: Path) -> None:
+    """Windows renames no file that is open, as a virus scanner has each new one for a moment."""
+    for pause in PAUSES:
+        with suppress(PermissionError):
+            source.replace(target)
+            return
+        time.sleep(pause)
+    source.replace(target)
 
 
 def check_replaceable(path: Path, replaces: Replaces) -> None:
@@ -110,7 +135,10 @@ def check_replaceable(path: Path, replaces: Replaces) -> None:
 
 
 def write_failure(path: Path, error: OSError) -> CliptuneError:
+    remedy = "Make room or choose another place"
+    if isinstance(error, PermissionError):
+        remedy = "If a program such as Excel has it open, close it; or choose another place"
     return CliptuneError(
-        f"Cannot write {path}: {error.strerror}. Make room or choose another place, "
-        "then run the same command again; finished work is kept."
+        f"Cannot write {path}: {error.strerror}. {remedy}, then run the same command again; "
+        "finished work is kept."
     )
