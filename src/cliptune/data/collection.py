@@ -5,7 +5,7 @@ import os
 import random
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Self
@@ -13,15 +13,17 @@ from typing import Self
 from cliptune.errors import CliptuneError, some_of
 from cliptune.grouping import grouped
 
+from .archives import unpacked
 from .base import SPLITS
 from .class_folders import UnclearClasses
 from .classes import Classes, check_classnames
 from .layouts import Splits, read_own_images
 from .listing import find_images
 from .manifest import NO_CLASS, Reading
-from .names import NameTable, joined_names, label_key, other_labels
+from .names import NameTable, joined_names, label_key, merged_labels, other_labels, spelling_key
 from .names_file import read_names
 from .pictures import Item, identity_of
+from .sifting import not_excluded, without_masks
 
 logger = logging.getLogger(__name__)
 
@@ -54,9 +56,9 @@ class FitInputs:
         drawn = [one for own in classes.values() for one in rng.sample(own, min(shots, len(own)))]
         return replace(self, train=drawn, shots=shots)
 
-    def with_pool(self, folders: Sequence[Path]) -> Self:
+    def with_pool(self, folders: Sequence[Path], exclude: Sequence[str] = ()) -> Self:
         """A file counts once, wherever it lies: labelled if it is, and never if it is a test's."""
-        pool = [*self.pool, *(Item(path) for folder in folders for path in pictures_in(folder))]
+        pool = [*self.pool, *(Item(path) for one in folders for path in pictures_in(one, exclude))]
         seen, kept = {identity_of(item.picture) for item in (*self.train, *self.test)}, []
         for item in pool:
             if (identity := identity_of(item.picture)) not in seen:
@@ -67,41 +69,53 @@ class FitInputs:
         return replace(self, pool=kept)
 
 
-def pictures_in(folder: Path) -> list[Path]:
+def pictures_in(folder: Path, exclude: Sequence[str] = ()) -> list[Path]:
+    """Without their masks."""
     if not folder.is_dir():
         problem = "is not a folder" if folder.exists() else "does not exist"
         raise CliptuneError(f"{folder} {problem}. Give a folder of pictures.")
-    if not (pictures := find_images(folder.absolute())):
+    root = folder.absolute()
+    if not (pictures := without_masks(list(not_excluded(find_images(root), root, exclude)), root)):
         raise CliptuneError(f"There are no pictures in {folder}. Give a folder with some.")
     return pictures
 
 
 def read_inputs(
-    source: Path, reading: Reading, names: str | None = None, unlabelled: bool = False
+    source: Path,
+    reading: Reading,
+    names: str | None = None,
+    unlabelled: bool = False,
+    exclude: Sequence[str] = (),
 ) -> FitInputs:
     """What was found is logged."""
     if not source.exists():
         raise CliptuneError(f"{source} does not exist. Give a folder of pictures, or a CSV file.")
+    if source.is_file() and source.suffix.lower() == ".zip":
+        source = unpacked(source)
     root, typed = (source if source.is_dir() else source.parent).absolute(), reading.classes
     if unlabelled and not source.is_dir():
         raise CliptuneError("--unlabelled takes a folder of pictures, and not a file.")
     if unlabelled:
-        return _unlabelled(root, typed, names)
+        return _unlabelled(root, typed, names, exclude)
     try:
-        labels, splits, without = read_own_images(source.absolute(), reading)
+        labels, splits, without = read_own_images(source.absolute(), reading, exclude)
     except UnclearClasses as error:
         raise CliptuneError(
             f"{error} Or list the classes with --classes; if the pictures have no labels, add "
             "--unlabelled too."
         ) from error
     if not (labels or splits):
-        return _unlabelled(root, typed, names)
+        return _unlabelled(root, typed, names, exclude)
     _refuse_joined(labels, splits, reading)
 
     table = read_names(names or None, [*labels, *typed])
+    merged = merged_labels(labels, table)
+    typed = [old for one in typed for old in _members(one, merged) or [one]]
     further = _without_pictures(labels, typed, table)
     if typed:
-        labels, splits = _only_of(reading, labels, splits)
+        labels, splits = _only_of(reading._replace(classes=typed), labels, splits)
+    if merged:
+        labels, splits, table = _with_merged_classes(merged, labels, splits, table)
     if reading.multi_label:
         splits = Splits(list, {split: _merged(items) for split, items in splits.items()})
     _log_counts(labels, splits)
@@ -161,6 +175,33 @@ def _merged(items: Collection) -> list[Item[int]]:
     ]
 
 
+def _members(name: str, merged: Mapping[str, str]) -> list[str]:
+    return [old for old, new in merged.items() if label_key(new) == label_key(name)]
+
+
+def _with_merged_classes(
+    merged: Mapping[str, str], labels: list[str], splits: Splits, table: NameTable
+) -> tuple[list[str], Splits, NameTable]:
+    """`merged` has the class that some of the labels become."""
+    for name in dict.fromkeys(merged.values()):
+        members = some_of(_members(name, merged))
+        logger.warning(
+            "These have one name in --names, so they are one class, %s: %s.", name, members
+        )
+    fewer = sorted({merged.get(label, label) for label in labels}, key=spelling_key)
+    index = [fewer.index(merged.get(label, label)) for label in labels]
+
+    def renumbered(own: tuple[int, ...]) -> tuple[int, ...]:
+        return tuple(sorted({index[old] for old in own}))
+
+    for items in splits.values():
+        for at, item in enumerate(items):
+            guess = item.guess and renumbered(item.guess)
+            items[at] = item._replace(labels=renumbered(item.labels), guess=guess)
+    by_key = {label_key(old): new for old, new in merged.items()}
+    return fewer, splits, {by_key.get(label_key(old), old): own for old, own in table.items()}
+
+
 def _only_of(reading: Reading, labels: list[str], splits: Splits) -> tuple[list[str], Splits]:
     """Without the classes that --classes lacks. Zeros that a spreadsheet dropped come back."""
     wanted = {label_key(label): label for label in reading.classes}
@@ -199,8 +240,10 @@ def _counted(count: int, thing: str, plural: str = "s") -> str:
     return f"{count:,} {thing}{plural * (count != 1)}"
 
 
-def _unlabelled(root: Path, typed: Sequence[str], names: str | None) -> FitInputs:
-    pictures = pictures_in(root)
+def _unlabelled(
+    root: Path, typed: Sequence[str], names: str | None, exclude: Sequence[str]
+) -> FitInputs:
+    pictures = pictures_in(root, exclude)
     if not (typed or names):
         raise CliptuneError(
             f"The pictures in {root} have no labels. Put each in a folder named after its class, "

@@ -2,7 +2,7 @@
 
 import logging
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
@@ -12,6 +12,7 @@ from cliptune.errors import CliptuneError, some_of
 from cliptune.files import data_root, read_text
 from cliptune.list_files import tidy
 
+from .annotations import UNMARKED, read_export, read_given_export, read_sidecars
 from .base import Split
 from .class_folders import (
     ClassFolders,
@@ -26,6 +27,7 @@ from .manifest import NO_CLASS, OUR_HEADINGS, Manifest, Reading
 from .names import JOINERS_IN_TABLES, label_key, spelling_key, split_labels, unify_spellings
 from .pictures import Item
 from .sheets import JSON_SUFFIXES, NoList, names_path_and_class
+from .sifting import not_excluded, without_masks
 from .tables import find_header
 
 logger = logging.getLogger(__name__)
@@ -33,7 +35,7 @@ logger = logging.getLogger(__name__)
 CSV_SUFFIXES = (".csv", ".tsv")
 SPREADSHEETS = (".xls", ".xlsx", ".ods", ".numbers", ".parquet")
 # Most files of these kinds list no pictures, so a fault in one stops nothing.
-GENERAL_SUFFIXES = (".txt", ".json")
+GENERAL_SUFFIXES = (".txt", ".json", ".xml")
 # The first two releases did not list these pictures.
 LATER_SUFFIXES = (".hif", ".heics", ".heifs", ".crw", ".orf", ".rw2")
 
@@ -46,15 +48,16 @@ class OwnImages(NamedTuple):
     unlabelled: Splits
 
 
-def read_own_images(source: Path, reading: Reading) -> OwnImages:
+def read_own_images(source: Path, reading: Reading, exclude: Sequence[str] = ()) -> OwnImages:
     if source.is_dir():
-        listed = _read_folder(source, reading)
+        listed = _read_folder(source, reading, exclude)
     elif source.suffix.lower() in SPREADSHEETS:
         raise CliptuneError(f"Save {source} as CSV (UTF-8), and give that file.")
     elif is_named_as_image(source.name):
         raise CliptuneError(f"{source} is one picture. Give a folder of them, or a CSV file.")
     else:
-        listed = _read_manifests([source], reading)
+        listed = _not_excluded(_read_manifests([source], reading), source.parent, exclude)
+    listed = _with_unmarked(listed, reading)
     key = spelling_key if reading.literal else label_key
     names_in = {label: _names_in(label, reading) for _, item in listed for label in item.labels}
     every_name = (name for _, item in listed for label in item.labels for name in names_in[label])
@@ -70,6 +73,16 @@ def read_own_images(source: Path, reading: Reading) -> OwnImages:
         item = Item(picture, tuple(sorted(own)), groups[group], is_picked, guessed, is_own_answer)
         (images.splits if labels else images.unlabelled)[split or "train"].append(item)
     return images
+
+
+def _with_unmarked(listed: list[Listed], reading: Reading) -> list[Listed]:
+    """Where only one thing is ever marked, the pictures without a mark are the other class."""
+    marked = {label for _, item in listed for label in item.labels} - {UNMARKED}
+    rest = (f"no {marked.pop()}",) if len(marked) == 1 else (NO_CLASS,) * reading.multi_label
+    return [
+        (split, item._replace(labels=rest) if item.labels == (UNMARKED,) else item)
+        for split, item in listed
+    ]
 
 
 def _names_in(label: str, reading: Reading) -> list[str]:
@@ -94,15 +107,16 @@ def layout_for(root: str, resumed: Iterable[str], evaluated: str) -> str:
     return "auto"
 
 
-def _read_folder(root: Path, reading: Reading) -> list[Listed]:
+def _read_folder(root: Path, reading: Reading, exclude: Sequence[str]) -> list[Listed]:
     classes, literal, _ = reading
     if manifests := [file for file in _files(root, CSV_SUFFIXES) if _is_manifest(file, literal)]:
         listed = _read_manifests(manifests, reading)
         if literal or not _are_only_for_testing(listed, root):
-            return listed
-    images = find_images(root)
+            return _not_excluded(listed, root, exclude)
+    images = list(not_excluded(find_images(root), root, exclude))
     if literal:
         return read_literally(root, [i for i in images if i.suffix.lower() not in LATER_SUFFIXES])
+    images = without_masks(images, root, classes)
     folders, doubts = ClassFolders(classes), list[CliptuneError]()
     try:
         folders.read(root, images)
@@ -110,13 +124,19 @@ def _read_folder(root: Path, reading: Reading) -> list[Listed]:
         doubts.append(doubt)
         folders.found = {image: (None, Item(image)) for image in images}
     found = folders.found
-    doubts += _add_labels_of_tables(found, _tables_in(folders.levels, images), reading)
+    tables = [*_tables_in(folders.levels, images), root]
+    doubts += _add_labels_of_tables(found, tables, reading)
     listed = [found[image] for image in images if image in found]
     if doubts and not any(item.labels for _, item in listed):
         raise doubts[0]
     if not doubts:
         warn_of_empty_classes(folders.classes)
     return listed
+
+
+def _not_excluded(listed: list[Listed], root: Path, exclude: Sequence[str]) -> list[Listed]:
+    kept = set(not_excluded((Path(str(item.picture)) for _, item in listed), root, exclude))
+    return [entry for entry in listed if entry[1].picture in kept]
 
 
 def _is_manifest(file: Path, literal: bool) -> bool:
@@ -134,7 +154,7 @@ def _is_submission(file: Path) -> bool:
 
 def _read_manifests(files: list[Path], reading: Reading) -> list[Listed]:
     if len(files) == 1:
-        only = Manifest(files[0], reading).listed()
+        only = Manifest(files[0], reading, sheet=read_given_export(files[0])).listed()
         return only if reading.literal else _with_splits_of_folders(only, files[0].parent)
     by_split: dict[Split, Path] = {split_in(file.stem) or "train": file for file in files}
     if len(by_split) < len(files):
@@ -155,7 +175,8 @@ def _read_manifests(files: list[Path], reading: Reading) -> list[Listed]:
 
 
 def _top_folders(listed: list[Listed], root: Path) -> list[str]:
-    return [Path(str(item.picture)).relative_to(root).parts[0] for _, item in listed]
+    pictures = (Path(str(item.picture)) for _, item in listed)
+    return [one.relative_to(root).parts[0] if root in one.parents else ".." for one in pictures]
 
 
 def _with_splits_of_folders(listed: list[Listed], root: Path) -> list[Listed]:
@@ -177,7 +198,10 @@ def _are_only_for_testing(listed: list[Listed], root: Path) -> bool:
 def _tables_in(levels: list[Path], images: list[Path]) -> list[Path]:
     """Those for training first. A file that is named like a picture describes that one alone."""
     aside = [sub for level in levels for sub in subfolders(level) if is_for_annotations(sub.name)]
-    suffixes, stems = (*CSV_SUFFIXES, *JSON_SUFFIXES, ".txt"), {image.stem for image in images}
+    suffixes, stems = (
+        (*CSV_SUFFIXES, *JSON_SUFFIXES, ".txt", ".xml"),
+        {image.stem for image in images},
+    )
     files = dict.fromkeys(file for folder in (*levels, *aside) for file in _files(folder, suffixes))
     tables = [file for file in files if file.stem not in stems and not _is_submission(file)]
     return sorted(tables, key=lambda file: split_in(file.stem) in ("val", "test"))
@@ -188,7 +212,8 @@ def _add_labels_of_tables(
 ) -> list[CliptuneError]:
     """Labels the pictures that lie in no class folder. Returns the reasons for not using a table.
 
-    A table overrules the folders only where they cannot be the classes.
+    A table overrules the folders only where they cannot be the classes. A folder among the
+    `tables` stands for the files that its pictures each have.
     """
     doubts: list[CliptuneError] = []
     in_folders = {path: item.labels for path, (_, item) in found.items() if item.labels}
@@ -196,11 +221,13 @@ def _add_labels_of_tables(
     needy = {split for path, (split, _) in found.items() if path not in in_folders}
     read: dict[Manifest, dict[Path, Listed]] = {}
     for file in tables:
-        is_general, split = file.suffix.lower() in GENERAL_SUFFIXES, split_in(file.parent.name)
-        if is_general and has_classes and not needy:
-            continue
+        is_general, split = False, None if file.is_dir() else split_in(file.parent.name)
         try:
-            table = Manifest(file, reading, split)
+            if (sheet := read_sidecars(file) if file.is_dir() else read_export(file)) is None:
+                is_general = file.suffix.lower() in GENERAL_SUFFIXES
+                if file.is_dir() or (is_general and has_classes and not needy):
+                    continue
+            table = Manifest(file, reading, split, sheet)
             if table.is_ours:
                 raise NoList(f"{file} holds a classifier's answers. To learn from those, give it.")
             labelled = (entry for entry in table.listed() if entry[1].labels)

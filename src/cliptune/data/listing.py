@@ -17,7 +17,12 @@ from .sensors import RAW_SUFFIXES
 logger = logging.getLogger(__name__)
 
 PATHS_IN_A_BLOCK = 1000
-JUNK = {"__macosx", "__pycache__", "@eadir", "$recycle.bin", "thumbs.db", "desktop.ini"}
+JUNK = {
+    *("__macosx", "__pycache__", "thumbs.db", "desktop.ini", "system volume information"),
+    # File servers keep previews, deleted files and snapshots inside a shared folder.
+    *("@eadir", "@__thumb", "$recycle.bin", "#recycle", "@recycle", "recycler", "lost+found"),
+    *("network trash folder", "#snapshot", "~snapshot", "@recently-snapshot"),
+}
 # Pillow also knows documents, icons and films, which are not a folder's pictures.
 FORMATS = {"AVIF", "BMP", "GIF", "HEIF", "JPEG", "JPEG2000", "PNG", "PPM", "TIFF", "WEBP"}
 IMAGE_SUFFIXES = (

@@ -11,6 +11,7 @@ from pathlib import Path
 
 from cliptune.errors import CliptuneError, some_of
 from cliptune.files import read_text
+from cliptune.grouping import grouped
 from cliptune.list_files import tidy
 
 logger = logging.getLogger(__name__)
@@ -85,6 +86,19 @@ def names_for(
     if table and missing:
         logger.info("Not in %s, so read as they are: %s.", source, some_of(missing))
     return names
+
+
+def merged_labels(labels: Sequence[str], table: NameTable) -> dict[str, str]:
+    """The labels to which the table gives the same names, each with the first of those."""
+    by_key = _by_key(table)
+    names = {label: table.get(by_key.get(label_key(label), ""), (label,)) for label in labels}
+    merged: dict[str, str] = {}
+    for members in grouped(labels, lambda one: tuple(map(spelling_key, names[one]))).values():
+        if len(members) > 1:
+            others = {*(label for label in labels if label not in members), *merged.values()}
+            is_taken = label_key(name := names[members[0]][0]) in map(label_key, others)
+            merged |= dict.fromkeys(members, members[0] if is_taken else name)
+    return merged
 
 
 def other_labels(labels: Iterable[str], listed: Iterable[str]) -> list[str]:
