@@ -67,3 +67,45 @@ def test_an_encoder_with_weights_missing_or_none_at_all_is_refused(toy, tmp_path
     save_file(weights, tmp_path / "model.safetensors")
     with pytest.raises(CliptuneError, match="lacks some of its weights"):
         load_image_only(str(tmp_path), toy)
+
+
+def save_vit(kind, folder, **settings):
+    sizes = {"hidden_size": 8, "num_hidden_layers": 1, "num_attention_heads": 2}
+    sizes |= {"intermediate_size": 8, "image_size": 32, "patch_size": 8}
+    model = transformers.AutoModel.from_config(
+        transformers.AutoConfig.for_model(kind, **sizes, **settings)
+    )
+    for weight in model.parameters():  # Fresh tokens are all alike.
+        weight.data.add_(0.1 * torch.randn_like(weight))
+    model.save_pretrained(folder)
+    transformers.ViTImageProcessorPil(size=32, **PIXELS).save_pretrained(folder)
+    return model.eval()
+
+
+@pytest.mark.parametrize(
+    ("kind", "settings"),
+    [
+        ("vit", {}),
+        ("vit_mae", {}),
+        ("deit", {}),
+        ("dinov2_with_registers", {"num_register_tokens": 4}),
+        ("dinov3_vit", {"num_register_tokens": 2}),
+    ],
+)
+@torch.no_grad()
+def test_the_mean_token_is_of_all_the_patches_and_nothing_else(kind, settings, toy, tmp_path):
+    model = save_vit(kind, tmp_path, **settings)
+    model.config.mask_ratio = 0.0
+    tokens = model(as_input(32)).last_hidden_state
+    encoder, state = load_image_only(str(tmp_path), toy), torch.get_rng_state()
+    expected = torch.cat([tokens[:, 0], tokens[:, -16:].mean(1)], 1)
+    assert_close(encoder.encode_pixels(PICTURES), expected)
+    assert torch.equal(torch.get_rng_state(), state)
+
+
+def test_an_encoder_that_draws_at_random_is_refused(toy, monkeypatch):
+    model = timm.create_model("test_resnet", num_classes=0)
+    model.register_forward_hook(lambda _, __, features: F.dropout(features))
+    monkeypatch.setattr(timm, "create_model", lambda *_, **__: model)
+    with pytest.raises(CliptuneError, match="other features each time"):
+        load_image_only("timm/test_resnet", toy)

@@ -23,6 +23,7 @@ class Parts(NamedTuple):
     model: nn.Module
     tokenizer: Any
     preprocess: Preprocess
+    pinned_name: str = ""  # Of a model from the Hub.
 
 
 class Clip(ImageTower):
@@ -30,6 +31,7 @@ class Clip(ImageTower):
 
     def __init__(self, name: str, parts: Parts, precision: Precision, fast: bool = True) -> None:
         super().__init__(name, parts.model, parts.preprocess, precision, fast)
+        self.pinned_name = parts.pinned_name or name
         self.text = TextTower(self.model, parts.tokenizer)
         self._parts = parts
         self._text_fingerprint = Fingerprint(self.model, image=False)

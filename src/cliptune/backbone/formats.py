@@ -36,11 +36,9 @@ def load_parts(name: str) -> Parts:
         return _from_folder(TOY_FOLDER, name)
     if name in OPENAI_ARCHITECTURES:
         archive = Path.home() / ".cache/clip" / f"{name.replace('/', '-').replace('@', '-')}.pt"
-        if archive.is_file():
-            return _from_file(archive)
-        return load_pretrained(name, OPENAI_ARCHITECTURES[name], "openai")
+        return _from_file(archive) if archive.is_file() else _from_hub(name)
     if name.startswith("hf-hub:"):
-        return load_pretrained(name, name)
+        return _from_hub(name)
 
     path = Path(name).expanduser()
     if path.is_dir():
@@ -55,16 +53,25 @@ def load_parts(name: str) -> Parts:
         settings = settings_of_tag(architecture, tag, file)
         weights = unwrapped(read_stored(Path(file).expanduser()), file)
         return load_open_clip(architecture, weights, name, **settings)
+    return _from_hub(name)
 
-    architecture, _, tag = name.rpartition("/")
+
+def _from_hub(name: str) -> Parts:
+    model, _ = hub.split_revision(name)
+    if model.startswith("hf-hub:"):
+        return load_pretrained(name, model)
+    if model in OPENAI_ARCHITECTURES:
+        return load_pretrained(name, OPENAI_ARCHITECTURES[model], "openai")
+    architecture, _, tag = model.rpartition("/")
     if settings := open_clip.get_pretrained_cfg(architecture, tag):
         quick_gelu = settings.get("quick_gelu", False)
         return load_pretrained(name, architecture, tag, force_quick_gelu=quick_gelu)
     if architecture in open_clip.list_models():
         tags = open_clip.list_pretrained_tags_by_model(architecture)
-        raise unknown_name("backbone", name, [f"{architecture}/{tag}" for tag in tags])
-    if _HUB_NAME.fullmatch(name):
-        return _from_folder(transformers_format.fetch_model(name), name)
+        raise unknown_name("backbone", model, [f"{architecture}/{tag}" for tag in tags])
+    if _HUB_NAME.fullmatch(model):
+        folder = transformers_format.fetch_model(name)
+        return _from_folder(folder, name)._replace(pinned_name=hub.pinned(name, folder))
     raise unknown_name("backbone", name, BACKBONE_NAMES, f"Or give {OTHER_BACKBONES}.")
 
 

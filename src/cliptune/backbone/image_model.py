@@ -34,6 +34,7 @@ class ImageModel:
         self, name: str, model: nn.Module, preprocess: Preprocess, precision: Precision
     ) -> None:
         self.name = name
+        self.pinned_name = name  # NAME@COMMIT for a model from the Hub, which its loader sets.
         self.preprocess = preprocess
         self.precision = precision
         self.device = torch.device(precision.device)
@@ -115,6 +116,11 @@ class ImageModel:
             float(one.detach().cpu().abs().sum(dtype=torch.float64))
             for one in self.image_parameters()
         )
+
+    @property
+    def preprocessing_record(self) -> dict[str, Any]:
+        """Plain values that no library's upgrade changes, for a stored file to check against."""
+        return self.preprocess.record()
 
     @cached_property
     def fingerprint(self) -> str:

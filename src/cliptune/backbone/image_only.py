@@ -11,13 +11,14 @@ from cliptune.errors import CliptuneError
 from cliptune.progress import only_errors_from
 
 from .dinov2 import Dinov2
-from .hub import folder_of, offline_first, raise_hub_refusal
+from .hub import create_timm_model, folder_of, pinned, raise_hub_refusal
 from .image_model import ImageModel
 from .linear import linear
 from .quick_loading import Network, load_dinov2
 from .transformers_format import normalization
 
 NO_ENCODER = "none"
+ROUNDING = 1e-3
 
 
 @torch.inference_mode(False)
@@ -30,15 +31,16 @@ def load_image_only(name: str, beside: ImageModel) -> ImageModel:
     load = _from_timm if name.startswith("timm/") else _from_transformers
     try:
         with torch.random.fork_rng(devices=[]):
-            network = load(name)
+            network, pinned_name = load(name)
         for layer in network.model.modules():
             if type(layer) is nn.Linear:
                 layer.__class__ = _Linear
         preprocess = replace(beside.preprocess, mean=network.mean, std=network.std)
         pooled = _Pooled(network.model, network.size)
-        model = ImageModel(name, pooled, preprocess, beside.precision)
-        if not isinstance(network.model, Dinov2):  # A text model fails here.
-            model.encode_pixels([torch.zeros(3, *preprocess.size)])
+        model = _SecondModel(name, pooled, preprocess, beside.precision)
+        model.pinned_name = pinned_name
+        if not isinstance(network.model, Dinov2):
+            _check_is_plain(model)
     except CliptuneError:
         raise
     except Exception as error:  # Neither library has an error of its own.
@@ -51,18 +53,35 @@ def load_image_only(name: str, beside: ImageModel) -> ImageModel:
     return model
 
 
-def _from_timm(name: str) -> Network:
+class _SecondModel(ImageModel):
+    @property
+    def preprocessing_record(self) -> dict[str, Any]:
+        return super().preprocessing_record | {"network_size": list(self.model.size)}
+
+
+def _check_is_plain(model: ImageModel) -> None:
+    """A text model fails here too."""
+    with torch.random.fork_rng(devices=[]):
+        pixels = torch.randint(256, (3, *model.preprocess.size))
+        first, second = (model.encode_pixels([pixels]) for _ in range(2))
+    if (first - second).norm() > ROUNDING * first.norm():
+        raise CliptuneError(
+            f"{model.name} gives other features each time that it sees a picture, so it cannot be "
+            "an encoder. Choose a model such as facebook/dinov2-small."
+        )
+
+
+def _from_timm(name: str) -> tuple[Network, str]:
     import timm
 
-    own_name = name.removeprefix("timm/")
-    model = offline_first(lambda: timm.create_model(own_name, pretrained=True, num_classes=0))
+    model, pinned_name = create_timm_model(name, num_classes=0)
     own = timm.data.resolve_model_data_config(model)
-    return Network(model, own["input_size"][1:], tuple(own["mean"]), tuple(own["std"]))
+    return Network(model, own["input_size"][1:], tuple(own["mean"]), tuple(own["std"])), pinned_name
 
 
-def _from_transformers(name: str) -> Network:
+def _from_transformers(name: str) -> tuple[Network, str]:
     if network := load_dinov2(folder := folder_of(name), None):
-        return network
+        return network, pinned(name, folder)
 
     from transformers import AutoImageProcessor, AutoModel
     from transformers.utils.logging import disable_progress_bar
@@ -81,7 +100,7 @@ def _from_transformers(name: str) -> Network:
             weight.data.zero_()
     size = processor.crop_size if getattr(processor, "do_center_crop", False) else processor.size
     height, width = (size.get(side) or size["shortest_edge"] for side in ("height", "width"))
-    return Network(_Tokens(model), (height, width), *normalization(processor))
+    return Network(_Tokens(model), (height, width), *normalization(processor)), pinned(name, folder)
 
 
 class _Tokens(nn.Module):
@@ -92,24 +111,38 @@ class _Tokens(nn.Module):
         self.model = model
         names = [name for name, _ in model.named_parameters()]
         self._has_class_token = any(one.endswith(("cls_token", "class_embedding")) for one in names)
+        # Registers and DeiT's distillation token stand between the class token and the patches.
+        self._other_tokens = getattr(model.config, "num_register_tokens", 0)
+        self._other_tokens += any(one.endswith("distillation_token") for one in names)
+        self._masks = model.config.model_type == "vit_mae"
+        if self._masks:  # It would hide most patches, also in evaluation.
+            model.config.mask_ratio = 0.0
+        # It goes into the fingerprint, which keeps out features that were cached otherwise.
+        self.pool_type = "all patches" if self._other_tokens or self._masks else ""
 
     def forward(self, images: Tensor) -> Tensor:
-        tokens = self.model(pixel_values=images).last_hidden_state
+        inputs = {"pixel_values": images}
+        if self._masks:  # It sorts the patches by this, which is otherwise drawn at random.
+            patches = torch.arange(self.model.embeddings.position_embeddings.shape[1] - 1).to(
+                images
+            )
+            inputs["noise"] = patches.expand(images.shape[0], -1)
+        tokens = self.model(**inputs).last_hidden_state
         if tokens.ndim == 4:  # A convolutional network's [N, W, rows, columns].
             return tokens.mean((2, 3))
         if self._has_class_token:
-            return torch.cat([tokens[:, 0], tokens[:, 1:].mean(1)], 1)
+            return torch.cat([tokens[:, 0], tokens[:, 1 + self._other_tokens :].mean(1)], 1)
         return tokens.mean(1)
 
 
 class _Pooled(nn.Module):
     def __init__(self, model: nn.Module, size: tuple[int, int]) -> None:
         super().__init__()
-        self.model, self._size = model, tuple(size)
+        self.model, self.size = model, tuple(size)
 
     def forward(self, images: Tensor) -> Tensor:
-        if images.shape[2:] != self._size:
-            images = F.interpolate(images, self._size, mode="bilinear")
+        if images.shape[2:] != self.size:
+            images = F.interpolate(images, self.size, mode="bilinear")
         return self.model(images)
 
 

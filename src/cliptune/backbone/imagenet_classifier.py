@@ -1,13 +1,12 @@
 """Ordinary ImageNet classifiers, from torchvision or timm."""
 
 from collections.abc import Sequence
-from typing import Any
 
 from torch import nn
 
 from cliptune.errors import CliptuneError, unknown_name
 
-from .hub import offline_first, raise_hub_refusal
+from .hub import create_timm_model, raise_hub_refusal, split_revision
 from .image_model import ImageModel
 from .precision import Precision
 from .preprocessing import Preprocess
@@ -29,17 +28,19 @@ def load_imagenet_classifier(name: str, precision: Precision) -> ImageModel:
     library, _, model_name = name.partition("/")
     load = _from_timm if library == "timm" else _from_torchvision
     try:
-        model, preprocess = load(model_name)
+        model, preprocess, pinned_name = load(model_name)
     except (OSError, RuntimeError, ValueError) as error:
         raise_hub_refusal(name, error)
         raise CliptuneError(
             f"Cannot load the weights of {name}: {error}\nConnect to the internet once, or copy "
             f"them into {library}'s cache (~/.cache/torch or ~/.cache/huggingface)."
         ) from error
-    return ImageModel(name, model, preprocess, precision)
+    classifier = ImageModel(name, model, preprocess, precision)
+    classifier.pinned_name = pinned_name
+    return classifier
 
 
-def _from_torchvision(name: str) -> tuple[nn.Module, Preprocess]:
+def _from_torchvision(name: str) -> tuple[nn.Module, Preprocess, str]:
     import torchvision
     from torchvision.transforms import CenterCrop, Compose, Resize
 
@@ -57,20 +58,22 @@ def _from_torchvision(name: str) -> tuple[nn.Module, Preprocess]:
     preprocess = Preprocess(
         (side, side), tuple(own.mean), tuple(own.std), own.interpolation.value, centre_view
     )
-    return torchvision.models.get_model(architecture, weights=tags[tag]), preprocess
+    model = torchvision.models.get_model(architecture, weights=tags[tag])
+    return model, preprocess, f"torchvision/{name}"
 
 
-def _from_timm(name: str) -> tuple[nn.Module, Preprocess]:
+def _from_timm(name: str) -> tuple[nn.Module, Preprocess, str]:
     import timm
     from timm.data import create_transform, resolve_model_data_config
     from torchvision.transforms import Compose
 
+    name, revision = split_revision(name)
     architecture = name.partition(".")[0]
     if architecture not in (known := timm.list_models()):
         raise unknown_name("timm model", architecture, known)
     if not timm.is_model_pretrained(name):
         raise unknown_name("pretrained timm model", name, timm.list_pretrained())
-    model: Any = offline_first(lambda: timm.create_model(name, pretrained=True))
+    model, pinned_name = create_timm_model(f"timm/{name}{revision}")
     if model.num_classes != IMAGENET_CLASSES:
         raise CliptuneError(
             f"timm/{name} has {model.num_classes} outputs, not ImageNet's 1,000. "
@@ -80,7 +83,11 @@ def _from_timm(name: str) -> tuple[nn.Module, Preprocess]:
     *resize_and_crop, _to_tensor = create_transform(**own, normalize=False).transforms
     _, height, width = own["input_size"]
     mean, std, centre_view = tuple(own["mean"]), tuple(own["std"]), Compose(resize_and_crop)
-    return model, Preprocess((height, width), mean, std, own["interpolation"], centre_view)
+    return (
+        model,
+        Preprocess((height, width), mean, std, own["interpolation"], centre_view),
+        pinned_name,
+    )
 
 
 def imagenet_indices_of(classnames: Sequence[str]) -> list[int]:

@@ -13,6 +13,7 @@ from typing import Any
 
 import open_clip
 import torch
+from open_clip.pretrained import download_pretrained_from_hf
 from torch import Tensor, nn
 from torchvision.transforms import Compose
 
@@ -20,7 +21,7 @@ from cliptune.errors import CliptuneError, unknown_name
 from cliptune.progress import only_errors_from
 
 from .clip import Parts
-from .hub import offline_first, raise_hub_refusal
+from .hub import cached_snapshot, fetch, offline_first, pinned, raise_hub_refusal, split_revision
 from .preprocessing import Preprocess
 from .weights import Inert, Weights, check_keys, mismatch, unwrapped
 
@@ -41,10 +42,29 @@ HEAD_WIDTH = 64  # The same in every model that OpenAI released.
 
 
 def load_pretrained(name: str, architecture: str, tag: str | None = None, **settings: Any) -> Parts:
+    """`architecture` is one of open_clip's names with a `tag`, or hf-hub:ORG/REPO."""
+    of_tag = open_clip.get_pretrained_cfg(architecture, tag) if tag else {}
+    place = of_tag.get("hf_hub", "") if tag else f"{architecture.removeprefix('hf-hub:')}/"
+    (repository, _, file), revision = place.rpartition("/"), split_revision(name)[1]
+    if revision and not repository:
+        raise CliptuneError(f"{architecture}/{tag} is not on huggingface.co, so it has no commits.")
+    needed = [] if tag else [(CONFIG_FILE,)]
+    snapshot = cached_snapshot(repository + revision, *needed)
     try:
+        # By name, open_clip reads only `main`.
+        if revision or snapshot != cached_snapshot(f"{repository}@main", *needed):
+            commit = snapshot.name if snapshot else revision[1:]
+            download = partial(download_pretrained_from_hf, repository, file or None, commit)
+            weights = offline_first(download)
+            if tag:
+                settings["force_preprocess_cfg"], tag = _preprocessing(of_tag), weights
+            else:
+                architecture = f"local-dir:{snapshot or fetch(repository + revision)}"
         create = partial(open_clip.create_model, require_pretrained=True, **settings)
         model = offline_first(lambda: create(architecture, tag))
-        return Parts(model, open_clip.get_tokenizer(architecture), _preprocess_of(model))
+        pinned_name = pinned(name, snapshot or cached_snapshot(repository + revision, *needed))
+        tokenizer = open_clip.get_tokenizer(architecture)
+        return Parts(model, tokenizer, _preprocess_of(model), pinned_name)
     except Exception as error:  # From the hub's client, open_clip, timm or safetensors.
         raise_hub_refusal(name, error)
         reason = str(error).strip().partition("\n")[0]

@@ -22,6 +22,27 @@ class Preprocess:
     interpolation: str
     centre_view: Callable[[Image.Image], Image.Image]
 
+    def record(self) -> dict[str, Any]:
+        """As plain values. A picture is resized, and then cut or padded to `size`."""
+        view: Any = self.centre_view
+        steps = [step for step in getattr(view, "transforms", [view]) if hasattr(step, "size")]
+        sides = np.ravel(steps[0].size).tolist()
+        resizing = "both sides" if len(sides) == 2 else "shorter side"
+        if hasattr(steps[0], "longest"):  # open_clip's and timm's, which keep the proportions.
+            resizing = "longer side" if steps[0].longest else "shorter side"
+        is_cut = resizing != "both sides" or sides != list(self.size)
+        rounding = "down" if isinstance(view, ResizeAndCrop) else "nearest"
+        return {
+            "size": list(self.size),
+            "resizing": resizing,
+            "resize_to": sides,
+            "interpolation": self.interpolation,
+            "crop_rounding": rounding if is_cut else None,
+            "padding": np.ravel(steps[-1].fill).tolist() if hasattr(steps[-1], "fill") else None,
+            "mean": list(map(float, self.mean)),
+            "std": list(map(float, self.std)),
+        }
+
 
 def as_pixels(image: Image.Image) -> Tensor:
     """-> uint8 [3, H, W]."""

@@ -48,7 +48,9 @@ def load_image_tower(name: str, precision: Precision) -> ImageTower | None:
             vision = SimpleNamespace(**SIGLIP_DEFAULTS | config.vision_config)
             preprocess = preprocess_of(read_processor(folder), vision.image_size, name)
             model = siglip_without_text(vision, read_stored(find_weights(folder)), name)
-            return ImageTower(name, model, preprocess, precision)
+            tower = ImageTower(name, model, preprocess, precision)
+            tower.pinned_name = hub.pinned(name, folder)
+            return tower
     return None
 
 

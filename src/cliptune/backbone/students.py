@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 from cliptune.errors import CliptuneError
 
-from .hub import folder_of, offline_first, raise_hub_refusal
+from .hub import create_timm_model, folder_of, raise_hub_refusal
 from .quick_loading import Network, load_dinov2
 
 DEPTHS_READ = 4  # Early layers know textures and colours, which the last has learned to ignore.
@@ -22,10 +22,9 @@ def load_student(name: str, side: int) -> Network:
 
     import timm
 
-    settings: dict[str, Any] = {"pretrained": True, "features_only": True}
     try:
         with torch.random.fork_rng(devices=[]):
-            model = offline_first(lambda: timm.create_model(name.removeprefix("timm/"), **settings))
+            model, _ = create_timm_model(name, features_only=True)
     except (OSError, RuntimeError) as error:
         raise_hub_refusal(name, error)
         raise CliptuneError(f"Cannot load {name}: {error}") from error
