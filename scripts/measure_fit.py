@@ -27,7 +27,7 @@ from cliptune.classifier.decision import EVERY_CLASS, Decision
 from cliptune.classifier.head_model import HeadModel
 from cliptune.classifier.suggesting import suggest_pictures
 from cliptune.data.collection import Collection, Item
-from cliptune.data.manifest import RANDOM
+from cliptune.data.labels.cells import RANDOM
 from cliptune.heads.thresholds import answers_of
 from cliptune.report.metrics import calibration
 

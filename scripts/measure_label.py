@@ -31,8 +31,8 @@ from cliptune.classifier.config import OwnBackbone
 from cliptune.classifier.head_model import HeadModel
 from cliptune.classifier.loading import read_config
 from cliptune.cli.main import main
+from cliptune.data.labels.labels import Labels
 from cliptune.features.encoding import Encoded
-from cliptune.labelling.labels import Labels
 from cliptune.labelling.server import build_app
 from cliptune.labelling.session import Session
 

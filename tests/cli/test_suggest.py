@@ -47,7 +47,7 @@ def vit(tiny_vit):
 def test_the_loop(truth, vit, cli, monkeypatch):
     first = cli("suggest", "photos", "--count", 8, *vit)
     assert first.out.endswith(f"cliptune fit labels.csv --pool photos --backbone {vit[1]}\n")
-    assert [list(row.values())[1:] for row in rows_of()] == [["", "", "typical"]] * 8
+    assert [list(row.values())[1:4] for row in rows_of()] == [["", "", "typical"]] * 8
     assert "Fill in" in cli("fit", "labels.csv", *vit).err
 
     encode_images = ImageModel.encode_images
@@ -110,8 +110,8 @@ def test_a_table_of_ones_own_is_added_to_and_text_stays_text(truth, cli):
     Path("labels.csv").write_text("Mine\nSplit,Class,Path\ntest,circle,=photos/=0.png")
     assert cli("suggest", "=photos", "--count", 3, "--classes", "=a", "=b", *TOY).code == 0
     title, header, own, *new = Path("labels.csv").read_text().splitlines()
-    assert (title, header) == ("Mine", "Split,Class,Path,guess,reason")
-    assert own == "test,circle,=photos/=0.png,," and len(new) == 3
+    assert (title, header) == ("Mine", "Split,Class,Path,guess,reason,checksum")
+    assert own.startswith("test,circle,=photos/=0.png,,,sha-") and len(new) == 3
     assert all(line.startswith("train,,'=photos/") and ",'=" in line[9:] for line in new)
     new = [line.replace(",,", f",{name},", 1) for line, name in zip(new, "aba", strict=True)]
     Path("labels.csv").write_text("\n".join([header, *new]))

@@ -15,7 +15,7 @@ from cliptune.classifier.config import AUTO, ModelConfig
 from cliptune.classifier.head_model import HeadModel
 from cliptune.classifier.loading import build_model, read_config
 from cliptune.data.classes import Classes
-from cliptune.labelling.labels import Labels
+from cliptune.data.labels.labels import Labels
 from cliptune.labelling.server import build_app
 from cliptune.labelling.session import Session
 from cliptune.report.runs import read_results

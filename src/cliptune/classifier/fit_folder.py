@@ -14,7 +14,7 @@ import torch
 from cliptune.backbone.image_only import NO_ENCODER
 from cliptune.data import UnreadableImage
 from cliptune.data.collection import FitInputs, Item
-from cliptune.data.manifest import NO_CLASS
+from cliptune.data.labels.cells import NO_CLASS
 from cliptune.data.pictures import identity_of
 from cliptune.errors import CliptuneError, some_of
 from cliptune.features.encoders import EMBEDDING

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from cliptune.backbone.image_only import NO_ENCODER
 from cliptune.data import UnreadableImage
-from cliptune.data.manifest import RANDOM, TYPICAL, UNSURE
+from cliptune.data.labels.cells import RANDOM, TYPICAL, UNSURE
 from cliptune.data.pictures import identity_of
 from cliptune.features.encoders import EMBEDDING
 from cliptune.heads import nearest

@@ -16,7 +16,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from cliptune.errors import CliptuneError, some_of
+from cliptune.errors import CliptuneError
 
 from .arguments import (
     add_hardware,
@@ -50,24 +50,20 @@ def run(args: Namespace) -> None:
     from cliptune.classifier.fit_folder import check_folder
     from cliptune.classifier.head_model import HeadModel
     from cliptune.data.collection import pictures_in
-    from cliptune.labelling.labels import CLASSES_FILE, LABELS_FILE, Labels
+    from cliptune.data.labels.labels import LABELS_FILE, Labels, is_labelled
     from cliptune.labelling.session import Session
 
     pictures, folder = pictures_in(args.pictures.expanduser()), args.output.expanduser()
     config = head_config(args)
     config = replace(config, options={"CACHE.ENABLED": True, **config.options})
     with _alone_in(folder):
-        check_folder(folder, is_labelling=(folder / CLASSES_FILE).exists())
+        check_folder(folder, is_labelling=is_labelled(folder))
         model = HeadModel(config, device=args.device)
         _ = model.encoders  # A backbone that does not load should fail before anything is written.
         labels = Labels(folder, pictures, config.classes.labels, args.multi_label)
-        if labels.missing:
-            logger.warning(
-                "These pictures have a row in labels.csv, but are missing: %s.",
-                some_of(labels.missing),
-            )
         session = Session(model, labels)
         _serve(session, args)
+        labels.close()
         logger.info("Saving the classifier...")
         session.finish()
     print(f"{folder / LABELS_FILE} has {len(labels.now.labelled):,} labelled pictures.")

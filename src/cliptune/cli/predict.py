@@ -69,10 +69,9 @@ def run(args: Namespace) -> None:
     from cliptune import ranks
     from cliptune.classifier.archive import classify_all
     from cliptune.data import UnreadableImage
+    from cliptune.data.labels.answers_file import check_output
     from cliptune.data.listing import PathList
     from cliptune.progress import progress_bar, show_messages
-
-    from .label_file import check_output
 
     if args.output:
         check_output(args.output, args.format)
@@ -90,6 +89,7 @@ def run(args: Namespace) -> None:
             )
         results = stack.enter_context(closing(_results(args, model, paths))) if paths else None
         left = results.remaining if results and args.output else paths
+        left = paths if left and model.sees_other_pictures else left
         for outcome in progress_bar(classify_all(model, left), total=len(left), unit="image"):
             if isinstance(outcome, UnreadableImage):
                 logger.warning("%s", outcome)
@@ -117,11 +117,13 @@ def _model(args: Namespace) -> "Model":
 
 
 def _results(args: Namespace, model: "Model", paths: Collection[Path]) -> Any:
-    from .label_file import LabelFile
+    from cliptune.data.labels.answers_file import AnswersFile
+
     from .listing import listing
 
     if args.output:
-        return LabelFile(args.output, model, args.top_k, paths)
+        top_k = min(args.top_k, len(model.config.classes.labels))
+        return AnswersFile(args.output, paths, model.digest, model.score_names, top_k)
     detailed = bool(args.classifier or args.reject or args.approximate or args.multi_label)
     return listing(args.format, paths, model.config.classes.labels, args.top_k, detailed)
 

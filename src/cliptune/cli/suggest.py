@@ -48,12 +48,12 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(args: Namespace) -> None:
-    from cliptune.classifier.label_sheet import locked
     from cliptune.classifier.loading import build_model
     from cliptune.classifier.suggesting import suggest_pictures
     from cliptune.data.collection import pictures_in
-
-    from .suggestions_file import SuggestionsFile
+    from cliptune.data.labels.sheet import locked
+    from cliptune.data.labels.suggestions_file import SuggestionsFile
+    from cliptune.report.runs import RESULTS_FILE, read_results
 
     if args.count > MAX_COUNT:
         raise CliptuneError(f"--count is at most {MAX_COUNT:,}. Label some, fit, and ask again.")
@@ -61,13 +61,15 @@ def run(args: Namespace) -> None:
         raise CliptuneError(f"--output {output} is not a CSV file. Give one such as labels.csv.")
     pictures = pictures_in(args.pictures.expanduser())
     config = stored_config(args) if args.classifier else head_config(args)
-    model, fit = build_model(config, device=args.device), args.classifier and Path(args.classifier)
+    model, fit = build_model(config, device=args.device), Path(args.classifier or "").expanduser()
+    results = read_results(fit) if args.classifier and (fit / RESULTS_FILE).is_file() else {}
     with locked(output):
-        listed = SuggestionsFile(output, fit).pictures
+        listed = SuggestionsFile(output, pictures, results).pictures
         suggestions = suggest_pictures(model, pictures, listed, args.count)
-        file = SuggestionsFile(output, fit)  # Encoding takes a while, and more may be filled in.
+        # Encoding takes a while, and more may have been filled in.
+        file = SuggestionsFile(output, pictures, results)
         earlier = f", and {file.empty:,} earlier ones are still empty" if file.empty else ""
-        file.save_with(suggestions)
+        file.save_with((one, why, said.name if said else None) for one, why, said in suggestions)
     if len(suggestions) < args.count:
         logger.warning(
             "There are only %d more to suggest. The other pictures have "

@@ -17,9 +17,10 @@ from .archives import unpacked
 from .base import SPLITS
 from .class_folders import UnclearClasses
 from .classes import Classes, check_classnames
+from .labels.cells import NO_CLASS
 from .layouts import Splits, read_own_images
 from .listing import find_images
-from .manifest import NO_CLASS, Reading
+from .manifest import Reading
 from .names import NameTable, joined_names, label_key, merged_labels, other_labels, spelling_key
 from .names_file import read_names
 from .pictures import Item, identity_of

@@ -22,8 +22,9 @@ from .class_folders import (
     warn_of_empty_classes,
 )
 from .folder_names import is_for_annotations, split_in, stem_of
+from .labels.cells import NO_CLASS
 from .listing import entries, find_images, is_named_as_image, subfolders
-from .manifest import NO_CLASS, OUR_HEADINGS, Manifest, Reading
+from .manifest import OUR_HEADINGS, Manifest, Reading
 from .names import JOINERS_IN_TABLES, label_key, spelling_key, split_labels, unify_spellings
 from .pictures import Item
 from .sheets import JSON_SUFFIXES, NoList, names_path_and_class

@@ -1,22 +1,31 @@
-"""Finds the picture that a table's cell means: a path, an address on a server, or a bare id."""
+"""Finds the picture that a table's row means: by path, address on a server, bare id or content."""
 
+import logging
 import os
 import re
 import unicodedata
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
 from functools import cached_property, partial
-from itertools import takewhile
+from itertools import chain, takewhile
 from pathlib import Path, PurePosixPath
 from urllib.parse import unquote
 
 from cliptune.errors import CliptuneError, some_of
+from cliptune.files import content_digest, relative_path
+from cliptune.grouping import grouped
 
 from .base import Split
 from .folder_names import is_for_annotations, split_in
 from .listing import is_named_as_image, named_images
 from .names import label_key
 
+logger = logging.getLogger(__name__)
+
+# Letters come first, or a spreadsheet would take some for numbers. The file's size may follow.
+CHECKSUM_FORM, DIGEST_END = re.compile(r"sha-[0-9a-f]{16}(-\d+)?"), 20
+ESCAPED_BYTE = re.compile(r"\\u(dc[89a-f][0-9a-f])")  # Of a name that is not UTF-8.
 # Label Studio puts eight hexadecimal digits before the name of an upload.
 UPLOAD_MARK = re.compile(r"(?<=/)[0-9a-f]{8}-(?=[^/]+$)")
 # Its address of a local file ends in the path. In other addresses, a query is a signature.
@@ -25,6 +34,7 @@ ADDRESS = re.compile(r"(?:.*/local-files/\?d=|\w+://[^/]*|(?=/data/upload/))([^?
 
 def locate(typed: str, folder: Path) -> Path:
     """Allows for Windows' separator, and for macOS storing accents apart from their letters."""
+    typed = ESCAPED_BYTE.sub(lambda escape: chr(int(escape[1], 16)), typed)
     slashed = os.path.expanduser(typed.replace("\\", "/"))  # noqa: PTH111 (Path's fails on "~a.jpg")
     spellings = (typed, slashed, *(unicodedata.normalize(f, slashed) for f in ("NFC", "NFD")))
     path = next(filter(os.path.exists, (folder / s for s in spellings)), folder / slashed)
@@ -33,7 +43,67 @@ def locate(typed: str, folder: Path) -> Path:
 
 def from_folder(path: Path, folder: Path) -> Path:
     """Results name an image by its path from the folder, even where that starts with ".."."""
-    return path if path.is_relative_to(folder) else folder / os.path.relpath(path, folder.resolve())
+    return path if path.is_relative_to(folder) else folder / relative_path(path, folder.resolve())
+
+
+def real_path(picture: Path) -> Path:
+    """A picture that is itself a link keeps its own name."""
+    return picture.parent.resolve() / picture.name
+
+
+def checksum_of(picture: Path, with_size: bool = True) -> str:
+    """Empty if it cannot be read. The size lets a search pass over most files unopened."""
+    digest = is_file(picture) and content_digest(picture)
+    return f"sha-{digest}" + f"-{_size_of(picture)}" * with_size if digest else ""
+
+
+def checksum_in(cell: str) -> str:
+    """A column of that name may as well be another tool's."""
+    return cell if CHECKSUM_FORM.fullmatch(cell) else ""
+
+
+def follow(
+    listed: Sequence[tuple[Path, str]], folder: Path, pictures: Iterable[Path] = ()
+) -> list[Path | None]:
+    """Where the pictures with these paths and checksums are now; None for one that is nowhere.
+
+    One with no checksum keeps its path. The others are sought among `pictures`, and then around
+    their old places and the `folder` of their table.
+    """
+    found = [None if own and not checksum_of(at).startswith(own) else at for at, own in listed]
+    lost = [at for at, path in enumerate(found) if not path]
+    if not (wanted := grouped(lost, lambda at: listed[at][1][:DIGEST_END])):
+        return found
+    sizes, left = {listed[at][1][DIGEST_END + 1 :] for at in lost}, len(lost)
+    taken = {real_path(path) for path in found if path}
+    for picture in chain(pictures, _pictures_around([path for path, _ in listed], folder)):
+        if "" in sizes or _size_of(picture) in sizes:
+            rows, picture = wanted.get(checksum_of(picture)[:DIGEST_END]), real_path(picture)
+            if rows and picture not in taken:
+                found[rows.pop(0)] = picture
+                taken.add(picture)
+                if not (left := left - 1):
+                    break
+    return found
+
+
+def _pictures_around(paths: Sequence[Path], folder: Path) -> Iterator[Path]:
+    """In the folder that they shared, the table's, and the one above if that holds them both."""
+    folder, shared = folder.resolve(), folder.resolve()
+    with suppress(ValueError):  # They are on several drives.
+        shared = Path(os.path.commonpath({path.parent for path in map(real_path, paths)}))
+    is_beside = shared.is_relative_to(folder.parent) and not shared.is_relative_to(folder)
+    for top in dict.fromkeys((shared, folder.parent if is_beside else folder)):
+        if top.is_dir() and top != top.parent:
+            logger.info("Looking below %s for pictures that have moved...", top)
+            with suppress(CliptuneError):  # A folder may be closed to us.
+                yield from map(Path, named_images(top))
+
+
+def _size_of(file: Path) -> str:
+    with suppress(OSError):
+        return str(file.stat().st_size)
+    return ""
 
 
 def is_file(path: Path) -> bool:

@@ -1,6 +1,5 @@
 """Reads a table of pictures and their classes: a user's own, a dataset's, or one of ours."""
 
-import ast
 import json
 import logging
 import re
@@ -18,8 +17,25 @@ from cliptune.spreadsheet import unguarded
 from .base import Split
 from .class_folders import Listed, UnclearClasses
 from .folder_names import split_in, stem_of
+from .labels.cells import (
+    CHECKSUM,
+    CHOSEN,
+    GUESS,
+    NO_CLASS,
+    RANDOM,
+    REASON,
+    REJECTED,
+    TYPICAL,
+    UNSURE,
+    are_same_classes,
+    is_picked,
+    labels_in_cell,
+    reason_in,
+)
+from .labels.labels_file import journalled_sheet
+from .labels.migrations import guess_by_ranks
 from .listing import is_named_as_image
-from .locating import PictureIndex, from_folder, is_file, locate
+from .locating import PictureIndex, checksum_in, follow, from_folder, is_file, locate
 from .names import label_key
 from .pictures import Item
 from .sheets import (
@@ -44,18 +60,11 @@ BOOKKEEPING = re.compile(
 DESCRIPTION = re.compile(
     r"text|caption|prompt|description|(note|comment|remark)s?|width|height|size|date|url|licen[cs]e"
 )
+OUR_BOOKKEEPING = "guess|status|checksum|revision"
 OUR_HEADINGS = {"prediction", "predictionname", "familiarity", "classifier", "top1"}
-REJECTED = "unknown"  # What `predict --reject` answers.
 YES = re.compile(r"1([.,]0+)?(e\+0+)?|true|y(es)?|x", re.IGNORECASE)
 NO = re.compile(r"|0([.,]0+)?(e\+0+)?|false|no?", re.IGNORECASE)
-MISSING = re.compile(r"#?N/A|#(VALUE|REF)!|#NAME\?|NaN|NULL")  # As spreadsheets and exports say it.
 MIN_FLAG_SHARE = 0.75
-GROUPED_DIGITS = re.compile(r"\d{1,3}( \d{3})+")
-LIST_OF_LABELS = re.compile(r"""\{["']choices["']:.*\}|\[(["'\d].*)?\]""")
-NO_CLASS = "none"  # The label of a picture that has been looked at, and shows none of the classes.
-# `suggest`'s columns, and what it writes into the second.
-GUESS, REASON = "guess", "reason"
-TYPICAL, UNSURE, RANDOM = "typical", "unsure", "random"
 
 
 class Reading(NamedTuple):
@@ -73,8 +82,9 @@ class Manifest:
         self, file: Path, reading: Reading, split: Split | None = None, sheet: Sheet | None = None
     ) -> None:
         self._pictures = PictureIndex(file.parent)
-        self._sheet: Sheet = sheet or read_sheet(file, self._pictures)
-        self.file, _, self._headings, self._rows = self._sheet
+        self._sheet: Sheet = sheet or journalled_sheet(file) or read_sheet(file, self._pictures)
+        self.file, _, self._headings, self._rows, vouched = self._sheet
+        self._vouched = set(map(label_key, (*vouched, *reading.classes)))
         self._classes = set(map(label_key, reading.classes))
         _, self._literal, self._multi_label = reading
         self._split = split or split_in(file.stem) or "train"
@@ -89,16 +99,14 @@ class Manifest:
         at_split, at_group = self._split_column(), self._column("group", ("group",))
         paths = self._locate(at_path, at_split)
         self._rows = [row for row in self._rows if row.line in paths]
-        is_picked = self._picker()
+        was_picked = self._picker()
         labels_of = self._labeller()
         listed: dict[Path, Listed] = {}
         repeated = []
         for row in self._rows:
             path, split = paths[row.line], self._split_of(row, at_split)
             group = "" if at_group is None else self._text(row, at_group)
-            labels, guess = labels_of(row), self._guess(row)
-            is_own_answer = "top1" in self._headings and _are_alike(labels, guess)
-            item = Item(path, labels, group, is_picked(row), guess, is_own_answer)
+            item = Item(path, labels_of(row), group, was_picked(row), *self._guess(row))
             if len(item.labels) > 1 and not self._multi_label:
                 raise _several_labels(f"{row.where} gives one picture", item.labels)
             if path in listed:
@@ -125,18 +133,26 @@ class Manifest:
         return first._replace(labels=tuple(labels.values()))
 
     def _picker(self) -> Callable[[Row], bool]:
-        """Whether `suggest` picked a row's picture, and did not draw it at random."""
+        """Whether a row's picture was picked, and not drawn at random."""
         for at in columns_named((REASON,), self._headings):
             reasons = {cell.lower() for cell in self._cells(at)}
-            if GUESS in self._headings or reasons <= {TYPICAL, UNSURE, RANDOM, ""}:
-                self._used.update([at, *columns_named((GUESS,), self._headings)])
-                return lambda row, at=at: row.cells[at].lower() not in (RANDOM, "")  # type: ignore[misc]
+            if GUESS in self._headings or reasons <= {TYPICAL, UNSURE, RANDOM, CHOSEN, ""}:
+                self._used.update([at, *columns_named((OUR_BOOKKEEPING,), self._headings)])
+                return lambda row: is_picked(reason_in(self._by_heading(row)))
         picked = _recorded_picks(self.file.parent) if self.is_ours else set()
-        return lambda row: GUESS in self._headings or not picked.isdisjoint(row.cells)
+        has_lost_reasons = GUESS in self._headings and not self.is_ours
+        return lambda row: has_lost_reasons or not picked.isdisjoint(row.cells)
 
-    def _guess(self, row: Row) -> tuple[str, ...] | None:
-        found = columns_named((GUESS, "top1"), self._headings)
-        return (labels_in_cell(self._text(row, found[0])) or None) if found else None
+    def _guess(self, row: Row) -> tuple[tuple[str, ...] | None, bool]:
+        """And whether the row is an answer of `predict` that nobody has corrected."""
+        cells = self._by_heading(row)
+        is_answer = bool(cells.get("classifier", cells.get("top1")))
+        guess = cells.get(GUESS) or (guess_by_ranks(cells) if is_answer else "")
+        is_own = is_answer and are_same_classes(guess, cells.get("class", ""))
+        return labels_in_cell(tidy(unguarded(guess)), self._vouched), is_own
+
+    def _by_heading(self, row: Row) -> dict[str, str]:
+        return dict(zip(self._headings, row.cells, strict=False))
 
     def _report(self, repeated: list[int]) -> None:
         logger.info("Reading the list of images in %s", self.file)
@@ -191,6 +207,10 @@ class Manifest:
         """
         folder = self.file.parent
         typed = {row.line: self._text(row, at_path, str) for row in self._rows}
+        if any(
+            checksums := [checksum_in(self._by_heading(r).get(CHECKSUM, "")) for r in self._rows]
+        ):
+            return self._followed(typed, checksums)
         for base in (*_recorded_roots(folder), folder) if self.is_ours else (folder,):
             paths = {line: from_folder(locate(cell, base), folder) for line, cell in typed.items()}
             if any(map(is_file, paths.values())):
@@ -213,6 +233,28 @@ class Manifest:
         if lost := [f"{typed[line]!r} (line {line})" for line in typed if line not in found]:
             logger.warning("No picture below %s has the name of %s.", folder, some_of(lost))
         return found
+
+    def _followed(self, typed: dict[int, str], checksums: list[str]) -> dict[int, Path]:
+        """In a file of ours, a row belongs to the content that it was written for."""
+        folder = self.file.parent
+        paths = [locate(cell, folder) for cell in typed.values()]
+        found = follow(list(zip(paths, checksums, strict=True)), folder)
+        for row, path, checksum in zip(self._rows, paths, checksums, strict=True):
+            if not checksum:
+                _check_is_picture(row, typed[row.line], path)
+        lost = [cell for cell, path in zip(typed.values(), found, strict=True) if not path]
+        problem = (
+            f"These pictures of {self.file} are gone, or their content has changed: "
+            f"{some_of(lost)}. Correct a row's path; or empty its checksum, to give its label to "
+            "the file that has the name now."
+        )
+        if not any(found):
+            raise NoList(problem)
+        if lost:
+            logger.warning("%s Until then they are left out.", problem)
+        return {
+            at: from_folder(path, folder) for at, path in zip(typed, found, strict=True) if path
+        }
 
     def _labeller(self) -> Callable[[Row], tuple[str, ...]]:
         """From a column of classes, or from a column of 0 and 1 for each class."""
@@ -294,7 +336,8 @@ class Manifest:
             return (label,) if label else ()
         if not label and self._multi_label and self._is_label_file:
             return (NO_CLASS,)
-        return labels_in_cell(label, self._multi_label)
+        labels = labels_in_cell(label, self._vouched)
+        return () if labels is None else labels or (NO_CLASS,) * self._multi_label
 
     def _flagged(self, row: Row, columns: list[int]) -> tuple[str, ...]:
         """A row of zeros says that the picture has none, and a row of blanks says nothing."""
@@ -311,28 +354,6 @@ class Manifest:
                 "cells. If it shows none of the classes, use `fit --multi-label`."
             )
         return (NO_CLASS,) * self._multi_label
-
-
-def labels_in_cell(text: str, multi_label: bool = True) -> tuple[str, ...]:
-    """Names that are joined by | stay one label here."""
-    if (listed := _as_list(text)) is not None:
-        return listed or (NO_CLASS,) * multi_label
-    label = text.replace(" ", "") if GROUPED_DIGITS.fullmatch(text) else text
-    return (label,) if label and not MISSING.fullmatch(label) else ()
-
-
-def _are_alike(labels: Sequence[str], guess: Sequence[str] | None) -> bool:
-    return bool(guess) and set(map(label_key, labels)) == set(map(label_key, guess or ()))
-
-
-def _as_list(cell: str) -> tuple[str, ...] | None:
-    """As JSON, pandas and Label Studio write several labels."""
-    if LIST_OF_LABELS.fullmatch(cell):
-        with suppress(ValueError, SyntaxError, TypeError, RecursionError):
-            listed = ast.literal_eval(cell)
-            listed = listed["choices"] if isinstance(listed, dict) else listed
-            return tuple(dict.fromkeys(tidy(str(label)) for label in listed))
-    return None
 
 
 def _check_is_picture(row: Row, typed: str, path: Path) -> None:

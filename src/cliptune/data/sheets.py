@@ -52,6 +52,7 @@ class Sheet(NamedTuple):
     titles: list[str]  # The headings as they were typed.
     headings: list[str]
     rows: list[Row]
+    classes: tuple[str, ...] = ()  # Those that it vouches for, even if they read as "missing".
 
     @classmethod
     def of(cls, file: Path, records: Records, unit: str = "entry") -> "Sheet":

@@ -9,18 +9,17 @@ from typing import Any
 
 from flask import Blueprint, Flask, Response, abort, redirect, request
 
-from cliptune.classifier.prediction import JOINER
 from cliptune.data import read_image
+from cliptune.data.labels.cells import CHOSEN, SKIPPED, Answer
+from cliptune.data.labels.labels import Change, Conflict
 from cliptune.errors import CliptuneError
 
 from . import views
-from .labels import SKIPPED, Answer, Change, Conflict
 from .session import ROUND, Session
 
 # With any port, as an SSH tunnel may have another than the server.
 OWN_HOST = re.compile(r"(127\.0\.0\.1|localhost|\[::1\])(:\d+)?")
 SIDES = {"tile": 320, "stage": 900, "large": 2000}
-CHOSEN = "chosen"  # The reason of a picture that the user went looking for.
 MAX_REQUEST_BYTES = 2**20
 HEADERS = {
     "Content-Security-Policy": "default-src 'self'; frame-ancestors 'none'; form-action 'none'",
@@ -87,10 +86,15 @@ def _routes(session: Session) -> Blueprint:
                 "guess": None | list() as guess,
                 **rest,
             }:
-                picture, guessed = picture_at(index), JOINER.join(map(str, guess or ()))
+                picture, guessed = (
+                    picture_at(index),
+                    None if guess is None else tuple(map(str, guess)),
+                )
                 reason = session.reasons.get(index, CHOSEN)
                 answers = answer_in(was), answer_in(answer)
-                return Change(picture, *answers, reason, guessed, bool(rest.get("undo")))
+                is_undo = bool(rest.get("undo"))
+                confirms = answer == was and not is_undo
+                return Change(picture, *answers, reason, guessed, is_undo, confirms)
         abort(400)
 
     @page.get("/")

@@ -4,7 +4,7 @@ import logging
 import random
 import threading
 import time
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterable
 from dataclasses import replace
 from functools import lru_cache
 from itertools import islice
@@ -20,7 +20,8 @@ from cliptune.classifier.head_model import HeadModel
 from cliptune.classifier.summary import FitSummary
 from cliptune.data.classes import Classes
 from cliptune.data.collection import FitInputs
-from cliptune.data.manifest import RANDOM, TYPICAL, UNSURE
+from cliptune.data.labels.cells import RANDOM, SKIPPED, TYPICAL, UNSURE
+from cliptune.data.labels.labels import LABELS_FILE, Labels, Snapshot
 from cliptune.data.pictures import Item
 from cliptune.errors import CliptuneError
 from cliptune.heads import Fit, Head
@@ -28,7 +29,6 @@ from cliptune.heads.pool import MAX_POOL
 from cliptune.heads.suggestions import margins_of, suggest
 
 from .gallery import Gallery
-from .labels import LABELS_FILE, SKIPPED, Labels, Snapshot
 
 logger = logging.getLogger(__name__)
 
@@ -202,9 +202,13 @@ class Session:
 
     def _inputs(self, now: Snapshot, pool_size: int) -> FitInputs:
         number = {name: at for at, name in enumerate(now.classes)}
+
+        def numbered(names: Iterable[str] | None) -> tuple[int, ...] | None:
+            return None if names is None else tuple(sorted(number[n] for n in names if n in number))
+
         train = [
-            Item(picture, tuple(sorted(number[name] for name in answer or ())), group, is_picked)
-            for picture, (answer, is_picked, _, group) in now.labelled.items()
+            Item(picture, numbered(one.answer) or (), one.group, one.is_picked, numbered(one.guess))
+            for picture, one in now.labelled.items()
             if picture in self.gallery.indices
         ]
         ready = islice(self.gallery.pictures, len(self.gallery.indices))

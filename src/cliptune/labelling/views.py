@@ -9,10 +9,10 @@ from torch import Tensor
 
 from cliptune.classifier.prediction import probabilities_of
 from cliptune.classifier.summary import MIN_RANDOM
+from cliptune.data.labels.labels import Snapshot
 from cliptune.heads.suggestions import margins_of
 from cliptune.heads.thresholds import answers_of
 
-from .labels import Snapshot
 from .session import Session
 
 PAGE_SIZE = 12  # The page shows that many at once.

@@ -11,16 +11,12 @@ from types import SimpleNamespace
 
 import pytest
 
-from cliptune.cli.label_file import LabelFile
+from cliptune.data.labels.answers_file import AnswersFile
+from cliptune.data.labels.migrations import guess_by_ranks
+from cliptune.data.manifest import Manifest, Reading
 from cliptune.errors import CliptuneError
 
 FILE, CLASSES = Path("labels.csv"), ["cat", "=dög"]
-MODEL = SimpleNamespace(
-    digest="0123456789",
-    sees_other_pictures=False,
-    score_names=["familiarity"],
-    config=SimpleNamespace(classes=SimpleNamespace(labels=CLASSES), multi_label=False),
-)
 
 
 @pytest.fixture(autouse=True)
@@ -43,9 +39,10 @@ def prediction(picture):
     )
 
 
-def predict(meanwhile=lambda: None, top_k=2):
+def predict(meanwhile=lambda: None, top_k=2, file=FILE):
     """The pictures that it had to classify."""
-    with closing(LabelFile(FILE, MODEL, top_k, sorted(Path().glob("*.png")))) as labels:
+    pictures = sorted(Path().rglob("*.png"))
+    with closing(AnswersFile(file, pictures, "0123456789", ["familiarity"], top_k)) as labels:
         for picture in (remaining := labels.remaining):
             meanwhile()
             labels.add(picture, prediction(picture))
@@ -102,7 +99,7 @@ def test_a_replaced_picture_gets_a_new_answer_in_its_row():
 def test_a_correction_of_a_replaced_picture_is_left_to_the_user(remedy, expected):
     predict()
     correct(**{"class": "bird"})
-    put(a="=dög", c="cat")
+    put(a="=dög", c="cat too")
     with pytest.raises(CliptuneError, match=r"corrected their class in labels\.csv: a\.png\."):
         predict()
     assert dict(classes()) == {"a.png": "bird", "b.png": "'=dög", "c.png": "cat"}
@@ -179,8 +176,8 @@ def test_it_goes_on_from_any_byte():
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [
-        ("v2-0", "v2-f", "another classifier"),
-        ("v2-", "v3-", "later cliptune"),
+        ("v3-0", "v3-f", "another classifier"),
+        ("v3-", "v4-", "later cliptune"),
         (",cat,", ',"cat,', "Check the quotes"),
         ("familiarity", "Class", "two columns 'class'"),
         ("classifier", "model", "lacks one of"),
@@ -192,3 +189,66 @@ def test_what_cannot_be_continued_is_left_as_it_is(old, new, message):
     with pytest.raises(CliptuneError, match=message):
         predict()
     assert FILE.read_text() == text
+
+
+def as_fit_reads(file=FILE):
+    listed = Manifest(file.absolute(), Reading()).listed()
+    return {
+        item.picture.name: (*item.labels, *item.guess, item.is_own_answer) for _, item in listed
+    }
+
+
+@pytest.mark.parametrize(
+    ("moves", "expected"),
+    [
+        ("a>sub/c", {"sub/c.png": "bird", "b.png": "'=dög"}),
+        ("a>c b>a c>b", {"b.png": "bird", "a.png": "'=dög"}),
+        ("a>b", {"b.png": "bird"}),
+    ],
+)
+def test_a_row_follows_its_picture_with_its_correction(moves, expected):
+    predict()
+    correct(**{"class": "bird"})
+    Path("sub").mkdir()
+    for move in moves.split():
+        old, new = move.split(">")
+        Path(f"{old}.png").replace(f"{new}.png")
+    corrected = Path(next(iter(expected))).name
+    assert as_fit_reads()[corrected] == ("bird", "cat", False)
+    assert predict() == [] and classes() == list(expected.items())
+
+
+def test_a_copy_gets_a_row_of_its_own_and_fit_knows_the_uncorrected():
+    predict()
+    correct(**{"class": "CAT"})
+    put(c="cat")
+    assert predict() == ["c"]
+    own = ("cat", "cat", True)
+    assert as_fit_reads() == {
+        "a.png": ("CAT", "cat", True),
+        "b.png": ("=dög", "=dög", True),
+        "c.png": own,
+    }
+
+
+def test_paths_start_from_a_folder_beside_the_pictures():
+    predict(file=(file := Path("out/answers.csv")))
+    assert file.read_text().splitlines()[1].startswith("../a.png,cat,")
+
+
+@pytest.mark.parametrize(
+    ("probability", "shares", "expected"),
+    [
+        ("0.4", ("0.4", "0.3"), "a"),
+        ("", ("0.9", "0.1"), "unknown"),
+        ("0,72", ("0,9", "0,8"), "a|b"),
+        ("0.81", ("0.9", "0.1"), "a"),
+        ("0.42", ("0.4", "0.3"), "none"),
+    ],
+)
+def test_what_format_2_answered_is_known_from_its_ranks(probability, shares, expected):
+    cells = {"probability": probability, "top1": "a", "top2": "b"}
+    assert (
+        guess_by_ranks(cells | {"top1probability": shares[0], "top2probability": shares[1]})
+        == expected
+    )
