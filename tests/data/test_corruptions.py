@@ -6,7 +6,7 @@ import pytest
 from PIL import Image
 
 from cliptune import CliptuneError
-from cliptune.data.corruptions import BENCHMARK_KINDS, KINDS, Corruption
+from cliptune.data.corruptions import BENCHMARK_KINDS, KINDS, Corruption, elastic
 from runs import run_toy, toy_trainer
 
 GREY = Image.new("RGB", (90, 60), (128, 128, 128))
@@ -27,6 +27,21 @@ def test_each_changes_the_picture_and_repeats_on_any_thread(kind):
     assert first == second and first.size == (269, 224)
     assert first != picture.resize(first.size, Image.Resampling.BILINEAR)
     assert np.random.rand() == np.random.RandomState(3).rand()
+
+
+@pytest.mark.parametrize(
+    ("severity", "sources"),
+    [
+        (1, [(29.1, 183.2), (104.4, 110.8), (186.3, 63.2)]),
+        (2, [(27.7, 182.4), (99.5, 110.2), (170.6, 66.9)]),
+        (5, [(29.5, 189.3), (111.9, 114.7), (196.3, 61.7)]),
+    ],
+)
+def test_elastic_takes_pixels_from_where_imagenet_c_does(severity, sources):
+    """By the code of hendrycks/robustness 8190fe3, at NumPy's seed 0."""
+    places = np.dstack([*np.indices((224, 224)), np.zeros((224, 224))]).astype(np.uint8)
+    ours = elastic(places, severity, np.random.RandomState(0))[[30, 112, 200], [190, 112, 60], :2]
+    assert ours == pytest.approx(np.array(sources), abs=0.55)
 
 
 def test_noise_has_imagenet_cs_spread_and_follows_the_seed_and_the_picture():
