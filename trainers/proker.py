@@ -65,7 +65,9 @@ class ProKeR(FittedTrainer):
                 f"{count:,}. Lower TRAINER.PROKER.KEY_VIEWS or DATASET.NUM_SHOTS."
             )
         keys = unit(torch.cat([self.augmented_features(draw) for draw in range(views)]))
-        errors = (F.one_hot(train.labels.repeat(views), len(text)) - keys @ text.T).double()
+        device = keys.device if keys.is_cuda else "cpu"  # MPS has no float64.
+        keys, text, labels = (one.to(device) for one in (keys, text, train.labels))
+        errors = (F.one_hot(labels.repeat(views), len(text)) - keys @ text.T).double()
         beta, ridge = self.choose(keys, errors, text, shots=len(train.labels) / len(text))
         kernel = affinity((keys @ keys.T).double(), beta) / ridge
         kernel.diagonal().add_(1)
@@ -86,12 +88,13 @@ class ProKeR(FittedTrainer):
             [own] if own else torch.linspace(*grid).tolist()
             for own, grid in zip(given, GRIDS.get(self.dataset.name, USUAL_GRID), strict=True)
         )
-        features, correct = val.views.features[:, 0], {}
+        features, labels = (one.to(keys.device) for one in (val.views.features[:, 0], val.labels))
+        correct = {}
         for beta in betas:  # One eigendecomposition serves every lambda.
             spectrum, basis = torch.linalg.eigh(affinity((keys @ keys.T).double(), beta))
             nearness = affinity((features @ keys.T).double(), beta) @ basis
             by_names, wanted = features @ text.T, basis.T @ errors
             for ridge in ridges:
                 scores = by_names + nearness @ (wanted / (1 + spectrum[:, None] / ridge))
-                correct[beta, ridge] = int((scores.argmax(1) == val.labels).sum())
+                correct[beta, ridge] = int((scores.argmax(1) == labels).sum())
         return max(correct, key=correct.__getitem__)

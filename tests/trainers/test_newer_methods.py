@@ -91,6 +91,24 @@ def test_the_authors_probabilities(key):
     assert_same(our_logits(key), PROBLEM[f"authors.{key}"])
 
 
+class OnMps(torch.Tensor):
+    """As on Apple's GPU: what is made from it stays there until it is moved, and is no float64."""
+
+    @classmethod
+    def __torch_function__(cls, function, types, arguments=(), settings=None):
+        made = super().__torch_function__(function, types, arguments, settings)
+        if function in (torch.Tensor.to, torch.Tensor.cpu) and made.dtype == arguments[0].dtype:
+            return made.as_subclass(torch.Tensor)
+        assert not isinstance(made, torch.Tensor) or made.dtype != torch.float64
+        return made
+
+
+def test_proker_makes_no_float64_on_apples_gpu():
+    on_mps = {name: values.as_subclass(OnMps) for name, values in PROBLEM.items()}
+    logits, chosen = fitted_proker(on_mps | {"test": PROBLEM["test"]})
+    assert_close((logits, chosen), fitted_proker())
+
+
 def test_proker_has_the_authors_scores_at_the_backbones_scale():
     logits, chosen = fitted_proker()
     assert_close(torch.tensor([*chosen.values()]), PROBLEM["authors.proker.chosen"])
