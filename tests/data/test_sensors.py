@@ -1,9 +1,13 @@
 """Files of phones, instruments and satellites show the picture that they were made from."""
 
 import io
+import re
+import subprocess
+import sys
 
 import imagecodecs
 import numpy as np
+import pillow_heif
 import pytest
 import tifffile
 from data.helpers import encoded
@@ -102,10 +106,22 @@ def test_a_deep_tiff_is_turned_upright():
 def test_heic_is_read_upright_and_found(tmp_path):
     exif = Image.Exif()
     exif[274] = 6
-    content = encoded(Image.fromarray(SMOOTH), "HEIF", quality=95, exif=exif.tobytes())
+    picture, file = Image.fromarray(SMOOTH), io.BytesIO()
+    pillow_heif.from_pillow(picture).save(file, quality=95, exif=exif.tobytes())
+    content = file.getvalue()
     assert gap(content, np.rot90(SMOOTH, -1)).mean() < 4
     (tmp_path / "IMG_1").write_bytes(content)
     assert find_images(tmp_path) == [tmp_path / "IMG_1"]
+
+
+def test_without_the_heif_package_only_a_heic_file_is_refused(tmp_path):
+    Image.fromarray(SMOOTH).save(tmp_path / "a.png")
+    pillow_heif.from_pillow(Image.fromarray(SMOOTH)).save(tmp_path / "b.heic")
+    program = "import sys; sys.modules['pillow_heif'] = None; import cliptune.data as data\n"
+    program += "for file in data.find_images('.'): print(data.read_image(file).mode)"
+    done = subprocess.run([sys.executable, "-c", program], cwd=tmp_path, capture_output=True)
+    assert done.stdout.split() == [b"RGB"]
+    assert re.search(rb"UnreadableImage: .*b.heic.*pip install pillow-heif", done.stderr)
 
 
 def behind_a_thumbnail(array, thumbnail_tags=(), **options):

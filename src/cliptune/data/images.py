@@ -1,18 +1,18 @@
 """Turns image files into RGB pictures."""
 
 import io
+import re
 import threading
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from typing import IO
 
 import numpy as np
 from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 from PIL.JpegImagePlugin import JpegImageFile
-from pillow_heif import register_heif_opener
 
 from cliptune.errors import CliptuneError
 
@@ -29,8 +29,7 @@ MAX_PIXELS_READ_WHOLE = 80_000_000
 JPEG_START, JPEG_END = b"\xff\xd8\xff", b"\xff\xd9"
 # Bytes that a decoder would turn into pixels, with each of the markers at which it may restart.
 JPEG_NOISE = b"".join(bytes([*range(1, 255), 0xFF, marker]) for marker in range(0xD0, 0xD8))
-
-register_heif_opener()
+HEIF_START = re.compile(rb".{4}ftyp(he[iv].|mif1|msf1)", re.DOTALL)
 
 _warning_filters = threading.Lock()  # They belong to the whole process, and threads read images.
 
@@ -175,9 +174,11 @@ def turn_upright(picture: Image.Image, tags: Image.Exif) -> Image.Image:
 
 def open_header(file: IO[bytes], truncated: bool = False) -> Image.Image:
     """`Image.open` under our own pixel limit. Nothing is decoded yet."""
-    is_jpeg = file.read(len(JPEG_START)) == JPEG_START
+    start = file.read(12)
     file.seek(0)
-    if is_jpeg:
+    if HEIF_START.match(start):
+        _register_heif()
+    if is_jpeg := start.startswith(JPEG_START):
         # Pillow's own pixel limit and its patience with short files are settings of the whole
         # process. Opening the JPEG directly, with its end marker restored, needs neither.
         image: Image.Image = JpegImageFile(
@@ -190,6 +191,16 @@ def open_header(file: IO[bytes], truncated: bool = False) -> Image.Image:
         raise UnidentifiedImageError
     check_size(*image.size, MAX_JPEG_PIXELS if is_jpeg else MAX_PIXELS)
     return image
+
+
+@cache
+def _register_heif() -> None:
+    """pillow-heif's wheels hold a GPL encoder, so all else works without that package."""
+    try:
+        from pillow_heif import register_heif_opener
+    except ImportError as error:
+        raise ValueError("HEIC needs `pip install pillow-heif`") from error
+    register_heif_opener()
 
 
 @contextmanager

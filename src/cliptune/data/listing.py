@@ -28,6 +28,7 @@ FORMATS = {"AVIF", "BMP", "GIF", "HEIF", "JPEG", "JPEG2000", "PNG", "PPM", "TIFF
 IMAGE_SUFFIXES = (
     *(suffix for suffix, format in Image.registered_extensions().items() if format in FORMATS),
     *RAW_SUFFIXES,
+    *(".heic", ".heics", ".heif", ".heifs", ".hif"),
     # Listed although they may not be decoded, so that reading them fails with their name.
     *(".avif", ".jxl", ".svg", ".tga"),
 )
