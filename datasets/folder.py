@@ -14,6 +14,7 @@ from cliptune.data.manifest import Reading
 from cliptune.data.names import Names, warn_of_doubtful_names
 from cliptune.engine import DATASET_REGISTRY
 from cliptune.errors import CliptuneError, some_of, unknown_name
+from cliptune.files import relative_path
 
 logger = logging.getLogger(__name__)
 
@@ -61,7 +62,7 @@ class Folder(DatasetBase):
                 "folder just above two or more class folders, or a CSV file of path and class."
             )
         if rest := [Path(str(item.picture)) for own in unlabelled.values() for item in own]:
-            paths = [os.path.relpath(path, self.folder) for path in rest]
+            paths = [relative_path(path, self.folder) for path in rest]
             logger.warning("Without a label, so left out: %s.", some_of(paths))
         given = {
             split: [Datum(str(one.picture), one.labels[0], group=one.group) for one in items[split]]

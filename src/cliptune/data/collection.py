@@ -1,7 +1,6 @@
 """Pictures with their labels, and how `fit` gets them from a folder or a table."""
 
 import logging
-import os
 import random
 import re
 from collections import Counter
@@ -11,6 +10,7 @@ from pathlib import Path
 from typing import Self
 
 from cliptune.errors import CliptuneError, some_of
+from cliptune.files import relative_path
 from cliptune.grouping import grouped
 
 from .archives import unpacked
@@ -127,7 +127,7 @@ def read_inputs(
             f"{source} has labels only in its test split. Add labelled pictures to learn from, or "
             "give that split's own folder or table."
         )
-    if hidden := [os.path.relpath(str(item.picture), root) for item in without["test"]]:
+    if hidden := [relative_path(str(item.picture), root) for item in without["test"]]:
         logger.warning("In the test split without a label, so left out: %s.", some_of(hidden))
     pool = [*without["train"], *without["val"]]
     if reading.multi_label and pool and not source.is_dir() and all(one.labels for one in train):

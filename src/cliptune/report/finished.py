@@ -11,7 +11,7 @@ import yaml
 
 from cliptune.dotted import flatten
 from cliptune.errors import CliptuneError
-from cliptune.files import read_text
+from cliptune.files import read_text, relative_path
 
 from .runs import CONFIG_FILE, LATER_OPTIONS, RESULTS_FILE, read_results
 
@@ -70,7 +70,7 @@ class FinishedRun:
     def _beside(self, checkpoint: Path) -> Path:
         """Relative to this run: the tree may have been moved, or be read from elsewhere."""
         made_in = self.config.get("OUTPUT_DIR") or self.folder
-        return Path(os.path.normpath(self.folder.resolve() / os.path.relpath(checkpoint, made_in)))
+        return Path(os.path.normpath(self.folder.resolve() / relative_path(checkpoint, made_in)))
 
     @cached_property
     def training(self) -> "FinishedRun":

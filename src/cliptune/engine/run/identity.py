@@ -1,7 +1,6 @@
 """What must not change under a run: the settings, the data, the weights, the method's revision."""
 
 import inspect
-import os
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import asdict
@@ -10,6 +9,7 @@ from typing import Any
 
 from yacs.config import CfgNode
 
+from cliptune import files
 from cliptune.data import DatasetBase, Datum
 from cliptune.engine.config.defaults import INCIDENTAL
 from cliptune.engine.config.settings import Settings, own_settings
@@ -65,4 +65,4 @@ def image_marks(dataset: DatasetBase, items: Sequence[Datum], by_size: bool = Fa
 
 
 def relative_path(dataset: DatasetBase, datum: Datum) -> str:
-    return Path(os.path.relpath(datum.impath, dataset.root)).as_posix()
+    return files.relative_path(datum.impath, dataset.root)
