@@ -28,6 +28,15 @@ class Conflict(CliptuneError):
     """Another tab, or another program, has changed what a request took for granted."""
 
 
+class Gone(Conflict):
+    def __init__(self, picture: Path) -> None:
+        super().__init__(
+            f"{picture.name} has been moved, replaced or removed since the page started. Start "
+            "`cliptune label` again; every label is kept."
+        )
+        self.picture = picture
+
+
 class Change(NamedTuple):
     picture: Path
     was: Answer  # As the page last saw it.
@@ -160,10 +169,7 @@ class Labels:
         checksum, known = checksum_of(picture), self._file.places.get(picture)
         is_same = checksum == known if known else version_of(picture) == self._versions.get(picture)
         if not (checksum and is_same):
-            raise Conflict(
-                f"{picture.name} has been moved, replaced or removed since the page started. Start "
-                "`cliptune label` again; every label is kept."
-            )
+            raise Gone(picture)
         answer = self._journal.entries.get(checksum, Entry()).answer
         if not known and isinstance(answer, tuple) and answer != change.answer:
             self._file.places[picture] = checksum
