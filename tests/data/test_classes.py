@@ -3,6 +3,7 @@ import pytest
 
 from cliptune import CliptuneError
 from cliptune.data.classes import Classes, label_indices
+from cliptune.data.names import COMPLEMENT
 
 
 @pytest.mark.parametrize(
@@ -41,3 +42,22 @@ def test_labels_that_a_names_file_lacks_keep_their_stored_names():
     assert classes.names == [("bee", "drone"), ("wasp",), ("cat",)]
     with pytest.raises(CliptuneError, match="no name for"):
         Classes.for_prompt(["a", "017"], {"wasp": "a"}, stored)
+
+
+@pytest.mark.parametrize(
+    ("labels", "is_complement"),
+    [
+        (["dog", "not a dog"], True),
+        (["Dogs", "non-dog"], True),
+        (["hot_dog", "not_hot_dog"], True),
+        (["with mask", "without mask"], True),
+        (["crack", "no crack"], True),
+        (["cat", "dog", "neither"], True),
+        (["stop", "parking", "no parking"], False),
+        (["pen", "notebook"], False),
+        (["not a cat", "not a dog"], False),
+    ],
+)
+def test_a_negated_class_is_the_complement_of_the_others(labels, is_complement):
+    *others, last = Classes.named(labels).names
+    assert (last == COMPLEMENT) == is_complement and COMPLEMENT not in others

@@ -98,3 +98,17 @@ def test_folders_with_one_name_are_one_class(typed, crack, fray, tmp_path):
     assert [found.get(f"{one}/1.png") for one in ("crack", "fray", "free")] == [crack, fray, "free"]
     classes = read_inputs(root, Reading(typed), str(names)).classes
     assert classes.names == [("bad", "broken"), ("good",)]
+
+
+@pytest.mark.parametrize("flag", ["typed", "names"])
+def test_classes_may_lie_at_any_depth_of_a_tree(flag, tmp_path):
+    expected = {
+        "train/fruit/apple/gala/1.png": "gala",
+        "train/fruit/apple/fuji/1.png": "fuji",
+        "train/fruit/kiwi/1.png": "kiwi",
+        "train/packages/milk/oat/1.png": "oat",
+    }
+    root, labels = put(tmp_path / "shop", *expected), list(expected.values())
+    put(tmp_path, "names.json", content=json.dumps({one: f"some {one}" for one in labels}))
+    given = {"typed": labels, "names": str(tmp_path / "names.json")}
+    assert learned(root, **{flag: given[flag]}) == expected

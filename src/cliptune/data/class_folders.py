@@ -142,7 +142,7 @@ class ClassFolders:
         for sub, images in contents.items():
             self.classes.add(sub)
             self._seen.add(label_key(sub.name))
-            self.found |= {image: (split, Item(image, (sub.name,))) for image in images}
+            self.found |= {one: (split, Item(one, (self._class_of(one, sub),))) for one in images}
             for part, own in inner[sub].items() if has_splits else ():
                 below = [image for image in images if image.is_relative_to(part)]
                 if len(_inner_names(part, below)) > 1 and not self._named:
@@ -151,6 +151,11 @@ class ClassFolders:
                         f"is a dataset, give it in place of {sub.parent}."
                     )
                 self.found |= {image: (own, Item(image, (sub.name,))) for image in below}
+
+    def _class_of(self, image: Path, folder: Path) -> str:
+        """In a tree of kinds, the classes that the user named may lie at any depth."""
+        below = image.parts[len(folder.parts) - 1 : -1] if self._named else ()
+        return next((name for name in below if label_key(name) in self._named), folder.name)
 
     def _leave_out(self, contents: Contents, kept: Collection[Path], reason: str) -> None:
         if others := [sub for sub in contents if sub not in kept]:

@@ -12,7 +12,7 @@ import numpy as np
 from cliptune.errors import CliptuneError, unknown_name
 
 from .base import DatasetBase
-from .names import Names, NameTable, label_key, names_for, warn_of_doubtful_names
+from .names import Names, NameTable, label_key, names_for, warn_of_doubtful_names, with_complement
 from .names_file import GivenNames, read_names
 
 MAX_CLASSES = 100_000
@@ -37,6 +37,7 @@ class Classes:
         """`given` is a dict from labels to names, or a file of them. It goes before `stored`."""
         source = "the names" if isinstance(given, Mapping) else given
         found = names_for(labels, read_names(given, labels), source, stored)
+        found = found if stored else with_complement(found)
         earlier = set((stored or {}).values())  # Those were warned of when they were given.
         warn_of_doubtful_names([names[0] for names in found if names not in earlier])
         return cls(list(labels), [tuple(map(plain_text, names)) for names in found])

@@ -5,6 +5,7 @@ import random
 import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Self
@@ -107,9 +108,14 @@ def read_inputs(
         ) from error
     if not (labels or splits):
         return _unlabelled(root, typed, names, exclude)
+    table = read_names(names or None, [*labels, *typed])
+    if source.is_dir() and not typed and len(other_labels(labels, table)) == len(table) > 0:
+        logger.info("--names has none of %s, so its labels are looked for.", some_of(labels))
+        with suppress(UnclearClasses):
+            by_names = reading._replace(classes=list(table))
+            labels, splits, without = read_own_images(root, by_names, exclude)
     _refuse_joined(labels, splits, reading)
 
-    table = read_names(names or None, [*labels, *typed])
     merged = merged_labels(labels, table)
     typed = [old for one in typed for old in _members(one, merged) or [one]]
     further = _without_pictures(labels, typed, table)

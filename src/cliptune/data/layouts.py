@@ -219,7 +219,9 @@ def _add_labels_of_tables(
     doubts: list[CliptuneError] = []
     in_folders = {path: item.labels for path, (_, item) in found.items() if item.labels}
     has_classes = len(set(in_folders.values())) > 1
-    needy = {split for path, (split, _) in found.items() if path not in in_folders}
+    named = set(map(label_key, reading.classes))
+    are_unwanted = bool(named) and named.isdisjoint(_labels(found.values()))
+    needy = {split for path, (split, _) in found.items() if are_unwanted or path not in in_folders}
     read: dict[Manifest, dict[Path, Listed]] = {}
     for file in tables:
         is_general, split = False, None if file.is_dir() else split_in(file.parent.name)

@@ -21,6 +21,8 @@ JOINERS_IN_TABLES = "|;"
 JOINED = re.compile(r"[|;]|,[^\s\d]|^\[['\"]")
 CODE = re.compile(r"(class|label)?[ _]?\d+|n\d{8}.*|\d{3}\.\D.*", re.IGNORECASE)
 WNID = re.compile(r"n\d{8}(?!\d)")
+NEGATION = re.compile(r"(?:not[ -].+|neither.*|none of .+)|(?:no[ -]|non|not|without )(.+)")
+COMPLEMENT = ("something else", "anything else")  # The names of a class such as "not a dog".
 
 Names = tuple[str, ...]
 NameTable = dict[str, Names]  # By label, as it was typed.
@@ -86,6 +88,31 @@ def names_for(
     if table and missing:
         logger.info("Not in %s, so read as they are: %s.", source, some_of(missing))
     return names
+
+
+def with_complement(names: list[Names]) -> list[Names]:
+    """To the model, "not a dog" is much like "a dog". So it reads neutral names for such a class,
+    which then gets the pictures that fit none of the others.
+    """
+    keys = [spelling_key(first) for first, *_ in names]
+    negated = [at for at in range(len(keys)) if _is_negation(keys[at], keys)]
+    if len(negated) > 1:
+        logger.warning(
+            "The model does not understand negation, so it needs labels to tell these apart: %s.",
+            some_of([names[at][0] for at in negated]),
+        )
+    elif negated and len(names[at := negated[0]]) == 1:
+        logger.info("%r is taken for whatever fits none of the other classes.", names[at][0])
+        return [*names[:at], COMPLEMENT, *names[at + 1 :]]
+    return names
+
+
+def _is_negation(name: str, names: Sequence[str]) -> bool:
+    """Beside `stop` and `parking`, `no parking` is a thing of its own."""
+    if not (found := NEGATION.fullmatch(name)):
+        return False
+    others = (re.sub("^(with |has )?(an? )?", "", other) for other in names if other != name)
+    return not found[1] or all(other.removesuffix("s") in found[1] for other in others)
 
 
 def merged_labels(labels: Sequence[str], table: NameTable) -> dict[str, str]:

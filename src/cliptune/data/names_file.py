@@ -20,8 +20,10 @@ LIST_HEADING = re.compile(
     r"(class|label|name|category|categorie|class ?name)(e?s)?|.*[:\[]|[-=_*]+"
 )
 COLUMNS = re.compile(r"[,;|]\S")
-LABEL_HEADING = re.compile(r"(class|label|category|folder|wnid|id|index|code)(id|index|number)?")
-NAME_HEADING = re.compile(r"(class|label|category)?(name|synonym|description|word|text)s?\d*")
+LABEL_HEADING = re.compile(
+    r"(class|label|category|folder|wnid|id|index|code)(id|index|number)?(int|str)?"
+)
+NAME_HEADING = re.compile(r"(class|label|category)?(name|synonym|description|word|text)s?\d*(str)?")
 JSON_FORM = 'Write {"LABEL": "name", "OTHER LABEL": ["name", "another name"]}.'
 
 GivenNames = Mapping[Any, str | Sequence[str]] | str | os.PathLike[str] | None
