@@ -56,7 +56,10 @@ class ClassFolders:
         elif holders := self._holders(contents, split):
             self._leave_out(contents, holders, "Not the pictures themselves")
             for sub in holders:
-                self.read(sub, contents[sub], split)
+                if label_key(sub.name) in self._named:  # Its neighbours have kinds within them.
+                    self._read_classes({sub: contents[sub]}, split)
+                else:
+                    self.read(sub, contents[sub], split)
         else:
             self._read_classes(contents, split)
 
