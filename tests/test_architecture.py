@@ -21,7 +21,7 @@ LAYERS = [
     "backbone",
     "heads",
 ]
-ENGINE_ROOMS = ["bases", "training", "evaluation", "run", "config"]
+ENGINE_ROOMS = ["compat", "bases", "training", "evaluation", "run", "config"]
 BESIDE = ["data", "report"]
 PLUGINS = ("trainers", "datasets")
 PACKAGE = REPO / "src/cliptune"

@@ -7,7 +7,7 @@ import os
 import sys
 import traceback
 from collections.abc import Sequence
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 
 from cliptune.errors import CliptuneError, is_out_of_memory, unknown_name
 from cliptune.files import cache_dir, write_atomically
@@ -86,16 +86,20 @@ def _dispatch(argv: list[str]) -> int:
     # Intermixed, so that a script can append flags after its own KEY VALUE overrides.
     args = command_parser(name).parse_intermixed_args(argv[1:])
     command = importlib.import_module(f"cliptune.cli.{name}")
-    check_inputs(args, [*getattr(command, "INPUTS", ()), "plugin"])
+    # A plugin may bring config files, so these cannot be looked for yet.
+    later = dict.fromkeys(("config_file", "dataset_config_file") if args.plugin else ())
+    check_inputs(
+        argparse.Namespace(**vars(args) | later), [*getattr(command, "INPUTS", ()), "plugin"]
+    )
 
     from cliptune.progress import counting_warnings, show_messages
 
     show_messages()
-    with counting_warnings():
-        for path in vars(args).pop("plugin"):
-            from cliptune.engine import load_plugin
+    with counting_warnings(), ExitStack() as plugins:
+        if paths := vars(args).pop("plugin"):
+            from cliptune.engine.config.plugin_files import using_plugins
 
-            load_plugin(path)
+            plugins.enter_context(using_plugins(paths))
         try:
             return command.run(args) or 0
         except (MemoryError, RuntimeError) as error:

@@ -27,6 +27,7 @@ PROMPT_FOLDER = "prompt_learner"
 BEST_FILE = "model-best.pth.tar"
 LORA_FILE = "lora_weights.pt"  # CLIP-LoRA's authors do not use Dassl's layout.
 CLASSIFIER_FILE = "classifier.pt"  # What `cliptune fit` writes.
+HOST_STATE = "trainer_state"  # In the metadata, if the trainer was written for Dassl.
 _EPOCH_FILE = re.compile(r"model\.pth\.tar-(\d+)")
 _UNUSED_BY_KGCOOP = ("bias_vectors", "meta_net.linear1.")  # Its authors' code saves them too.
 _WANTED = "--prompt, --model-dir and --classifier take a run's folder or a checkpoint."
@@ -192,7 +193,8 @@ def read_checkpoint(path: Path) -> Checkpoint:
         )
     if stored.get("format", CHECKPOINT_FORMAT) > CHECKPOINT_FORMAT:
         raise CliptuneError(f"{path} was saved by a newer cliptune. Upgrade to read it.")
-    if "bias_vectors" in weights and "meta_net.linear2.weight" not in weights:
+    is_kgcoops = "bias_vectors" in weights and "meta_net.linear2.weight" not in weights
+    if is_kgcoops and HOST_STATE not in stored.get("about", {}):
         weights = {key: weights[key] for key in weights if not key.startswith(_UNUSED_BY_KGCOOP)}
     if not all(tensor.isfinite().all() for tensor in weights.values()):
         raise CliptuneError(

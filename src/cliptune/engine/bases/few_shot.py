@@ -199,7 +199,9 @@ class FewShotTrainer(Trainer, EpochLoop):
 
     def __init_subclass__(cls) -> None:
         """A trainer in CoOp's style loads its own weights. The run still has to know of them."""
-        if not (load := vars(cls).get("load_model")):
+        if cls.__module__.startswith("cliptune.engine.") or not (
+            load := vars(cls).get("load_model")
+        ):
             return
 
         def load_model(self: FewShotTrainer, directory: Any, *epoch: Any, **named: Any) -> None:

@@ -100,5 +100,5 @@ def default_options(trainer: type) -> dict[str, Any]:
 
 def read_options(trainer: type, cfg: CfgNode) -> Any:
     """From a config that `resolve_config` has checked."""
-    section = cfg.TRAINER[section_name(trainer)]
+    section = cfg.TRAINER.get(section_name(trainer))
     return options_class(trainer)(**{name: section[name] for name in declared_options(trainer)})

@@ -9,9 +9,12 @@ import sys
 from collections.abc import Callable
 from functools import cache, partial
 from importlib import metadata
+from pathlib import Path
 from typing import Any, TypeVar
 
-from cliptune.errors import unknown_name
+from cliptune.errors import CliptuneError, unknown_name
+
+from .plugin_imports import PluginImports
 
 logger = logging.getLogger(__name__)
 
@@ -29,6 +32,9 @@ class Registry:
         self.kind = kind
         self._dassl_module = dassl_module
         self._classes: dict[str, type] = {}
+        # A plugin that was written for Dassl wins over ours, even where it cannot run.
+        self.overrides: dict[str, type | CliptuneError] = {}
+        self._overriding_files: dict[str, str] = {}
 
     def register(self) -> Callable[[Class], Class]:
         """A class decorator."""
@@ -43,12 +49,32 @@ class Registry:
 
         return add
 
+    def override(self, written: type, cls: type | CliptuneError, force: bool = False) -> None:
+        name, file = written.__name__, _origin(written)
+        if name in self.overrides and self._overriding_files.get(name, file) != file and not force:
+            raise ValueError(f"{self._overriding_files[name]} already has the {self.kind} {name}")
+        self.overrides[name], self._overriding_files[name] = cls, file
+
+    def overriding_file(self, name: str) -> str | None:
+        return self._overriding_files.get(name) if name in self.overrides else None
+
+    def own_classes(self) -> list[type]:
+        """Also those that are overridden."""
+        discover()
+        return [self._classes[name] for name in sorted(self._classes)]
+
     def registered_names(self) -> list[str]:
         discover()
-        return sorted(self._classes)
+        found = (self._classes | self.overrides).items()
+        return sorted(name for name, cls in found if isinstance(cls, type))
 
     def get(self, name: str) -> Any:
-        if name in self.registered_names():
+        discover()
+        if isinstance(theirs := self.overrides.get(name), CliptuneError):
+            raise theirs
+        if theirs:
+            return theirs
+        if name in self._classes:
             return self._classes[name]
         dassl = self.in_dassl()
         if dassl is not None and name in dassl.registered_names():
@@ -57,7 +83,7 @@ class Registry:
             return self._classes[joined]
         broken = ", ".join(discover())
         advice = f"These plugins failed to load: {broken}." if broken else OWN_PLUGIN
-        raise unknown_name(self.kind, name, self._classes, advice)
+        raise unknown_name(self.kind, name, self.registered_names(), advice)
 
     def in_dassl(self) -> Any:
         """Dassl's registry of the same kind, or None where Dassl is not installed."""
@@ -79,13 +105,25 @@ DATASET_REGISTRY = Registry("dataset", "dassl.data.datasets")
 EVALUATOR_REGISTRY = Registry("evaluator", "dassl.evaluation")
 
 
+def _import_dropped_in(name: str) -> None:
+    try:
+        importlib.import_module(name)
+    except ModuleNotFoundError as error:
+        if error.name not in ("dassl", "clip"):
+            raise
+        package = name.rpartition(".")[0]
+        folder = Path(sys.modules[package].__path__[0])
+        PluginImports(package, folder, is_repository=False).install()
+        importlib.import_module(name)
+
+
 @cache
 def discover() -> dict[str, str]:
     """Import every plugin, once. Returns what went wrong with each broken one."""
     loaders: dict[str, Callable[[], object]] = {}
     for package in map(importlib.import_module, PLUGIN_PACKAGES):
         for module in pkgutil.iter_modules(package.__path__, f"{package.__name__}."):
-            loaders[module.name] = partial(importlib.import_module, module.name)
+            loaders[module.name] = partial(_import_dropped_in, module.name)
     for entry_point in metadata.entry_points(group=ENTRY_POINT_GROUP):
         loaders[entry_point.value] = entry_point.load
 

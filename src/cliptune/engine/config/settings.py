@@ -3,13 +3,14 @@
 from collections.abc import Iterable
 from contextlib import nullcontext, suppress
 from functools import cache
+from types import NoneType
 from typing import Any
 
 from yacs.config import CfgNode
 
 from cliptune.dotted import flatten
 from cliptune.errors import CliptuneError, unknown_name
-from cliptune.values import Setting, convert
+from cliptune.values import Setting, convert, parse
 
 from .defaults import DASSL_ONLY, DEFAULTS, SETTINGS
 from .options import declared_options, section_name
@@ -25,14 +26,20 @@ def extend_cfg(cfg: CfgNode) -> None:
 
 
 def default_settings(*more_trainers: type) -> Settings:
+    if more_trainers and (added := added_settings(more_trainers[0])) is not None:
+        return DEFAULTS | added
     return DEFAULTS | {key: option.default for key, option in _options(*more_trainers).items()}
+
+
+def added_settings(trainer: Any) -> Settings | None:
+    """A trainer that was written for Dassl has these in place of options. Ours have None."""
+    return trainer.added_settings() if hasattr(trainer, "written_as") else None
 
 
 def _options(*more_trainers: type) -> dict[str, Setting]:
     """Every trainer's, by key. One whose options are broken fails only when it is asked for."""
     options: dict[str, Setting] = {}
-    registered = map(TRAINER_REGISTRY.get, TRAINER_REGISTRY.registered_names())
-    for trainer in (*registered, *more_trainers):
+    for trainer in (*TRAINER_REGISTRY.own_classes(), *more_trainers):
         with nullcontext() if trainer in more_trainers else suppress(CliptuneError):
             options |= _own_options(trainer)
     return options
@@ -59,6 +66,8 @@ def merge_settings(
 ) -> Settings:
     """`defaults` with each change applied in turn, as its annotation or its default wants it."""
     settings, options = dict(defaults), _options(*trainers)
+    if trainers and added_settings(trainers[0]) is not None:
+        options = {}  # Its keys may be named as ours are, and hold something else.
     by_uppercase = {key.upper(): key for key in defaults}
     for typed, value in changes:
         key = by_uppercase.get(typed.upper())
@@ -66,7 +75,8 @@ def merge_settings(
             raise unknown_name("config key", typed, defaults)
         if value is not defaults[key]:
             kind = options[key].kind if key in options else type(defaults[key])
-            value = convert(key, value, kind)
+            if kind is not NoneType or parse(value) is not None:
+                value = convert(key, value, kind)
         settings[key] = value
     return settings
 
@@ -79,7 +89,8 @@ def resolve_config(cfg: CfgNode, trainer: Any, dataset_is_ours: bool) -> CfgNode
     known = (item for item in given.items() if item[0] in defaults)
     settings = given | merge_settings(defaults, known, trainer)
     if settings["MODEL.PREC"]:  # It is a way to set any trainer's option, and is recorded as that.
-        settings[f"TRAINER.{section_name(trainer)}.PREC"] = settings["MODEL.PREC"]
+        keys = added_settings(trainer) or [f"TRAINER.{section_name(trainer)}.PREC"]
+        settings |= {key: settings["MODEL.PREC"] for key in keys if key.endswith(".PREC")}
         settings["MODEL.PREC"] = ""
     for key, setting in (SETTINGS | _own_options(trainer)).items():
         setting.check(key, settings[key])
@@ -106,9 +117,10 @@ def frozen_config(settings: Settings) -> CfgNode:
 def own_settings(cfg: CfgNode) -> Settings:
     """Without other trainers' options, and without the Dassl keys that were left alone."""
     own = ("TRAINER.NAME", f"TRAINER.{cfg.TRAINER.NAME.upper()}.")
+    added = added_settings(TRAINER_REGISTRY.overrides.get(cfg.TRAINER.NAME)) or {}
     return {
         key: value
         for key, value in flatten(cfg).items()
-        if (key.startswith(own) or not key.startswith("TRAINER."))
+        if (key.startswith(own) or key in added or not key.startswith("TRAINER."))
         and (key not in DASSL_ONLY or value != DASSL_ONLY[key])
     }

@@ -4,12 +4,15 @@ import gc
 import logging
 import math
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
+from torch import Tensor
 from yacs.config import CfgNode
 
 from cliptune.backbone import Clip, ImageModel, Precision, load_clip
 from cliptune.engine.config.defaults import DEFAULTS
+from cliptune.errors import CliptuneError
 
 logger = logging.getLogger(__name__)
 
@@ -29,6 +32,33 @@ def own_clip(cfg: CfgNode, precision: Precision) -> Clip:
         gc.collect()  # Finished trainers hold their models in reference cycles.
     _last_loaded[key] = clip = (last and last.as_loaded()) or load_clip(*key)
     return clip
+
+
+def refusing_openais_calls(clip: Clip) -> Clip:
+    """OpenAI's blocks take the sequence first and hold their mask. Called so, open_clip's would
+    attend across the batch without an error.
+    """
+    intact = [tower for tower in clip._fingerprints if tower.same_layers()]
+    visual = clip.model.visual
+    for block in clip.text.blocks if clip.text.is_causal else ():
+        block.forward = partial(_checked_block, block, 0)
+    if hasattr(visual, "transformer") and hasattr(visual, "positional_embedding"):
+        for block in visual.transformer.resblocks:
+            block.forward = partial(_checked_block, block, len(visual.positional_embedding))
+    for tower in intact:
+        tower.accept_layers()
+    return clip
+
+
+def _checked_block(block: Any, image_tokens: int, *args: Any, **named: Any) -> Tensor:
+    x = args[0] if args else named["q_x"]
+    has_no_mask = len(args) < 4 and named.get("attn_mask") is None
+    if x.shape[1] < image_tokens <= x.shape[0] if image_tokens else has_no_mask:
+        raise CliptuneError(
+            "self.clip.model is open_clip's: its blocks take the batch first, and the text's take "
+            "attn_mask. For OpenAI's calls, build the model with `from clip import clip`."
+        )
+    return type(block).forward(block, *args, **named)
 
 
 def warn_of_ignored_input(cfg: CfgNode, model: ImageModel) -> None:

@@ -1,5 +1,6 @@
 """The dataset that a config names, ours or Dassl's, and which of its images a run tests on."""
 
+import inspect
 import random
 from collections.abc import Iterable, Sequence
 from pathlib import Path
@@ -11,8 +12,10 @@ from yacs.config import CfgNode
 from cliptune.data import DatasetBase, Datum, read_image
 from cliptune.data.corruptions import corrupt_split
 from cliptune.data.cue import add_cues
+from cliptune.dotted import flatten
 from cliptune.engine.config.registry import DATASET_REGISTRY
-from cliptune.engine.config.settings import set_keys
+from cliptune.engine.config.repository import repository_of
+from cliptune.engine.config.settings import Settings, set_keys
 from cliptune.errors import CliptuneError
 from cliptune.files import data_root
 from cliptune.prompts.checkpoints import Checkpoint, name_digest, training_signatures
@@ -39,21 +42,36 @@ def build_dataset(cfg: CfgNode, training: bool) -> DatasetBase:
 
 
 class _DasslDataset(DatasetBase):
-    """Only some Dassl datasets draw shots or halve the classes, so ask for all and do both here."""
+    """Only some Dassl datasets draw shots or halve the classes. For the others it is done here.
+
+    On Dassl itself none does, as they would keep their shots in pickles.
+    """
 
     def __init__(self, kind: type, cfg: CfgNode) -> None:
-        whole = {
-            "DATASET.NUM_SHOTS": -1,
-            "DATASET.SUBSAMPLE_CLASSES": "all",
-            "DATASET.ROOT": str(data_root(cfg.DATASET.ROOT)),
-        }
+        whole = {"DATASET.NUM_SHOTS": -1, "DATASET.SUBSAMPLE_CLASSES": "all"}
+        theirs: Settings = {"DATASET.ROOT": str(data_root(cfg.DATASET.ROOT))}
+        done_there = {}
+        if DATASET_REGISTRY.overriding_file(kind.__name__):
+            code = Path(inspect.getfile(kind.__init__)).read_text("utf-8", "replace")  # type: ignore[misc]
+            done_there = {key: value for key, value in whole.items() if key in code}
+            theirs = repository_of(kind).added_settings(kind) | flatten(cfg) | theirs
+        theirs |= {key: value for key, value in whole.items() if key not in done_there}
+        for ours in DATASET_REGISTRY.own_classes():  # Our trainers keep their wording for it.
+            if ours.__name__ == kind.__name__:
+                self.template = getattr(ours, "template", self.template)
         state = random.getstate()
         random.seed(cfg.SEED)  # They split with the global generator.
         try:
-            self._source: Any = kind(set_keys(cfg.clone(), whole))
+            self._source: Any = kind(set_keys(cfg.clone(), theirs))
         finally:
             random.setstate(state)
-        super().__init__(cfg, training=True)
+        super().__init__(set_keys(cfg.clone(), done_there), training=True)
+
+    def __getattr__(self, name: str) -> Any:
+        """Its repository's trainer may read more of it."""
+        if name.startswith("_"):
+            raise AttributeError(name)
+        return getattr(self._source, name)
 
     @property
     def name(self) -> str:

@@ -16,6 +16,7 @@ from cliptune.data.layouts import layout_for
 from cliptune.engine.config.defaults import DASSL_ONLY
 from cliptune.engine.config.options import section_name
 from cliptune.engine.config.registry import TRAINER_REGISTRY
+from cliptune.engine.config.repository import config_in_repositories
 from cliptune.engine.config.settings import (
     Settings,
     default_settings,
@@ -87,6 +88,7 @@ def build_config(job: Job) -> CfgNode:
         raise CliptuneError("No trainer was named. Give --trainer; `cliptune list` shows them.")
 
     trainer = TRAINER_REGISTRY.get(given["TRAINER.NAME"])
+    recipe: Settings = {}
     if _is_ours(trainer):
         changes = [(_own_key(trainer, key), value) for key, value in changes]
         at = len(from_files)
@@ -94,11 +96,16 @@ def build_config(job: Job) -> CfgNode:
         defaults = default_settings(trainer) | DASSL_ONLY
         defaults["MODEL.BACKBONE.NAME"] = trainer.default_backbone
         if not job.config_file:
-            defaults |= trainer.recipe(merge_settings(defaults, changes))
-        _warn_of_other_trainers_options(trainer, [key for key, _ in typed])
+            recipe = trainer.recipe(merge_settings(defaults, changes, trainer))
+        defaults |= recipe
     else:
         defaults = dassl_settings(trainer)
-    settings = merge_settings(defaults, changes)
+    settings = merge_settings(defaults, changes, trainer)
+    if hasattr(trainer, "written_as"):
+        filed = _only(merge_settings(defaults, from_files, trainer), [*recipe.items(), *from_files])
+        settings = trainer.as_its_script_has(settings, filed, _only(settings, typed))
+    elif _is_ours(trainer):
+        _warn_of_other_trainers_options(trainer, [key for key, _ in typed])
     if "OUTPUT_DIR" not in given:
         settings["OUTPUT_DIR"] = _default_folder(job, settings)
     may_choose_names = _is_ours(trainer) and "DATASET.NAMES" not in given
@@ -128,7 +135,15 @@ def _own_key(trainer: Any, key: str) -> str:
 
 
 def _from_file(name: str, folder: str) -> Settings:
-    return read_config(find_config(str(name), folder)) if name else {}
+    if not name:
+        return {}
+    theirs = None if Path(name).is_file() else config_in_repositories(str(name), folder)
+    return read_config(theirs or find_config(str(name), folder))
+
+
+def _only(settings: Settings, changes: list[tuple[str, Any]]) -> Settings:
+    changed = {key.upper() for key, _ in changes}
+    return {key: value for key, value in settings.items() if key.upper() in changed}
 
 
 def _from_table(trainer: Any, from_method: Settings, dataset: str) -> list[tuple[str, Any]]:

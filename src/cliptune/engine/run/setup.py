@@ -19,7 +19,7 @@ from cliptune.backbone import DEFAULT_BACKBONE, Clip, ImageModel, Precision
 from cliptune.backbone.precision import fastest_precision
 from cliptune.data import BongardQuery, DatasetBase, Datum
 from cliptune.engine.config.options import Options, read_options
-from cliptune.engine.config.registry import EVALUATOR_REGISTRY
+from cliptune.engine.config.registry import DATASET_REGISTRY, EVALUATOR_REGISTRY, TRAINER_REGISTRY
 from cliptune.engine.config.settings import Settings, resolve_config
 from cliptune.errors import CliptuneError
 from cliptune.files import digest
@@ -28,7 +28,7 @@ from cliptune.prompts import Checkpoint
 from cliptune.version import __version__
 
 from . import identity
-from .backbones import BackboneLoader
+from .backbones import BackboneLoader, refusing_openais_calls
 from .dataset_source import seeded_subset, unseen_images
 
 LOG_FILE = "log.txt"
@@ -80,7 +80,9 @@ class Setup:
     @cached_property
     def clip(self) -> Clip:
         """This trainer's own, to hook or edit as it likes."""
-        return self._load_backbone(self.cfg, self.precision)
+        clip = self._load_backbone(self.cfg, self.precision)
+        is_plugin = identity.of_trainer(type(self))[identity.SOURCE]
+        return refusing_openais_calls(clip) if is_plugin else clip
 
     @property
     def image_model(self) -> ImageModel:
@@ -149,9 +151,15 @@ class Setup:
             notes.append("Approximate: work was spent only where the answer was in doubt.")
         if self.precision.approximate:
             notes.append(f"Approximate: the encoders ran in {self.precision.name}.")
+        files = {
+            "trainer": TRAINER_REGISTRY.overriding_file(cfg.TRAINER.NAME),
+            "dataset": DATASET_REGISTRY.overriding_file(cfg.DATASET.NAME),
+        }
+        plugins = {kind: file for kind, file in files.items() if file}
         return {
             "trainer": cfg.TRAINER.NAME,
             "dataset": cfg.DATASET.NAME,
+            **({"plugins": plugins} if plugins else {}),
             "backbone": cfg.MODEL.BACKBONE.NAME,
             "seed": cfg.SEED,
             "split": cfg.TEST.SPLIT,

@@ -51,6 +51,20 @@ def check_readable(setup: Setup) -> None:
         pass
 
 
+def make_batch(
+    model: ImageModel, items: Sequence[Datum], indices: Sequence[int], pixels: list[Tensor]
+) -> dict[str, Any]:
+    """With Dassl's keys."""
+    chosen = [items[index] for index in indices]
+    return {
+        "img": model.normalize(torch.stack(pixels)),
+        "label": torch.tensor([datum.label for datum in chosen], device=model.device),
+        "domain": torch.tensor([datum.domain for datum in chosen], device=model.device),
+        "index": torch.tensor(indices),
+        "impath": [datum.impath for datum in chosen],
+    }
+
+
 class TrainingBatches:
     """An epoch is one pass over the items, less a last partial batch."""
 
@@ -77,28 +91,28 @@ class TrainingBatches:
 
     def __iter__(self) -> Iterator[dict[str, Any]]:
         """This process's part of each batch: img [B, 3, H, W], label [B], and its `share` of it."""
-        whole = list(self._batches())
+        return self.of_epoch(self.epoch)
+
+    def of_epoch(self, epoch: int) -> Iterator[dict[str, Any]]:
+        whole = list(self._batches(epoch))
         # With more processes than images, a spare one repeats an image at no weight.
         parts = [ranks.shard(batch) or batch[:1] for batch in whole]
         draws, workers = chain.from_iterable(parts), self._cfg.DATALOADER.NUM_WORKERS
         loaded = prefetch(lambda draw: self.pixels(*draw), draws, workers, self._size)
         for batch, part in zip(whole, parts, strict=True):
-            labels = [self.items[index].label for _, index in part]
-            yield {
-                "img": self._model.normalize(torch.stack([next(loaded) for _ in part])),
-                "label": torch.tensor(labels, device=self._model.device),
-                "share": len(ranks.shard(batch)) / len(batch),
-            }
+            indices, pixels = [index for _, index in part], [next(loaded) for _ in part]
+            share = len(ranks.shard(batch)) / len(batch)
+            yield make_batch(self._model, self.items, indices, pixels) | {"share": share}
 
-    def _batches(self) -> Iterator[list[tuple[int, int]]]:
-        """Each image of this epoch's batches, as the number of its pass and its index."""
+    def _batches(self, epoch: int) -> Iterator[list[tuple[int, int]]]:
+        """Each image of the epoch's batches, as the number of its pass and its index."""
 
         @cache
         def order(number: int) -> list[int]:
             rng = np.random.default_rng([self._cfg.SEED, number])
             return rng.permutation(len(self.items)).tolist()
 
-        for step in range(self.epoch * self._steps, (self.epoch + 1) * self._steps):
+        for step in range(epoch * self._steps, (epoch + 1) * self._steps):
             number, batch = divmod(step, self._per_pass)
             indices = order(number)[batch * self._size : (batch + 1) * self._size]
             yield [(number, index) for index in indices]
