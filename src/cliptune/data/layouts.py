@@ -21,6 +21,7 @@ from .class_folders import (
     read_literally,
     warn_of_empty_classes,
 )
+from .dialects import is_of_timelapse
 from .folder_names import is_for_annotations, split_in, stem_of
 from .labels.cells import NO_CLASS
 from .listing import entries, find_images, is_named_as_image, subfolders
@@ -142,7 +143,8 @@ def _not_excluded(listed: list[Listed], root: Path, exclude: Sequence[str]) -> l
 
 def _is_manifest(file: Path, literal: bool) -> bool:
     """Whether it says in so many words that it has paths and classes, and is no one's answers."""
-    header = find_header(read_text(file), lambda headings: names_path_and_class(headings, best=2))
+    header = find_header(text := read_text(file), lambda one: names_path_and_class(one, best=2))
+    header = header or (None if literal else find_header(text, is_of_timelapse))
     if header is None or not OUR_HEADINGS.isdisjoint(header.headings):
         return False
     return literal or not _is_submission(file)

@@ -11,16 +11,19 @@ from typing import NamedTuple
 from cliptune.config_files import read_config
 from cliptune.errors import CliptuneError, some_of
 from cliptune.files import data_root, read_text
+from cliptune.grouping import grouped
 from cliptune.list_files import tidy
 from cliptune.spreadsheet import unguarded
 
 from .base import Split
 from .class_folders import Listed, UnclearClasses
+from .dialects import in_plain_form
 from .folder_names import split_in, stem_of
 from .labels.cells import (
     CHECKSUM,
     CHOSEN,
     GUESS,
+    MISSING,
     NO_CLASS,
     RANDOM,
     REASON,
@@ -28,6 +31,7 @@ from .labels.cells import (
     TYPICAL,
     UNSURE,
     are_same_classes,
+    is_missing,
     is_picked,
     labels_in_cell,
     reason_in,
@@ -64,6 +68,7 @@ OUR_BOOKKEEPING = "guess|status|checksum|revision"
 OUR_HEADINGS = {"prediction", "predictionname", "familiarity", "classifier", "top1"}
 YES = re.compile(r"1([.,]0+)?(e\+0+)?|true|y(es)?|x", re.IGNORECASE)
 NO = re.compile(r"|0([.,]0+)?(e\+0+)?|false|no?", re.IGNORECASE)
+CODE = re.compile("[A-Z]{2,3}")
 MIN_FLAG_SHARE = 0.75
 
 
@@ -82,7 +87,8 @@ class Manifest:
         self, file: Path, reading: Reading, split: Split | None = None, sheet: Sheet | None = None
     ) -> None:
         self._pictures = PictureIndex(file.parent)
-        self._sheet: Sheet = sheet or journalled_sheet(file) or read_sheet(file, self._pictures)
+        sheet = sheet or journalled_sheet(file) or read_sheet(file, self._pictures)
+        self._sheet = sheet if reading.literal else in_plain_form(sheet)
         self.file, _, self._headings, self._rows, vouched = self._sheet
         self._vouched = set(map(label_key, (*vouched, *reading.classes)))
         self._classes = set(map(label_key, reading.classes))
@@ -100,7 +106,7 @@ class Manifest:
         paths = self._locate(at_path, at_split)
         self._rows = [row for row in self._rows if row.line in paths]
         was_picked = self._picker()
-        labels_of = self._labeller()
+        labels_of = self._labeller(paths)
         listed: dict[Path, Listed] = {}
         repeated = []
         for row in self._rows:
@@ -175,7 +181,8 @@ class Manifest:
         )
 
     def _cells(self, column: int) -> set[str]:
-        return {row.cells[column] for row in self._rows}
+        cells = {row.cells[column] for row in self._rows}
+        return {"" if is_missing(cell, self._vouched) else cell for cell in cells}
 
     def _text(self, row: Row, column: int, clean: Callable[[str], str] = tidy) -> str:
         if "\n" in (cell := row.cells[column]):
@@ -256,7 +263,7 @@ class Manifest:
             at: from_folder(path, folder) for at, path in zip(typed, found, strict=True) if path
         }
 
-    def _labeller(self) -> Callable[[Row], tuple[str, ...]]:
+    def _labeller(self, paths: dict[int, Path]) -> Callable[[Row], tuple[str, ...]]:
         """From a column of classes, or from a column of 0 and 1 for each class."""
         named = columns_named(CLASS_HEADINGS, self._headings)
         free = [
@@ -275,12 +282,39 @@ class Manifest:
             return lambda row: self._flagged(row, flags)
         column = self._class_column(named, others)
         self._used.add(column)
+        self._vouch_for_words(column, paths)
         ranks = columns_named((r"top\d+",), self._headings)
         is_a_class = self._literal or any(REJECTED in self._cells(at) for at in ranks)
         none = REJECTED if self._is_label_file and not is_a_class else ""
         return lambda row: (
             () if none and label_key(row.cells[column]) == none else self._labels(row, column)
         )
+
+    def _vouch_for_words(self, column: int, paths: dict[int, Path]) -> None:
+        """A word for "missing" is a class if a classifier has it, if its pictures' folder has that
+        name, or if it is one of several codes, as NA is beside EU and SA.
+        """
+        ours = columns_named((r"top\d+|labelname|predictionname",), self._headings) * self.is_ours
+        self._vouched |= {label_key(row.cells[at]) for at in ours for row in self._rows}
+        rows = grouped(self._rows, lambda row: row.cells[column])
+        others = [cell for cell in rows if cell and not MISSING.fullmatch(cell)]
+        for word in () if self._literal else filter(MISSING.fullmatch, rows):
+            if {paths[row.line].parent.name for row in rows[word]} == {word}:
+                self._vouched.add(label_key(word))
+            elif label_key(word) in self._vouched or not word.isalpha() or word == "NaN":
+                continue
+            elif not self._classes and others and all(map(CODE.fullmatch, (word, *others))):
+                self._vouched.add(label_key(word))
+                logger.warning(
+                    "In %s, %s is taken as a class, like %s. Empty its cells if it is none.",
+                    *(self.file, word, some_of(others)),
+                )
+            else:
+                logger.warning(
+                    "In %s, %s is taken to mean no label, in %d of the rows. If it is a class, "
+                    "list all the classes with --classes.",
+                    *(self.file, word, len(rows[word])),
+                )
 
     @property
     def _is_label_file(self) -> bool:
@@ -346,7 +380,7 @@ class Manifest:
         labels = tuple(tidy(self._sheet.titles[at]) for at in _raised(row, columns))
         if any(re.fullmatch("unlabel+ed", label_key(label)) for label in labels):  # Roboflow's.
             return ()
-        if labels or not any(row.cells[at] for at in columns):
+        if labels or all(is_missing(row.cells[at]) for at in columns):
             return labels
         if not self._multi_label and self._split != "test":  # There it may hide the label.
             raise CliptuneError(
@@ -366,7 +400,7 @@ def _check_is_picture(row: Row, typed: str, path: Path) -> None:
 
 
 def _is_flag(cell: str) -> bool:
-    return bool(YES.fullmatch(cell) or NO.fullmatch(cell))
+    return bool(YES.fullmatch(cell) or NO.fullmatch(cell) or is_missing(cell))
 
 
 def _raised(row: Row, flags: list[int]) -> list[int]:

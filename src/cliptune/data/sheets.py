@@ -1,6 +1,7 @@
 """Turns a file that lists pictures into rows and columns: CSV, plain text, JSON or JSON lines."""
 
 import json
+import logging
 import re
 from collections.abc import Iterable, Mapping
 from itertools import islice
@@ -12,6 +13,7 @@ from cliptune.files import read_text
 
 from .listing import is_named_as_image
 from .locating import PictureIndex
+from .names import label_key
 from .tables import (
     MAX_ROWS_ABOVE_HEADER,
     SEPARATORS,
@@ -22,6 +24,8 @@ from .tables import (
     headings_of,
     rows_of,
 )
+
+logger = logging.getLogger(__name__)
 
 # A column's headings, best first. The first two of each are those that the manual has always had.
 PATH_HEADINGS = (
@@ -60,10 +64,12 @@ class Sheet(NamedTuple):
         numbered = records if isinstance(records, Mapping) else dict(enumerate(records, start=1))
         titles = list(dict.fromkeys(key for record in numbered.values() for key in record))
         rows = [
-            Row(f"{file}, {unit} {line}", line, [_as_cell(record.get(key)) for key in titles])
+            Row(f"{file}, {unit} {line}", line, [as_cell(record.get(key)) for key in titles])
             for line, record in numbered.items()
         ]
-        return cls(file, titles, headings_of(titles), rows)
+        lists = (one for r in numbered.values() for one in r.values() if isinstance(one, list))
+        classes = {name for names in lists for name in names if isinstance(name, str)}
+        return cls(file, titles, headings_of(titles), rows, tuple(classes))
 
 
 def read_sheet(file: Path, pictures: PictureIndex) -> Sheet:
@@ -73,8 +79,14 @@ def read_sheet(file: Path, pictures: PictureIndex) -> Sheet:
     header = find_header(text, names_path_and_class) or find_header(text, _names_path_and_more)
     if header is None:
         return _without_header(file, text, pictures)
-    [(_, titles)] = rows_of(text.split("\n")[header.line - 1], header.separator)
-    return Sheet(file, titles, header.headings, _rows(file, text, header, pictures))
+    [(_, titles)] = rows_of(top := text.split("\n")[header.line - 1], header.separator)
+    vouched: tuple[str, ...] = ()
+    # R puts all text in quotes, and so only a bare NA is a missing value.
+    if top.startswith('"') and text.count('"') > top.count('"'):
+        bare = f'("[^"]*")|(?<![^\n{header.separator}])NA(?![^\n{header.separator}])'
+        text, before = re.sub(bare, r"\1", text), text
+        vouched = ("NA",) * (text != before or top.startswith('""'))
+    return Sheet(file, titles, header.headings, _rows(file, text, header, pictures), vouched)
 
 
 def columns_named(patterns: tuple[str, ...], headings: list[str]) -> list[int]:
@@ -117,17 +129,28 @@ def _without_header(file: Path, text: str, pictures: PictureIndex) -> Sheet:
             name, label, *rest = [*map(str.strip, row), ""]
             if not (is_named_as_image(name) and label) or name.startswith("#"):
                 continue
-            if not (numbers := list(filter(None, rest))) or (
-                all(map(NUMBER.fullmatch, numbers)) and not NUMBER.fullmatch(label)
-            ):
+            if all(map(NUMBER.fullmatch, numbers := list(filter(None, rest)))):
                 headings = ["file", "target", *["number"] * len(numbers)]
                 rows = _rows(file, text, Header(separator, line, headings), pictures)
-                return Sheet(file, headings, headings, rows)
+                if not (numbers and NUMBER.fullmatch(label)) or _are_two_levels(file, rows):
+                    return Sheet(file, headings, headings, rows)
             break
     raise NoList(
         f"{file} has no header row that names the columns `path` and `class`. Add one, with "
         "commas, semicolons or tabs between the cells; `split` and `group` are optional."
     )
+
+
+def _are_two_levels(file: Path, rows: list[Row]) -> bool:
+    """Whether the numbers are a class's and its coarser class's, and not a box, a size or flags."""
+    pairs = {tuple(map(label_key, filter(None, row.cells[1:]))) for row in rows} - {()}
+    numbers = {number for pair in pairs for number in pair}
+    are_whole = all(len(pair) == 2 for pair in pairs) and all(map(str.isdecimal, numbers))
+    if not (are_whole and len({fine for fine, _ in pairs}) == len(pairs)):
+        return False
+    if are_counted := min(map(int, numbers)) <= 1 < max(map(int, numbers)):
+        logger.info("%s has two numbers for each picture. The first is taken as its class.", file)
+    return are_counted
 
 
 def _from_json(file: Path, text: str) -> Sheet:
@@ -169,7 +192,7 @@ def _choices(annotation: object) -> list[str]:
     return []
 
 
-def _as_cell(value: object) -> str:
+def as_cell(value: object) -> str:
     match value:
         case None:
             return ""

@@ -15,24 +15,27 @@ SKIPPED, NONE_OF_THESE, CONFIRMED = "skipped", "none of these", "confirmed"  # I
 NO_CLASS = "none"  # The label of a picture that has been looked at, and shows none of the classes.
 REJECTED = "unknown"  # What `predict --reject` answers.
 
-MISSING = re.compile(r"#?N/A|#(VALUE|REF)!|#NAME\?|NaN|NULL")  # As spreadsheets and exports say it.
+# As R, pandas, databases, statistics packages and spreadsheets in several languages say it.
+MISSING = re.compile(r"NA|<NA>|N/A|n/a|NaN|nan|NULL|null|\\N|[.?-]|#N/?[ABDV]|#[^\sa-z]+[!?]")
 GROUPED_DIGITS = re.compile(r"\d{1,3}( \d{3})+")
 LIST_OF_LABELS = re.compile(r"""\{["']choices["']:.*\}|\[(["'\d].*)?\]""")
 
 Answer = tuple[str, ...] | str | None  # A picture's classes, which may be none; SKIPPED; or None.
 
 
-def labels_in_cell(text: str, classes: Container[str] = ()) -> tuple[str, ...] | None:
-    """None for no label. Names that are joined by | stay one label here.
+def is_missing(text: str, classes: Container[str] = ()) -> bool:
+    """`classes` are the keys of known ones, which count however they read."""
+    return not text or bool(MISSING.fullmatch(text) and label_key(text) not in classes)
 
-    `classes` are the keys of known ones, which count even where they read as "missing".
-    """
+
+def labels_in_cell(text: str, classes: Container[str] = ()) -> tuple[str, ...] | None:
+    """None for no label. Names that are joined by | stay one label here."""
     if LIST_OF_LABELS.fullmatch(text):  # As JSON, pandas and Label Studio write several labels.
         with suppress(ValueError, SyntaxError, TypeError, RecursionError):
             listed = ast.literal_eval(text)
             listed = listed["choices"] if isinstance(listed, dict) else listed
             return tuple(dict.fromkeys(tidy(str(label)) for label in listed))
-    if not text or (MISSING.fullmatch(text) and label_key(text) not in classes):
+    if is_missing(text, classes):
         return None
     return (text.replace(" ", "") if GROUPED_DIGITS.fullmatch(text) else text,)
 
