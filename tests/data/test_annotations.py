@@ -38,7 +38,7 @@ def cvat(marks):
 
 def fiftyone(marks):
     labels = {stem: [{"label": NAMES.index(n)} for n in own] for stem, own in marks.items()}
-    return json.dumps({"classes": NAMES, "labels": labels | {"2": 0}})
+    return json.dumps({"classes": NAMES, "labels": labels | {"2": 0.0}})
 
 
 def samples(marks):
@@ -143,6 +143,9 @@ def test_yolos_numbers_are_read_by_the_nearest_names(tmp_path):
     export(tmp_path / "words", "yolo", {"1": ["cat"], "2": ["dog"]})
     put(tmp_path, "words/data.yaml", content="names: [no, yes]")
     assert classes_in(tmp_path / "words") == {"1": ["yes"], "2": ["no"]}
+    put(tmp_path, "words/data.yaml", content="names:\n\t0: no")
+    with pytest.raises(CliptuneError, match="is not YAML"):
+        classes_in(tmp_path / "words")
 
 
 def test_class_folders_keep_their_classes_beside_boxes_and_captions(tmp_path):
@@ -166,12 +169,13 @@ def test_class_folders_keep_their_classes_beside_boxes_and_captions(tmp_path):
             coco(MARKS).replace('"id": 7', '"id": 9'),
             "COCO's JSON: it has no 'category 7'",
         ),
+        ("a.json", coco(MARKS).replace('"dog"', "null"), "a mark in 2.png has no name"),
         ("a.tar.gz", "", "archive. Unpack"),
         ("a.tfrecord", "", "TFRecord"),
         ("a.zip", "PK", "Cannot unpack"),
         ("data.yaml", "names: [cat]", "YOLO"),
     ],
-    ids=range(11),
+    ids=range(12),
 )
 def test_what_cannot_be_read_is_named_in_a_short_error(name, content, message, tmp_path):
     put(put(tmp_path, "1.png"), name, content=content)

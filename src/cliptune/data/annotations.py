@@ -19,6 +19,7 @@ from cliptune.files import read_text
 
 from .folder_names import PLAIN_SPLITS, split_in
 from .listing import is_named_as_image, walk
+from .names import label_key
 from .sheets import Sheet
 
 ADVICE = "Export the labels as COCO's JSON, or as a CSV file of `path` and `class`."
@@ -85,7 +86,7 @@ def read_sidecars(root: Path, names_file: Path | None = None) -> Sheet | None:
         contents = (_parsed(file) for file in found.values() if file and file.stat().st_size)
         if not is_it(next((one for one in contents if one != []), None)):
             continue
-        names = _yolo_names([names_file] if names_file else files)
+        names = _yolo_names([names_file] if names_file else files) if read is _yolo else {}
         splits, entries = _listed_splits(files), []
         for picture, file in found.items():
             nearest = (names[f] for f in (*(file or picture).parents, *names) if f in names)
@@ -100,6 +101,9 @@ def read_sidecars(root: Path, names_file: Path | None = None) -> Sheet | None:
 
 def _sheet(file: Path, entries: Iterable[Entry]) -> Sheet:
     entries = list(entries)
+    for path, names, _ in entries:
+        if any(name in (None, "") for name in names or ()):
+            raise CliptuneError(f"In {file}, a mark in {path} has no name. Name it or remove it.")
     has_splits = any(split_in(entry.split) for entry in entries)
     records = [
         {
@@ -109,7 +113,8 @@ def _sheet(file: Path, entries: Iterable[Entry]) -> Sheet:
         }
         for path, names, split in entries
     ]
-    return Sheet.of(file, records, "picture")
+    classes = {str(name) for entry in entries for name in entry.classes or ()}
+    return Sheet.of(file, records, "picture")._replace(classes=tuple(classes))
 
 
 def _parsed(file: Path) -> Any:
@@ -168,9 +173,12 @@ def _cvat(root: Any) -> Iterator[Entry]:
 
 
 def _fiftyone(content: Any) -> Iterator[Entry]:
+    classes = content["classes"]
+
     def name_of(mark: Any) -> Any:
         label = mark["label"] if isinstance(mark, dict) else mark
-        return content["classes"][label] if isinstance(label, int) and content["classes"] else label
+        is_index = classes and label not in classes and label_key(str(label)).isdecimal()
+        return classes[int(float(label))] if is_index else label
 
     for picture, marks in content["labels"].items():
         own = marks if isinstance(marks, list) else [marks]
@@ -213,6 +221,8 @@ def _yolo_names(files: Iterable[Path]) -> dict[Path, dict[str, str]]:
         names = _parsed(file) if YOLO_NAMES.fullmatch(file.name) else None
         if file.suffix.lower() in (".yaml", ".yml"):
             names = _has("names")(names) and names["names"]  # type: ignore[index]
+            if not names and re.search(r"^names\b", read_text(file), re.MULTILINE):
+                raise CliptuneError(f"{file} is not YAML with the classes' `names`. Correct it.")
         if names and isinstance(names, dict | list):
             numbered = names.items() if isinstance(names, dict) else enumerate(names)
             found.setdefault(file.parent, {f"name for class {at}": name for at, name in numbered})
