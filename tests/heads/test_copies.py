@@ -126,3 +126,16 @@ def test_large_and_unreadable_pictures_have_no_thumbnail(tmp_path):
     Image.new("RGB", (129, 20)).save(tmp_path / "large.png")
     for picture in (tmp_path / "large.png", tmp_path / "gone.png", Image.new("L", (20, 129))):
         assert thumbnail_if_small(picture) is None
+
+
+def test_near_pictures_with_different_labels_are_copies_only_if_that_is_confirmed():
+    world = World(classes=3)
+    features, labels = world.draw(3)
+    features[[1, 3, 6]] = F.normalize(features[[0, 2, 5]] + 0.01 * world.random(3))
+    features[8] = features[4]
+    training = TrainingSet.of(features, labels, 3)
+    grouped, conflicts = find_groups(training, [""] * 9, confirm=lambda *pair: pair == (5, 6))
+    assert conflicts.tolist() == [[4, 8], [5, 6]]
+    assert grouped.groups.tolist() == [0, 0, 1, 2, 3, 4, 4, 5, 3]
+    found = has_copy(features[[1, 3, 8]], features[[0, 2, 4, 7]], lambda *pair: pair == (1, 1))
+    assert found.tolist() == [False, True, True]

@@ -4,7 +4,7 @@ How near two pictures are says little by itself: satellite tiles are all alike, 
 not. So a distance, one minus the cosine, is set against the other distances around it.
 """
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 
 import torch
 from torch import Tensor
@@ -23,6 +23,9 @@ COPY_DISTANCE, COPY_SHARE = 0.05, 0.15
 FRAME_SHARE, FRAME_SHARE_OF_NEXT_CLASS = 0.52, 0.75
 THUMBNAIL_DISTANCE = 0.01  # One minus the correlation of two thumbnails.
 MAX_PICTURES_MEASURED = 256  # For a class's usual distance.
+MAX_PAIRS_CONFIRMED = 500  # The least alike, as each takes a look at both pictures.
+
+Confirm = Callable[[int, int], bool]
 
 
 def find_groups(
@@ -30,9 +33,11 @@ def find_groups(
     given: Sequence[str],
     device: torch.device | str = "cpu",
     thumbnails: Mapping[int, Tensor] | None = None,
+    confirm: Confirm | None = None,
 ) -> tuple[TrainingSet, Tensor]:
     """`given` names each picture's group where the user knows it, and is "" elsewhere. Some
-    pictures may have square `thumbnails`, by their indices.
+    pictures may have square `thumbnails`, by their indices. Two with different labels are copies
+    only if `confirm` agrees, as two kinds of apple can be as near as a picture and its copy.
 
     Returns the set with its groups and blocks, and the pairs [K, 2] of copies whose labels differ.
     """
@@ -54,24 +59,39 @@ def find_groups(
 
     are_copies = within(copy_reach)
     copies = torch.stack([are_copies.nonzero()[:, 0], neighbours[are_copies]], 1)
+    is_differing = labels[copies[:, 0]] != labels[copies[:, 1]]
+    differing = copies[is_differing].sort(1).values.unique(dim=0)
+    differing = _confirmed(differing, features, features, confirm)
+    copies = torch.cat([copies[~is_differing], differing])
     frames = _around_centres(neighbours, same_class & within(frame_reach))
     found = [copies, frames, _alike_in_pixels(thumbnails or {}, labels.tolist())]
     first: dict[str, int] = {}
     named = _pairs((at, first.setdefault(name, at)) for at, name in enumerate(given) if name)
     groups, blocks = (_connected(torch.cat(own), len(labels)) for own in (found, [*found, named]))
-    differing = copies[labels[copies[:, 0]] != labels[copies[:, 1]]].sort(1).values.unique(dim=0)
     return training.grouped(groups, blocks), differing
 
 
-def has_copy(queries: Tensor, features: Tensor) -> Tensor:
+def has_copy(queries: Tensor, features: Tensor, confirm: Confirm | None = None) -> Tensor:
     """For each of the unit queries [Q, D], whether the unit features [N, D] hold a copy: [Q]."""
-    distances = 1 - nearest(queries, features, NEIGHBOURS)[0]
-    return distances[:, 0] < _copy_reach(distances[:, -1])
+    cosines, neighbours = nearest(queries, features, NEIGHBOURS)
+    are_near = 1 - cosines < _copy_reach(1 - cosines[:, -1:])
+    pairs = torch.stack([are_near.nonzero()[:, 0], neighbours[are_near]], 1)
+    found = _confirmed(pairs, queries, features, confirm)[:, 0]
+    return torch.isin(torch.arange(len(queries), device=found.device), found)
 
 
 def copy_distances(queries: Tensor, features: Tensor) -> Tensor:
     """For unit queries [Q, D] that are among the features [N, D], how near a copy would be: [Q]."""
     return _copy_reach(1 - nearest(queries, features, NEIGHBOURS + 1)[0][:, -1])
+
+
+def _confirmed(pairs: Tensor, first: Tensor, second: Tensor, confirm: Confirm | None) -> Tensor:
+    """Of pairs [K, 2] of rows of the two. Identical features need no confirming."""
+    distances = 1 - (first[pairs[:, 0]] * second[pairs[:, 1]]).sum(1)
+    is_kept = torch.ones_like(distances, dtype=torch.bool)
+    for at in distances.argsort(descending=True)[:MAX_PAIRS_CONFIRMED].tolist():
+        is_kept[at] = not confirm or bool(distances[at] < IDENTICAL) or confirm(*pairs[at].tolist())
+    return pairs[is_kept]
 
 
 def _copy_reach(farthest: Tensor) -> Tensor:
