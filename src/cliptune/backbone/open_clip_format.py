@@ -15,6 +15,7 @@ import open_clip
 import torch
 from open_clip.pretrained import download_pretrained_from_hf
 from torch import Tensor, nn
+from torch.overrides import TorchFunctionMode
 from torchvision.transforms import Compose
 
 from cliptune.errors import CliptuneError, unknown_name
@@ -81,7 +82,8 @@ def load_pretrained(name: str, architecture: str, tag: str | None = None, **sett
 def load_open_clip(architecture: str, weights: Weights, source: object, **settings: Any) -> Parts:
     """`architecture` is one of open_clip's names, or local-dir:FOLDER."""
     try:
-        model = untrained(architecture, **settings)
+        with _WithoutDraws():
+            model = untrained(architecture, **settings)
         tokenizer = open_clip.get_tokenizer(architecture)
     except Exception as error:  # A config can be wrong in any way.
         raise CliptuneError(f"Cannot build {source} from its {CONFIG_FILE}: {error}") from error
@@ -90,6 +92,15 @@ def load_open_clip(architecture: str, weights: Weights, source: object, **settin
     else:
         _load_converting(model, weights, source)
     return Parts(model, tokenizer, _preprocess_of(model))
+
+
+class _WithoutDraws(TorchFunctionMode):
+    """Drawing random weights is most of the time of building a model, and a file replaces them."""
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if func in (nn.init.normal_, nn.init.uniform_, nn.init.kaiming_uniform_):
+            return args[0] if args else kwargs["tensor"]
+        return func(*args, **kwargs or {})
 
 
 def settings_of_tag(architecture: str, tag: str, file: str) -> dict[str, Any]:
