@@ -6,6 +6,7 @@ import os
 import shutil
 import subprocess
 import sys
+from collections import Counter
 from types import SimpleNamespace
 
 import open_clip
@@ -28,6 +29,9 @@ from manual import Reader
 from runs import aligned_start, run_toy
 from support import REPO, STANDIN
 from tiny_vit import write_tiny_vit
+from vocabulary import build_once
+
+SLOW_TEST = 30  # It takes about as long as so many quick ones.
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=25)
 settings.load_profile("seeded")
@@ -45,15 +49,6 @@ def private_cache(tmp_path_factory):
 
 @pytest.fixture(scope="session", autouse=True)
 def one_vocabulary():
-    """Reading CLIP's vocabulary is most of the time of loading the toy, so it is read once."""
-    build, built = open_clip.SimpleTokenizer.__init__, {}
-
-    def build_once(tokenizer, *arguments, **settings):
-        if (key := repr((arguments, settings))) not in built:
-            build(tokenizer, *arguments, **settings)
-            built[key] = vars(tokenizer).copy()
-        vars(tokenizer).update(built[key])
-
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(open_clip.SimpleTokenizer, "__init__", build_once)
         yield
@@ -61,6 +56,17 @@ def one_vocabulary():
 
 def pytest_collection_finish():
     gc.freeze()  # Or every full collection walks through all that the libraries have imported.
+    gc.set_threshold(20_000)
+
+
+@pytest.hookimpl(trylast=True)
+def pytest_collection_modifyitems(config, items):
+    """xdist hands out whole files. The longest go first, so that the workers end together."""
+    if hasattr(config, "workerinput"):
+        work = Counter()
+        for item in items:
+            work[item.path] += SLOW_TEST if item.get_closest_marker("slow") else 1
+        items.sort(key=lambda item: -work[item.path])
 
 
 @pytest.fixture(autouse=True)

@@ -8,6 +8,8 @@ import resource
 import signal
 import sys
 from dataclasses import replace
+from multiprocessing import forkserver
+from unittest import mock
 
 import torch
 
@@ -113,16 +115,11 @@ def write_bongard_tasks(root, splits):
 def start_command(arguments, log, environment=(), largest_file=None, plugin=None):
     """`cliptune ARGUMENTS` in a process of its own, forked from one that has done the imports."""
     context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload(
-        [
-            "cliptune.backbone.formats",
-            "cliptune.engine.run.job",
-            "torch.utils.tensorboard",
-            "sklearn.metrics",
-            "cliptune.labelling.server",
-            "sklearn.cluster",
-        ]
-    )
+    context.set_forkserver_preload(["preloaded"])
+    # Python 3.11 does not give the server this process's path.
+    paths = filter(None, [str(REPO / "tests"), os.environ.get("PYTHONPATH")])
+    with mock.patch.dict(os.environ, PYTHONPATH=os.pathsep.join(paths)):
+        forkserver.ensure_running()
     settings = {**os.environ, **dict(environment)}
     process = context.Process(
         target=_command, args=(arguments, log, settings, largest_file, plugin)

@@ -5,6 +5,8 @@ import importlib
 import re
 from graphlib import TopologicalSorter
 
+import pytest
+
 from support import REPO
 
 # Each part may import itself, the parts after it, and those that stand beside.
@@ -69,6 +71,7 @@ def allowed_for(part):
     return {*below, *beside, *SHARED_MODULES, *[""] * (part == "plugins")}
 
 
+@pytest.mark.slow
 def test_imports_point_down_the_layers():
     wrong = [
         f"{module}: {other}"

@@ -11,6 +11,7 @@ from support import REPO
 PAGES = pages(REPO)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_examples(page, reader):
     reader.follow(page.name, examples(page))

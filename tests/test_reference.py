@@ -82,6 +82,7 @@ def test_label_token_prompts(standin, original):
     assert_close(ours, original["label_tokens.text_features"], **UNTUNED)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("run", "share", "start"),
     [("tpt", 0.1, ""), ("tpt_all_views", 1, ""), ("tpt_coop", 0.1, COOP_RUN)],
@@ -101,6 +102,7 @@ def test_tpt_step_by_step(original, views, run, share, start):
         assert_close(tpt.adapt(views), original[f"{run}.logits"], **TUNED)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("run", "overrides", "start", "tolerance"),
     [
@@ -116,6 +118,7 @@ def test_tpt_variants(original, views, run, overrides, start, tolerance):
         assert_close(tpt.adapt(views), original[f"{run}.logits"], **tolerance)
 
 
+@pytest.mark.slow
 def test_cocoop_logits(original, views):
     cocoop = build(caltech("CoCoOp", model_dir=COCOOP_RUN))
     ours = cocoop.prompt_learner.logits(views.features[:, 0])
@@ -154,6 +157,7 @@ def encode_each_photograph_once(monkeypatch, remembered):
 ONE_VIEW = caltech("TPT", "TRAINER.TPT.N_VIEWS", 1, "TEST.TUNING_BATCH", 8)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("job", "column", "correct"),
     [
@@ -180,6 +184,7 @@ def test_whole_runs_on_caltech101(tmp_path, expected, job, column, correct):
         assert [row.confidence for row in ours] == pytest.approx(theirs, abs=1e-4)
 
 
+@pytest.mark.slow
 def test_zero_shot_on_imagenet_a(tmp_path):
     job = caltech("ZeroshotCLIP", dataset_config_file="imagenet_a", output_dir=str(tmp_path))
     assert run_job(job)["correct"] == 163

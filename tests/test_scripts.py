@@ -18,6 +18,7 @@ def finished(folder):
     }
 
 
+@pytest.mark.slow
 def test_coop(script, tmp_path):
     script("coop/main.sh", "imagenet", "rn50_ep50", "end", "16", "16", "False", *SHORT)
     script("coop/eval.sh", "imagenetv2", "rn50_ep50", *SMALL)
@@ -30,6 +31,7 @@ def test_coop(script, tmp_path):
     }
 
 
+@pytest.mark.slow
 def test_cocoop(script, tmp_path):
     script("cocoop/base2new_train.sh", "dtd", "2", *SHORT)
     script("cocoop/base2new_test.sh", "dtd", "2", *SMALL)
@@ -43,6 +45,7 @@ def test_cocoop(script, tmp_path):
     }
 
 
+@pytest.mark.slow
 def test_tpt_and_bongard(script, tmp_path, sketches):
     script("tpt/eval.sh", "imagenet_a", "TRAINER.TPT.CTX_INIT", "a sketch of a", *SMALL)
     write_bongard_tasks(tmp_path, {"seen_obj_seen_act": [(sketches[:7], sketches[20:27])]})

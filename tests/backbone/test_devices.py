@@ -64,6 +64,7 @@ def test_a_device_that_cannot_be_had_is_never_replaced_silently(machine, hardwar
         own_device(asked=asked)
 
 
+@pytest.mark.slow
 def test_a_trainer_takes_the_config_key_which_is_no_part_of_its_run(machine):
     machine()
     with pytest.raises(CliptuneError, match="no CUDA GPU"):

@@ -65,6 +65,7 @@ def test_anything_unusual_is_left_to_the_libraries(models, tmp_path):
         assert quick_loading.load_image_tower(str(name), Precision()) is None
 
 
+@pytest.mark.slow
 def test_a_stored_classifier_predicts_without_the_slow_imports(models, sketches, tmp_path):
     pictures, options = sketches[:4] + sketches[20:24], {"ENCODER": str(models / "dino")}
     fitted = Classifier(["a", "b"], models / "siglip", "Auto", options=options)

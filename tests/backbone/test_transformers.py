@@ -211,6 +211,7 @@ def test_coops_and_tpts_gradients_equal_the_plain_paths(saved, monkeypatch, budg
         assert passes and 0 < (ours - theirs).norm() + 1e-12 < 1e-4 * theirs.norm()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", TRAINER_REGISTRY.registered_names())
 def test_every_method_on_siglip_equals_its_plain_path(name, saved, tmp_path, sketches):
     flags, settings = {"backbone": str(saved["siglip"][0])}, ("TEST.MAX_SAMPLES", 4)
@@ -234,6 +235,7 @@ def test_every_method_on_siglip_equals_its_plain_path(name, saved, tmp_path, ske
     assert_close(logits(True).softmax(1), logits(False).softmax(1), atol=1e-3, rtol=0)
 
 
+@pytest.mark.slow
 def test_real_siglip_equals_transformers(sketches):
     try:
         folder = transformers_format.fetch_model(REAL)

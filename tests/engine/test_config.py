@@ -83,6 +83,7 @@ def test_every_trainer_has_configs_and_they_all_load():
             assert build_config(Job(name, "toy", file.stem)).TRAINER.NAME == name
 
 
+@pytest.mark.slow
 def test_a_runs_own_config_repeats_it(tmp_path):
     run_toy("TPT", tmp_path / "first", "TRAINER.TPT.STEPS", 2)
     run_job(

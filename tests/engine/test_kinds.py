@@ -124,6 +124,7 @@ def test_a_resnet_refuses_image_prompts_before_any_work(register):
         toy_trainer("TwoSided")
 
 
+@pytest.mark.slow
 def test_tpt_tunes_all_of_a_deep_prompt_and_resets_it(register, tiny_vit, tmp_path):
     register(TwoSided)
     run_toy("TwoSided", tmp_path, backbone=str(tiny_vit))
@@ -165,6 +166,7 @@ def test_any_model_can_start_each_kind(register, tiny_vit, tmp_path, source):
             logits_of(toy_trainer("TPT", **flags), items)
 
 
+@pytest.mark.slow
 def test_a_stream_is_shuffled_by_the_seed_and_its_answers_return_to_their_images(
     register, tmp_path
 ):

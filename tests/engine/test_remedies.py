@@ -124,6 +124,7 @@ def trained(tmp_path, trained_once):
     return shutil.copytree(trained_once, tmp_path / "run")
 
 
+@pytest.mark.slow
 def test_a_different_run(trained, tmp_path):
     fewer = ("TEST.MAX_SAMPLES", 3)
     remedies = f"another --output-dir, or .*--overwrite.*--eval-only --model-dir {trained}"
@@ -192,6 +193,7 @@ def test_a_tuning_that_diverges(tmp_path):
     assert run_toy("TPT", tmp_path / "other", "TEST.MAX_SAMPLES", 2)
 
 
+@pytest.mark.slow
 def test_a_run_that_stopped_early_or_was_never_trained(tmp_path):
     run, settings = tmp_path / "run", ("TRAIN.CHECKPOINT_FREQ", 1, "TEST.NO_TEST", True)
     refused("Give --model-dir a finished run, or leave out", "CoOp", run, eval_only=True)

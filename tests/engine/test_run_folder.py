@@ -43,6 +43,7 @@ def test_a_finished_run_is_not_repeated_even_after_moving(tmp_path, coop_run):
     assert run_toy("CoOp", moved, *FOUR_WORDS, model_dir=str(moved), eval_only=True) == stored
 
 
+@pytest.mark.slow
 def test_another_configuration_is_refused_until_overwritten(tmp_path):
     run_toy("TPT", tmp_path)
     (tmp_path / "notes.txt").write_text("mine")
@@ -107,6 +108,7 @@ def test_an_edited_trainer_is_refused(tmp_path, plugin_folders):
         run_toy("Mine", tmp_path / "run")
 
 
+@pytest.mark.slow
 def test_best_val_and_checkpoint_frequency(tmp_path):
     settings = ("OPTIM.MAX_EPOCH", 5, "TEST.FINAL_MODEL", "best_val", "TRAIN.CHECKPOINT_FREQ", 1)
     trainer = toy_trainer("CoOp", *settings, folder=tmp_path)
@@ -117,6 +119,7 @@ def test_best_val_and_checkpoint_frequency(tmp_path):
     assert trainer.test("val") == best["val_result"]
 
 
+@pytest.mark.slow
 def test_resume_from_another_folder(tmp_path):
     run_toy("CoOp", tmp_path / "whole", "OPTIM.MAX_EPOCH", 4, "TRAIN.CHECKPOINT_FREQ", 2)
     (tmp_path / "whole/prompt_learner/model.pth.tar-4").rename(tmp_path / "final")
@@ -127,6 +130,7 @@ def test_resume_from_another_folder(tmp_path):
     assert torch.equal(ours["state_dict"]["ctx"], theirs["state_dict"]["ctx"])
 
 
+@pytest.mark.slow
 def test_a_prompt_is_never_tested_on_the_folder_images_it_was_trained_on(
     tmp_path, own_folder, coop_run
 ):
@@ -172,6 +176,7 @@ def test_a_key_that_the_folder_lacks_had_its_default(tmp_path, key, value):
         run_toy("TPT", tmp_path, "TEST.MAX_SAMPLES", 2, key, value)
 
 
+@pytest.mark.slow
 def test_our_trainers_go_by_their_revision_and_not_by_their_text(tmp_path, monkeypatch, caplog):
     for name in TRAINER_REGISTRY.registered_names():
         assert of_trainer(TRAINER_REGISTRY.get(name))[SOURCE] is None, f"{name} has no revision"

@@ -18,6 +18,8 @@ from cliptune.data.toy_pictures import toy_folder
 from runs import answers, confidences, start_command
 from support import REPO
 
+pytestmark = pytest.mark.slow
+
 COMMON = ("train", "--dataset-config-file", "toy", "--backbone", "toy")
 TPT = (
     *COMMON,

@@ -70,6 +70,7 @@ def test_the_mean_the_worst_tenth_and_the_worst():
     assert [found[key] for key in ("mean", "worst_tenth", "worst")] == pytest.approx([47.5, 2.5, 0])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["ZeroshotCLIP", "TDA", "OGA", "StatA"])
 def test_each_task_is_what_a_fresh_trainer_gets_on_those_files(name, tmp_path):
     results, trainer = run_toy(name, tmp_path, *SOME_TASKS), toy_trainer(name, *SOME_TASKS)
@@ -87,6 +88,7 @@ def test_each_task_is_what_a_fresh_trainer_gets_on_those_files(name, tmp_path):
         assert found["accuracies"] == pytest.approx(expected)
 
 
+@pytest.mark.slow
 def test_a_plugin_sees_a_stream_whole_or_a_batch_at_a_time(register, tmp_path):
     seen = []
 

@@ -77,6 +77,7 @@ class InCoOpsStyle(FewShotTrainer):
             self._models[name].load_state_dict(stored["state_dict"], strict=False)
 
 
+@pytest.mark.slow
 def test_a_trainer_in_coops_style_trains_resumes_and_loads_as_ours(register, tmp_path, monkeypatch):
     register(InCoOpsStyle)
     ours, ported = tmp_path / "ours", tmp_path / "ported"

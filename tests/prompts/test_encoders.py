@@ -37,6 +37,7 @@ def random_vectors(clip, batch, count, seed=0):
     return 0.02 * torch.randn(batch, count, clip.text.width, generator=generator)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("position", NAME_POSITIONS)
 @given(NAMES, st.integers(1, 16), st.booleans(), st.integers(1, 3), st.integers(0, 99))
 def test_packed_equals_plain(toy, position, names, length, class_specific, batch, seed):
@@ -46,6 +47,7 @@ def test_packed_equals_plain(toy, position, names, length, class_specific, batch
     assert_same(values_and_gradient(packed, vectors), values_and_gradient(plain, vectors))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("encoder", [PackedEncoder, PlainEncoder])
 def test_a_small_memory_budget_changes_nothing_but_what_is_kept(toy, monkeypatch, encoder):
     encode = encoder(toy, context_prompts(toy, IMAGENET_CLASSNAMES[:150], 4, "end", False))

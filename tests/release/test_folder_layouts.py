@@ -11,6 +11,7 @@ from release.frozen import RELEASES, stored
 from release.test_stored_files import assert_same_answers
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("release", RELEASES[:2], ids=lambda release: release.name)
 def test_a_run_goes_on_where_today_a_table_would_give_the_labels(
     release, cli, tmp_path, monkeypatch

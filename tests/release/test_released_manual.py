@@ -22,6 +22,7 @@ def pages_that_changed():
                 yield pytest.param(name, blocks[: gone[-1] + 1], id=f"{release.name}-{name}")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("name", "blocks"), list(pages_that_changed()))
 def test_its_examples_run_unchanged(name, blocks, reader):
     reader.follow(name, blocks)

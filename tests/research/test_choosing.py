@@ -36,6 +36,7 @@ class Shifted(ZeroshotCLIP):
 """
 
 
+@pytest.mark.slow
 def test_only_the_choice_of_the_validation_split_is_tested(cli, tmp_path, plugin_folders):
     (tmp_path / "mine.yaml").write_text(PROTOCOL)
     (tmp_path / "shifted.py").write_text(PLUGIN)

@@ -1,8 +1,11 @@
 """A folder of runs on several datasets, as trying one thing after another leaves it."""
 
+import pytest
+
 from runs import run_toy
 
 
+@pytest.mark.slow
 def test_each_dataset_keeps_its_baseline_and_its_notes(cli, tmp_path, own_folder):
     runs = tmp_path / "output"
     for name, samples, flags in (("toy", 6, {}), ("own", 4, own_folder)):

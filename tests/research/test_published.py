@@ -124,6 +124,7 @@ def pretended_reports(cli, folder, names):
     return found
 
 
+@pytest.mark.slow
 def test_a_published_average_appears_only_over_all_its_datasets(cli, tmp_path):
     name = "unlabelled_cross_dataset"
     found = pretended_reports(cli, tmp_path, [name])
@@ -135,6 +136,7 @@ def test_a_published_average_appears_only_over_all_its_datasets(cli, tmp_path):
     assert {row["published"] for row in averages if row["method"] == "TransCLIP"} == {""}
 
 
+@pytest.mark.slow
 @needs_shared
 def test_every_figure_of_the_papers_appears_in_its_protocols_report(cli, tmp_path):
     found = pretended_reports(cli, tmp_path, {row["protocol"] for row in papers_figures()})

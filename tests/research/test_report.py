@@ -208,6 +208,7 @@ def test_a_folder_without_runs_is_an_error(cli, tmp_path):
     assert "does not exist" in cli("report", tmp_path / "typo").err
 
 
+@pytest.mark.slow
 def test_every_file_and_kind_of_plot_is_written(make_run, cli, tmp_path):
     for dataset in ("Pets", r"$\broken{$"):
         make_run(f"{dataset}/zero", 9, dataset=dataset, trainer="ZeroshotCLIP")

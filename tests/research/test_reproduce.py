@@ -48,6 +48,7 @@ def shared_output(tmp_path_factory):
     return tmp_path_factory.mktemp("reproduce")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", bundled_names("protocols"))
 def test_every_protocol_runs_to_a_finished_report(
     cli, small_root, small_imagenet, shared_output, name, monkeypatch, tiny_vit
@@ -104,6 +105,7 @@ def example(cli, tmp_path, monkeypatch):
     )
 
 
+@pytest.mark.slow
 def test_a_table_fills_a_part_at_a_time_and_finished_runs_are_kept(cli, example, tmp_path):
     assert example("--methods", "TPT + CoOp", "--seeds", 2).code == 0
     first = written(tmp_path / "out")
@@ -121,6 +123,7 @@ def test_a_table_fills_a_part_at_a_time_and_finished_runs_are_kept(cli, example,
     assert cli("report", "out").out == result.out
 
 
+@pytest.mark.slow
 def test_a_subset_is_paired_with_the_baselines_whole_test_set(cli, tmp_path):
     (tmp_path / "mine.yaml").write_text(
         "{backbones: toy, datasets: toy, baseline: All, methods: {All: {trainer: ZeroshotCLIP}, "
@@ -133,6 +136,7 @@ def test_a_subset_is_paired_with_the_baselines_whole_test_set(cli, tmp_path):
     assert "paired gain over All" in out
 
 
+@pytest.mark.slow
 def test_a_dry_run_writes_nothing_and_its_commands_make_the_same_runs(cli, example, tmp_path):
     commands = example("--dry-run", "--seeds", 1).out.splitlines()
     assert len(commands) == 4

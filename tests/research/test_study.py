@@ -40,6 +40,7 @@ def numbers(folder):
     return {(row["question"], row["row"], row["column"]): row for row in rows}
 
 
+@pytest.mark.slow
 def test_a_copy_of_zero_shot_makes_no_difference(study, register):
     @register
     class Copy(AdaptiveTrainer):
@@ -51,6 +52,7 @@ def test_a_copy_of_zero_shot_makes_no_difference(study, register):
     assert "just as sure" in out and "Flagged" not in out
 
 
+@pytest.mark.slow
 def test_a_method_that_favours_a_class_is_flagged(study, register):
     @register
     class Partial(AdaptiveTrainer):
@@ -64,6 +66,7 @@ def test_a_method_that_favours_a_class_is_flagged(study, register):
     )
 
 
+@pytest.mark.slow
 def test_the_whole_study_and_its_resuming(study, tmp_path, coop_run, monkeypatch):
     first = study("TPT", "--model-dir", coop_run, "--members", 2)
     found, page = numbers(tmp_path), (tmp_path / "study.html").read_text()

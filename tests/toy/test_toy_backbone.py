@@ -67,6 +67,7 @@ def test_the_script_encodes_trimmed_captions_as_open_clip_does_whole_ones(model,
     torch.testing.assert_close(trimmed, model.encode_text(tokens))
 
 
+@pytest.mark.slow
 def test_the_script_is_seeded_and_writes_the_shipped_architecture(script, tmp_path, monkeypatch):
     monkeypatch.setitem(script["train"].__globals__, "PICTURES_PER_SUBJECT", 1)
     for run in ("first", "second"):

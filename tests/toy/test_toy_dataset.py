@@ -44,6 +44,7 @@ def test_no_picture_is_repeated_within_or_between_splits():
     assert len(set(contents(toy_folder()).values())) == 400
 
 
+@pytest.mark.slow
 def test_racing_processes_get_the_same_whole_folder(tmp_path, monkeypatch):
     expected = contents(toy_folder())
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))

@@ -21,6 +21,7 @@ EPISODIC = [
 ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["TPT", "ZERO"])
 def test_it_keeps_the_methods_own_answers_from_far_fewer_views(name, tmp_path):
     many = ("TEST.MAX_SAMPLES", 100, f"TRAINER.{name}.N_VIEWS", 32)
@@ -82,6 +83,7 @@ def test_the_plausible_classes_get_the_real_text_pass(toy):
     assert approximation.plausible_classes(logits, 0.003).tolist() == [0, 1, 2, 3, 4, 5, 30]
 
 
+@pytest.mark.slow
 def test_batches_the_cache_and_a_kill_change_nothing(tmp_path, monkeypatch):
     first = run_toy(
         "TPT", tmp_path / "first", *ON, "CACHE.ENABLED", False, "TEST.KEEP_LOGITS", True

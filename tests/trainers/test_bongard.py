@@ -47,6 +47,7 @@ def test_a_task_is_solved_as_defined(tmp_path, pairs):
     assert_close(logits_of(trainer, trainer.dataset.test), expected, atol=1e-3, rtol=0)
 
 
+@pytest.mark.slow
 def test_a_batch_equals_one_task_at_a_time_and_each_image_is_encoded_once(
     tmp_path, pairs, monkeypatch
 ):
@@ -60,6 +61,7 @@ def test_a_batch_equals_one_task_at_a_time_and_each_image_is_encoded_once(
     )
 
 
+@pytest.mark.slow
 def test_no_query_influences_the_tuning(tmp_path, pairs, sketches):
     yes, no = pairs[0]
     logits = []
@@ -96,6 +98,7 @@ def test_the_real_tasks_are_read_and_named_when_their_images_are_absent(tmp_path
     assert len({outcome.name for outcome in trainer.score(trainer.dataset.val)}) == 40
 
 
+@pytest.mark.slow
 @needs_shared
 def test_photographs_of_one_class_against_another(tmp_path):
     rng = random.Random(0)

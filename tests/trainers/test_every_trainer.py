@@ -57,8 +57,16 @@ def towers(name):
     return ["toy"] if name in ON_FEATURES else ["toy", "tiny_vit"]
 
 
+def on_its_towers(name, *arguments, most_towers=2):
+    """The quick tests take only the first."""
+    return [
+        pytest.param(name, *arguments, tower, marks=[pytest.mark.slow] * at)
+        for at, tower in enumerate(towers(name)[:most_towers])
+    ]
+
+
 def each_of(names, most_towers=2):
-    pairs = [(name, tower) for name in names for tower in towers(name)[:most_towers]]
+    pairs = [case for name in names for case in on_its_towers(name, most_towers=most_towers)]
     return pytest.mark.parametrize(("name", "backbone"), pairs, indirect=["backbone"])
 
 
@@ -159,7 +167,7 @@ def test_with_no_training_it_knows_the_shapes(name, make):
 
 @pytest.mark.parametrize(
     ("name", "overrides", "backbone"),
-    [(name, overrides, tower) for name, overrides in TEST_TIME for tower in towers(name)],
+    [case for name, overrides in TEST_TIME for case in on_its_towers(name, overrides)],
     indirect=["backbone"],
 )
 def test_nothing_carries_from_one_image_to_the_next(name, overrides, make):

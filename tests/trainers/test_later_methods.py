@@ -70,6 +70,7 @@ def test_a_saved_run_answers_as_it_did_and_can_start_other_methods(name, on_vit,
         assert_close(confidences(tmp_path / other), confidences(tmp_path / "run"))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["PromptSRC", "MMRL", "CLIPLoRA"])
 def test_a_stopped_training_ends_with_the_same_weights(name, on_vit, tmp_path, monkeypatch):
     def weights(folder):
@@ -193,6 +194,7 @@ def test_the_order_of_a_stream_counts_only_the_rows_that_there_are(own_folder, t
     assert results["skipped"] and sorted(results["stream_order"]) == [*range(results["total"])]
 
 
+@pytest.mark.slow
 def test_fitting_forgets_the_updates_of_an_earlier_start(on_vit, tiny_vit, tmp_path, sketches):
     run_toy("CLIPLoRA", tmp_path, "OPTIM.LR", 0.01, *FEW_IMAGES, **on_vit)
     classes, pictures = ["circle", "cross"], [sketches[0], sketches[40]]

@@ -164,6 +164,7 @@ def test_a_classifier_answers_with_the_outputs_of_the_named_classes(without_down
     assert memo.predict(picture).probabilities == pytest.approx(expected, abs=1e-5)
 
 
+@pytest.mark.slow
 @needs_shared
 def test_memo_on_a_real_imagenet_classifier():
     overrides = ("TRAINER.MEMO.N_VIEWS", 8, "TRAINER.MEMO.SELECTION_P", 0.5)

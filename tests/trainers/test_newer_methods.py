@@ -131,6 +131,7 @@ def test_awt_gives_no_weight_to_the_padding_of_a_class_with_fewer_texts():
     assert_same(trainer.adapt(Views(PROBLEM["views"])), PROBLEM["authors.awt"])
 
 
+@pytest.mark.slow
 def test_awt_reads_its_descriptions_and_a_changed_file_is_another_run(tmp_path):
     labels, file = toy_trainer("ZeroshotCLIP").dataset.shown_labels, tmp_path / "words.json"
     own = ("TRAINER.AWT.DESCRIPTIONS", file, "TRAINER.AWT.N_DESCRIPTIONS", 2, "TEST.MAX_SAMPLES", 2)

@@ -288,6 +288,7 @@ def test_linear_probe_equals_newtons_method_and_carries_to_a_subset(tmp_path, st
     assert_close(logits_of(subset, items), ours[:, 5:])
 
 
+@pytest.mark.slow
 def test_the_chosen_c_is_recorded(tmp_path):
     chosen = run_toy("LinearProbe", tmp_path / "searched")["options"]["C"]
     run_toy("LinearProbe", tmp_path / "given", "TRAINER.LINEARPROBE.C", chosen)
