@@ -21,14 +21,14 @@ from sklearn.metrics import average_precision_score, roc_auc_score
 from sklearn.multiclass import OneVsRestClassifier
 from torch import Tensor
 
-from cliptune.classifier.best_model import Fitter
-from cliptune.classifier.config import AUTO, ModelConfig, OwnBackbone
-from cliptune.classifier.decision import EVERY_CLASS, Decision
-from cliptune.classifier.head_model import HeadModel
-from cliptune.classifier.suggesting import suggest_pictures
+from cliptune.classifier.model.config import AUTO, ModelConfig
+from cliptune.classifier.model.goals import EVERY_CLASS, Goals
+from cliptune.classifier.model.head_model import HeadModel
+from cliptune.classifier.model.runtime import Networks, Runtime
+from cliptune.classifier.project import Project, fit
 from cliptune.data.collection import Collection, Item
 from cliptune.data.labels.cells import RANDOM
-from cliptune.heads.thresholds import answers_of
+from cliptune.heads.task import task_for
 from cliptune.report.metrics import calibration
 
 Row = dict[str, Any]
@@ -46,11 +46,9 @@ COLUMNS = (
 
 
 class Bench:
-    def __init__(self, backbone: OwnBackbone, name: str, dataset: str) -> None:
-        self.data, self._backbone = read_data(dataset), backbone
-        options, several = {"CACHE.ENABLED": True}, dataset == "leaves"
-        self._config = ModelConfig(self.data.classes, name, AUTO, options, multi_label=several)
-        self.model = HeadModel(self._config, backbone)
+    def __init__(self, runtime: Runtime, name: str, dataset: str) -> None:
+        self.data, self._task = read_data(dataset), task_for(dataset == "leaves")
+        self.model = HeadModel(ModelConfig(self.data.classes, name, AUTO, task=self._task), runtime)
         self._text = self.model.image_model.logit_scale * self.model.name_features()
         self._test = self._encode(self.data.test)
 
@@ -60,14 +58,12 @@ class Bench:
         row = self._scores(model, features, targets)
         row |= {"pictures": len(items), "chosen": summary.chosen}
         if summary.estimate:
-            hits = (answers_of(_logits(model, features), model.config.multi_label) == targets).all(
-                1
-            )
+            hits = (self._task.answers(_logits(model, features)) == targets).all(1)
             left_out = [model.config.classes.labels.index(label) for label in summary.uncovered]
             row |= dict(zip(("low", "high"), summary.estimate.interval, strict=True))
             row["covered"] = _percent(hits[~targets[:, left_out].any(1)])
-            if not model.config.multi_label:  # With the classes as common as they were labelled.
-                counts = torch.tensor([items[at].labels[0] for at in summary.pictures]).bincount()
+            if self._task.is_exclusive:  # With the classes as common as they were labelled.
+                counts = _labels(model.config.held_out.targets).bincount()
                 recalls = (_labels(targets).bincount(hits.float()) / targets.sum(0))[: len(counts)]
                 row["covered_as_labelled"] = 100 * float(recalls @ counts.float() / counts.sum())
         return row
@@ -81,7 +77,7 @@ class Bench:
         features, test = (one[:, : self._text.shape[1]] for one in (features, test))
         for strength in PROBE_STRENGTHS:
             probe = LogisticRegression(C=strength, max_iter=300)
-            if self._config.multi_label:
+            if not self._task.is_exclusive:
                 scores = OneVsRestClassifier(probe).fit(features, targets).decision_function(test)
                 row[f"probe_{strength}"] = 100 * average_precision_score(truth, scores)
             else:
@@ -114,9 +110,9 @@ class Bench:
         }
 
     def recalls(self, items: Collection, seed: int, label: str) -> Iterator[Row]:
-        model, summary = self._fit(items, seed, decision=Decision(recall={label: RECALL}))
+        model, summary = self._fit(items, seed, goals=Goals(recall={label: RECALL}))
         features, targets = self._test
-        answers = answers_of(_logits(model, features), model.config.multi_label)
+        answers = self._task.answers(_logits(model, features))
         for threshold in summary.thresholds:
             at, (low, high) = self.data.classes.labels.index(threshold.label), threshold.interval
             recall = _percent(answers[targets[:, at], at])
@@ -125,18 +121,18 @@ class Bench:
     def suggested(self, earlier: Collection, pool: Collection, count: int, seed: int) -> Collection:
         """The earlier labelled pictures, and `count` more that `suggest` asks for."""
         model = self._fit(earlier, seed, pool)[0] if earlier else self.model
-        config = replace(model.config, seed=seed)
         by_path = {Path(str(item.picture)): item for item in pool}
-        found = suggest_pictures(HeadModel(config, self._backbone), list(by_path), [], count)
+        found = Project.encoded(model.with_config(seed=seed), list(by_path)).suggest(count)
         new = [by_path[one.picture]._replace(is_picked=one.reason != RANDOM) for one in found]
         return [*earlier, *new]
 
     def _fit(self, items: Collection, seed: int, pool: Collection = (), **changes: Any) -> Any:
-        model = HeadModel(replace(self._config, seed=seed, **changes), self._backbone)
-        return Fitter(model, items, [Item(item.picture) for item in pool]).fit()
+        model = self.model.with_config(seed=seed, **changes)
+        fitted = fit(model, items, [Item(item.picture) for item in pool]).model
+        return fitted, fitted.config.summary
 
     def _encode(self, items: Collection) -> tuple[Tensor, Tensor]:
-        features = self.model.features_of([item.picture for item in items]).joined
+        features = Project.encoded(self.model, [item.picture for item in items]).gallery.features
         classes = range(len(self._text))
         return features, torch.tensor([[one in item.labels for one in classes] for item in items])
 
@@ -145,7 +141,7 @@ class Bench:
 
     def _scores(self, model: HeadModel, features: Tensor, targets: Tensor) -> Row:
         both = {"zero_shot": self._by_names(features), "fit": _logits(model, features)}
-        if model.config.multi_label:
+        if not self._task.is_exclusive:
             return {name: 100 * average_precision_score(targets, own) for name, own in both.items()}
         row, labels = {}, _labels(targets)
         for name, logits in both.items():
@@ -215,7 +211,7 @@ def several_labels(bench: Bench, seed: int) -> Iterator[Row]:
 
 
 def rows(backbone: str, datasets: Sequence[str]) -> Iterator[Row]:
-    loaded = OwnBackbone(backbone)
+    loaded = Runtime(Networks(backbone), uses_cache=True)
     for name in datasets:
         bench = Bench(loaded, backbone, name)
         strangers = read_data("trashnet" if name == "caltech101" else "caltech101").part

@@ -12,7 +12,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from cliptune.heads import TrainingSet, find_groups, fit_head
-from cliptune.heads.choice import FeatureSet
+from cliptune.heads.candidates import FeatureSet
 from cliptune.heads.suggestions import suggest
 from cliptune.peak_memory import peak_gigabytes
 

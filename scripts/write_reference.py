@@ -24,9 +24,12 @@ DOCS = Path(__file__).resolve().parents[1] / "docs"
 GENERATED = "<!-- scripts/write_reference.py writes this page from the code. Do not edit it. -->"
 # These keep working in later releases. After a class come those of its members that do.
 PUBLIC = {
-    "cliptune": """Classifier(load,predict,evaluate,embed,fit,add,reset,save,export)
-        Prediction(top) ImageClassifier(load,partial_fit) solve_bongard CliptuneError
-        register_with_dassl extend_cfg""",
+    "cliptune": """
+        Classifier(load,predict,evaluate,embed,fit,add,remove,decide,suggest,search,
+            reset,save,export)
+        Prediction(top,to_dict) Suggestion
+        ImageClassifier(load,fit,partial_fit,remove,suggest,search,export)
+        solve_bongard CliptuneError register_with_dassl extend_cfg""",
     "cliptune.engine": """TRAINER_REGISTRY DATASET_REGISTRY EVALUATOR_REGISTRY load_plugin
         Trainer(build_model,classify_features,model_inference,automatic_options,features_of,score)
         FewShotTrainer PromptTrainer ModelTrainer
@@ -166,7 +169,7 @@ def names_page() -> Iterator[str]:
     )
     for module, names in PUBLIC.items():
         rows = []
-        for name, members in re.findall(r"(\w+)(?:\((.*?)\))?", names):
+        for name, members in re.findall(r"(\w+)(?:\(([^)]*)\))?", names):
             rows.append(_described(name, found := getattr(importlib.import_module(module), name)))
             rows += [
                 _described(f"{name}.{one}", getattr(found, one))

@@ -14,7 +14,7 @@ from torch.testing import assert_close
 
 from cliptune.adaptation import Views, entropy, marginal_entropy, most_confident
 from cliptune.adaptation.start import Start
-from cliptune.classifier.method import build_method
+from cliptune.classifier.model.method import build_method
 from cliptune.data.collection import Item
 from cliptune.engine import Examples
 from cliptune.prompts import LearnedModel, unit

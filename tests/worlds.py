@@ -1,9 +1,16 @@
 """Made-up features whose truth is known."""
 
+from dataclasses import replace
+
 import torch
 from torch.nn import functional as F
 
-from cliptune.heads import Head, TrainingSet
+from cliptune.classifier.fitting.estimate import held_out_of, summarize
+from cliptune.classifier.model.config import ModelConfig
+from cliptune.classifier.model.examples import Examples
+from cliptune.classifier.model.goals import Goals
+from cliptune.data.classes import Classes
+from cliptune.heads import ONE_LABEL, Head, TrainingSet, choice
 
 WIDTH = 32
 
@@ -43,3 +50,16 @@ class World:
 
 def accuracy(logits, labels):
     return float((logits.argmax(1) == labels).float().mean())
+
+
+def choose(training, zero_shot, seed, outside=None):
+    return choice.choose(choice.Problem(ONE_LABEL, training, zero_shot, (), outside or {}), seed)
+
+
+def decided(fit, training, task=ONE_LABEL, **goals):
+    """The config that `fit` would store, with the classes "class 0", "class 1" and so on."""
+    classes = Classes([f"class {label}" for label in range(training.classes)], [])
+    config = ModelConfig(classes, "", "Auto", task=task, confidence=fit.confidence)
+    held_out = held_out_of(fit, training)
+    summary = summarize(config, fit, Examples([], training.features, {}), training, held_out)
+    return replace(config, held_out=held_out, summary=summary).deciding(Goals(**goals))

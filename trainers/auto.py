@@ -24,7 +24,7 @@ class ChosenHead(LearnedModel):
             self.register_buffer(name, part.to(self.clip.device))
 
     def classify(self, features: Tensor) -> Tensor:
-        head = Head.from_state(self.state_dict())
+        head = Head(**self.state_dict())
         return torch.stack([head(view) for view in unit(features).unbind(1)], dim=1)
 
     @classmethod
@@ -35,15 +35,15 @@ class ChosenHead(LearnedModel):
     def from_checkpoint(cls, checkpoint: Checkpoint, clip: Clip, classnames: Sequence[str]) -> Self:
         if not cls.holds(checkpoint.weights) or checkpoint.metadata["classnames"] != [*classnames]:
             raise checkpoint.mismatch("it is not a head of Auto's or ProKeR's for these classes.")
-        if checkpoint.metadata.get("blocks") or checkpoint.metadata.get("encoder"):
+        if (head := Head(**checkpoint.weights)).width > clip.feature_width:
             raise checkpoint.mismatch(
                 "it reads more of a picture than its embedding. Use `cliptune predict`, or fit it "
-                "with --encoder none --set MIDDLE_BLOCKS False."
+                "with --linear."
             )
-        if checkpoint.metadata.get("classifier", {}).get("multi_label"):
-            raise checkpoint.mismatch("it gives a picture several labels. Use `cliptune predict`.")
-        model = cls(clip, classnames)
-        model.set_head(Head.from_state(checkpoint.weights))
+        if checkpoint.metadata.get("classifier", {}).get("task", "one label") != "one label":
+            raise checkpoint.mismatch("a run takes one label a picture. Use `cliptune predict`.")
+        model, offsets = cls(clip, classnames), checkpoint.logit_offsets
+        model.set_head(head if offsets is None else head.shifted(offsets))
         return model
 
 

@@ -8,10 +8,11 @@ from .errors import CliptuneError
 from .version import __version__
 
 if TYPE_CHECKING:
-    from .classifier.bongard import solve_bongard
-    from .classifier.classifier import Classifier
-    from .classifier.estimator import ImageClassifier
+    from .classifier.api.bongard import solve_bongard
+    from .classifier.api.classifier import Classifier
+    from .classifier.api.estimator import ImageClassifier
     from .classifier.prediction import Prediction
+    from .classifier.project import Suggestion
     from .engine.config.settings import extend_cfg
     from .engine.run.dassl_bridge import register_with_dassl
 
@@ -20,6 +21,7 @@ __all__ = [
     "CliptuneError",
     "ImageClassifier",
     "Prediction",
+    "Suggestion",
     "__version__",
     "extend_cfg",
     "register_with_dassl",
@@ -28,12 +30,13 @@ __all__ = [
 
 # These import torch, which takes seconds, so they load on first use.
 _HOMES = {
-    "Classifier": ".classifier.classifier",
-    "ImageClassifier": ".classifier.estimator",
+    "Classifier": ".classifier.api.classifier",
+    "ImageClassifier": ".classifier.api.estimator",
     "Prediction": ".classifier.prediction",
+    "Suggestion": ".classifier.project",
     "extend_cfg": ".engine.config.settings",
     "register_with_dassl": ".engine.run.dassl_bridge",
-    "solve_bongard": ".classifier.bongard",
+    "solve_bongard": ".classifier.api.bongard",
 }
 
 logging.getLogger(__name__).addHandler(logging.NullHandler())

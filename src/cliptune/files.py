@@ -68,6 +68,11 @@ def _read_digest(path: Path, *_version: int) -> str:
         return hashlib.file_digest(file, "sha256").hexdigest()[:16]
 
 
+def bytes_digest(content: bytes | bytearray | memoryview) -> str:
+    """What `content_digest` gives for a file of them."""
+    return hashlib.sha256(content).hexdigest()[:16]
+
+
 def digest(lines: Iterable[str]) -> str:
     hashed = hashlib.sha256()
     for line in lines:

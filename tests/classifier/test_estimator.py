@@ -42,7 +42,7 @@ def test_it_is_an_estimator(data):
 def test_none_is_a_picture_without_a_label(data):
     X, y = data[0], [NAMES[label] if at % 4 == 0 else None for at, label in enumerate(data[1])]
     estimator = ImageClassifier(backbone="toy").fit(X, y)
-    assert estimator.summary_.chosen.endswith("pool") and len(estimator.summary_.pictures) == 10
+    assert estimator.summary_.chosen.endswith("pool") and estimator.summary_.held_out == 10
     as_pool = ImageClassifier(backbone="toy", pool=X).fit(X[::4], y[::4])
     assert as_pool.predict_proba(X) == pytest.approx(estimator.predict_proba(X), abs=1e-3)
     assert cross_val_score(estimator, X, y, cv=KFold(2, shuffle=True, random_state=1)).min() > 0.7

@@ -93,8 +93,8 @@ def test_a_path_list_gives_back_what_it_was_given(monkeypatch, count):
 
 def test_a_gpu_gets_a_larger_batch_unless_one_is_given(home, monkeypatch):
     key, gpu = "DATALOADER.TEST.BATCH_SIZE", SimpleNamespace(type="cuda")
-    monkeypatch.setattr("cliptune.classifier.model.own_device", lambda asked: gpu)
+    monkeypatch.setattr("cliptune.classifier.model.runtime.own_device", lambda asked: gpu)
     head = Classifier.load(home / "mine", device="cpu")._model
-    assert (head.settings[key], head.with_options(**{key: 5}).settings[key]) == (256, 5)
+    assert (head.settings[key], head.with_config(options={key: 5}).settings[key]) == (256, 5)
     zero_shot = Classifier(["a", "b"], "toy", "ZeroshotCLIP", device="cpu")._model
     assert zero_shot.trainer.test_batch_size == 256

@@ -8,7 +8,7 @@ import pytest
 
 from cliptune import Classifier, CliptuneError
 from cliptune.backbone import formats
-from cliptune.classifier.loading import read_config
+from cliptune.classifier.model.loading import read_config
 from cliptune.report.runs import read_results
 
 CLASSES = ("--classes", "circle", "cross")
@@ -47,13 +47,24 @@ def test_predict_is_zero_shot_and_such_a_classifier_can_be_saved(cli, sketches, 
     assert cli("export", tmp_path / "mine.pt", "--output", tmp_path / "a.safetensors").code == 0
 
 
-def test_precision_is_a_number_format_everywhere_and_also_a_goal_for_fit(cli, own_folder, tmp_path):
+def test_precision_is_a_number_format_everywhere_and_nothing_else(
+    cli, own_folder, tmp_path, capsys
+):
     flags = ("--backbone", "toy", "--precision", "bf16", "--device", "cpu")
     cli(
-        "fit", own_folder["root"], *flags, "--precision", "circle=0.5", "--output", tmp_path / "fit"
+        "fit",
+        own_folder["root"],
+        *flags,
+        "--min-precision",
+        "circle=0.5",
+        "--output",
+        tmp_path / "fit",
     )
     assert read_results(tmp_path / "fit")["approximate"]
-    assert read_config(tmp_path / "fit").decision.precision == {"circle": 0.5}
+    assert read_config(tmp_path / "fit").goals.precision == {"circle": 0.5}
+    with pytest.raises(SystemExit):
+        cli("fit", own_folder["root"], "--precision", "circle=0.5")
+    assert "give --min-precision circle=0.5" in capsys.readouterr().err
     run = ("--trainer", "ZeroshotCLIP", "--dataset-config-file", "toy", "TEST.MAX_SAMPLES", 2)
     cli("train", *run, *flags, "--output-dir", tmp_path / "run")
     assert read_results(tmp_path / "run")["options"]["PREC"] == "bf16"

@@ -15,7 +15,7 @@ from cliptune import Classifier, CliptuneError
 from cliptune.backbone import load_clip
 from cliptune.backbone.names import TOY_FOLDER
 from cliptune.backbone.preprocessing import Preprocess, ResizeAndCrop, describe_resizing
-from cliptune.classifier import onnx_export
+from cliptune.classifier.export import graph as onnx_export
 from cliptune.engine import DATASET_REGISTRY
 from cliptune.heads import TrainingSet, learners
 from cliptune.prompts import template_features

@@ -23,7 +23,7 @@ from cliptune.backbone import ImageModel
 from cliptune.cli.main import main
 from cliptune.data.classes import Classes
 from cliptune.data.toy_pictures import SHAPES, toy_folder
-from cliptune.heads import Head, choice, copies
+from cliptune.heads import Head, choice, copies, one_label
 from cliptune.heads.unlabelled import adapt
 from cliptune.prompts import open_checkpoint, template_features, templates, unit
 from cliptune.report.metrics import accuracy_interval
@@ -74,7 +74,7 @@ def test_outputs_keep_the_labels(home):
     assert {row.label_name for row in read_predictions(home / "mine")} == {*NAMES}
     assert (
         torch.load(home / "mine/classifier.pt", weights_only=True)["about"]["classifier"]["format"]
-        == 2
+        == 3
     )
 
 
@@ -212,7 +212,7 @@ def test_strangers_are_unknown(cli, home):
 
 def test_the_scores_are_those_of_the_features(toy, monkeypatch, sketches):
     monkeypatch.setattr(toy, "logit_bias", -9.0)
-    monkeypatch.setattr("cliptune.classifier.config.load_clip", lambda *_: toy)
+    monkeypatch.setattr("cliptune.classifier.model.runtime.load_clip", lambda *_: toy)
     names = {"a": ["circle", "This is a drawing of a ring."], "b": "star"}
     classifier = Classifier(["a", "b"], "toy", "ViewAverage", names=names, options={"N_VIEWS": 2})
     texts = ["a photo of a circle.", names["a"][1], "a photo of a star."]
@@ -361,13 +361,13 @@ def test_fit_predict_and_export_never_import_the_engine(home, tmp_path):
     commands = [
         ["fit", home / "photos", "--names", home / "names.json", *TOY, "--set", "PREC", "fp32"],
         ["predict", home / "photos/01", "--classifier", "classifier", "--output", "labels.csv"],
-        ["export", RELEASES[1] / "fitted/linear", "--reject", 0],
+        ["export", RELEASES[1] / "fitted/linear", "--reject", 0, "--output", "a.safetensors"],
     ]
     program = f"""
 import sys
 from cliptune.cli.main import main
 assert not any(map(main, {[list(map(str, command)) for command in commands]}))
-import cliptune.classifier.onnx_export
+import cliptune.classifier.export.graph
 print(*sys.modules)
 """
     printed = subprocess.check_output([sys.executable, "-c", program], cwd=tmp_path, text=True)
@@ -426,9 +426,9 @@ def test_copies_and_given_groups_are_held_out_whole(fit, cli, tmp_path, monkeypa
         for file in sorted(Path("photos").glob("*/*"))
     ]
     Path("list.csv").write_text("\n".join(["path,class,group", *rows]))
-    folds, split = [], choice.cross_validation
+    folds, split = [], one_label.cross_validation
     monkeypatch.setattr(
-        choice, "cross_validation", lambda *a, **k: folds.extend(split(*a, **k)) or folds
+        one_label, "cross_validation", lambda *a, **k: folds.extend(split(*a, **k)) or folds
     )
     out = cli("fit", "list.csv", "--names", "names.json", *TOY).out
     fold_of = {rows[at].split(",")[0][7:]: n for n, f in enumerate(folds) for at in f.held_out}

@@ -15,9 +15,9 @@ from safetensors.torch import load_file
 from sklearn.metrics import average_precision_score, confusion_matrix
 
 from cliptune import Classifier, CliptuneError
-from cliptune.classifier import head_model
-from cliptune.heads import choice, copies
-from cliptune.prompts import open_checkpoint
+from cliptune.classifier.model import head_model
+from cliptune.classifier.model.loading import read_config
+from cliptune.heads import choice, copies, one_label
 from cliptune.report.runs import read_predictions, read_results
 from manual import examples
 from support import REPO
@@ -52,16 +52,16 @@ def onnx_outputs(path, pictures, name):
 def test_two_encoders_are_stored_checked_and_exported(cli, tiny_vit, photos, monkeypatch):
     save_tiny_dino("dino")
     monkeypatch.setattr(choice, "COSTLY_GAIN", -0.9)
-    monkeypatch.setattr(choice, "stack", lambda seen, *_: torch.ones(len(seen.logits)) / 9)
+    monkeypatch.setattr(one_label, "stack", lambda seen, *_: torch.ones(len(seen.logits)) / 9)
     flags = "--backbone", tiny_vit, "--encoder", "dino", "--prior", "labelled"
     assert "Chosen: Zero-shot + Gaussian, two encoders\n" in cli("fit", "photos", *flags).out
-    stored = open_checkpoint("classifier")
-    assert stored.metadata["blocks"] == [1, 2]
-    assert stored.weights["weight"].shape[1] == stored.metadata["examples"]["features"].shape[1]
+    stored = read_config(Path("classifier"))
+    assert [one.blocks for one in stored.encoders] == [[1, 2], []]
+    assert stored.learned.weights["weight"].shape[1] == stored.examples.features.shape[1]
     assert cli("export", "classifier", "--output", "it.onnx").code == 0
     expected = logits_of("classifier", photos)
     assert onnx_outputs("it.onnx", photos, "logits") == pytest.approx(expected, abs=2e-3)
-    assert "--encoder none" in cli("export", "classifier").err
+    assert "--linear" in cli("export", "classifier", "--output", "a.safetensors").err
     evaluate = "--trainer", "Auto", "--eval-only", "--model-dir", "classifier", "--root", "photos"
     refused = cli("train", *evaluate, "--dataset-config-file", "folder", "--backbone", tiny_vit)
     assert "reads more of a picture" in refused.err
@@ -89,14 +89,13 @@ def test_without_its_default_encoder_it_goes_on_and_says_so(cli, tiny_vit, monke
 
 
 def test_a_prior_moves_the_logits_by_its_logarithm_and_a_matrix_keeps_it(cli, photos, monkeypatch):
-    monkeypatch.setattr(choice, "MAX_KEYS", 0)
     Path("shares.csv").write_text("class;count\nCrescent;60\ncircle;30\ncross;10\n")
     for name, prior in (("even", "even"), ("file", "shares.csv"), ("labelled", "Labeled")):
-        assert cli("fit", "photos", *TOY, "--prior", prior, "--output", name).code == 0
+        assert cli("fit", "photos", *TOY, "--linear", "--prior", prior, "--output", name).code == 0
     for name, shares in (("file", [0.3, 0.6, 0.1]), ("labelled", np.array([21, 11, 6]) / 38)):
         moved = logits_of(name, photos) - logits_of("even", photos)
         assert moved == pytest.approx(np.log(3 * np.tile(shares, (35, 1))), abs=1e-4)
-    assert cli("export", "file").code == 0
+    assert cli("export", "file", "--output", "classifier.safetensors").code == 0
     matrix, features = load_file("classifier.safetensors"), Classifier.load("file").embed(photos)
     exported = features @ matrix["weight"].numpy().T + matrix["bias"].numpy()
     assert exported == pytest.approx(logits_of("file", photos), abs=1e-3)
@@ -139,13 +138,12 @@ def test_a_pools_prior_and_a_threshold_and_the_reports_tables(cli, photos, sketc
     [
         ("--recall 0.9", "Name the class"),
         ("--recall cirle=0.9", "Did you mean 'circle'"),
-        ("--recall cross=0.9 --precision cross=0.9", "one threshold"),
+        ("--recall cross=0.9 --min-precision cross=0.9", "one threshold"),
         ("--recall cross=0.9 --shots 1", "no picture of cross to set a threshold on"),
         ("--prior pool", "Give them as --pool"),
         ("--prior evn", "Did you mean 'even'"),
         ("--prior shares.json", "lacks crescent"),
         ("--multi-label --prior labelled", "Leave --prior out"),
-        ("--multi-label --reject 0.1", "Leave --reject out"),
         ("--multi-label --methods CoOp", "one label each"),
     ],
 )

@@ -5,7 +5,7 @@ import signal
 
 import pytest
 
-from cliptune.classifier.model import Model
+from cliptune.classifier.model.base import Model
 
 CLASSES = ("--classes", "star", "a much longer name", "--backbone", "toy")
 

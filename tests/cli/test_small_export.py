@@ -14,9 +14,10 @@ import torch
 from PIL import Image
 
 from cliptune import Classifier
-from cliptune.classifier import small_export
-from cliptune.classifier.fit_folder import pictures_of
-from cliptune.classifier.student import Student
+from cliptune.classifier.export import small as small_export
+from cliptune.classifier.export.student import Student
+from cliptune.classifier.fitting.folder import pictures_of
+from cliptune.classifier.model.summary import FitSummary
 from cliptune.cli import small
 from cliptune.cli.main import main
 from cliptune.data.toy_pictures import toy_folder
@@ -117,8 +118,11 @@ def test_it_rejects_by_a_familiarity_of_its_own(cli, fitted, students, capsys):
 def test_the_agreement_of_a_worked_case(theirs, ours, percent):
     """Their classes differ on the last picture. Each is known (k) or unknown (u) to each model."""
     known = [torch.tensor([one == "k" for one in own]) for own in (theirs, ours)]
-    lessons = small_export.Lessons([], torch.eye(2)[[0, 0, 0, 0]], known[0], torch.arange(4))
-    assert small_export._agreement(lessons, torch.eye(2)[[0, 0, 0, 1]], known[1], False) == percent
+    classes = torch.eye(2).bool()[torch.tensor([[0, 0, 0, 0], [0, 0, 0, 1]])]
+    answers = [
+        (own & is_known[:, None], is_known) for own, is_known in zip(classes, known, strict=True)
+    ]
+    assert small_export.agreement(*answers) == percent
 
 
 def test_it_keeps_no_features_if_the_cache_is_off(cli, fitted, students, monkeypatch, tmp_path):
@@ -139,12 +143,12 @@ def test_a_pool_beside_a_linked_folder_is_found_again(cli, fitted, students):
 
 def test_nothing_is_written_if_none_is_good_enough(cli, fitted, students, monkeypatch):
     loss = small_export.Loss(7.23, (5, 9))
-    trial = small_export.Trial(Student("a/b", 8), bytes(10**6), 80, loss)
+    trial = small_export.Trial(Student("a/b", 8), bytes(10**6), 80, loss, [], 156)
     monkeypatch.setattr(small, "_whole_graph", lambda _: b"whole")
     monkeypatch.setattr(small, "seconds_a_picture", lambda _: [0.1, 1.0])
-    monkeypatch.setattr(small, "trials", lambda *_: [trial])
+    monkeypatch.setattr(small_export, "trials", lambda *_: [trial])
     summary = SimpleNamespace(estimate=SimpleNamespace(accuracy=90, interval=(70, 97)))
-    monkeypatch.setattr(small, "read_summary", lambda _: summary)
+    monkeypatch.setattr(FitSummary, "from_record", lambda _: summary)
     done = cli("export", fitted / "mine", "--small")
     assert done.code == 1 and "add --max-loss 7.3" in done.err and not any(Path().iterdir())
     assert "b, 8 pixels 1 100.0 10.0 80.0 7.2 (5.0 to 9.0) 82.8" in " ".join(done.out.split())

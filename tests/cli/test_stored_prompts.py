@@ -40,7 +40,7 @@ def test_an_export_gives_the_backbones_logits(
     cli, toy, class_specific, tmp_path, monkeypatch, bias
 ):
     monkeypatch.setattr(toy, "logit_bias", bias)
-    monkeypatch.setattr("cliptune.classifier.config.load_clip", lambda *_: toy)
+    monkeypatch.setattr("cliptune.classifier.model.runtime.load_clip", lambda *_: toy)
     prompt = stored_prompt(open_checkpoint(class_specific), toy, ["cat", "dog", "ant"])
     cli("export", class_specific, "--output", tmp_path / "out")
     stored, features = load_file(tmp_path / "out"), torch.eye(toy.feature_width)

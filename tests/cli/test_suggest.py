@@ -84,7 +84,8 @@ def test_nothing_is_suggested_twice_nor_a_copy_nor_what_is_labelled(truth, vit, 
     for count, said in ((50, "has 50 new rows."), (50, "10 new rows, and 50 earlier ones are")):
         done = cli("suggest", "photos", "--count", count, "--classifier", "classifier")
         assert said in done.out
-    numbers = [int(re.sub(r"\D", "", row["path"])) for row in rows_of()]
+    assert sum(bool(row["class"]) for row in rows_of()) == 20  # The labels have followed.
+    numbers = [int(re.sub(r"\D", "", row["path"])) for row in rows_of() if not row["class"]]
     assert sorted(numbers) == [at for at in range(80) if at % 20 >= 5] and "already" in done.err
 
 

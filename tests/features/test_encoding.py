@@ -1,10 +1,10 @@
 """The way of a picture through any encoder, here one whose features can be worked out by hand."""
 
-import io
 import shutil
 import time
 from unittest import mock
 
+import numpy as np
 import pytest
 import torch
 from PIL import Image
@@ -80,10 +80,25 @@ def test_a_hit_goes_by_the_bytes_and_decodes_nothing(files, store, decoded, monk
     assert later.hits == 0
 
 
-def test_a_picture_in_memory_goes_by_its_pixels(files, store):
-    Image.open(files[2]).save(other_bytes := io.BytesIO(), "BMP")
-    assert reds([Image.open(files[2])], Colours(), store) == [2]
-    assert reds([other_bytes.getvalue()], again := Colours(), store) == [2] and again.hits == 1
+def test_a_picture_in_memory_goes_by_its_pixels_and_bytes_as_their_file(files, store):
+    assert reds([Image.open(files[2]), files[1]], Colours(), store) == [2, 1]
+    same = [np.array(Image.open(files[2])), files[1].read_bytes()]
+    assert reds(same, again := Colours(), store) == [2, 1] and again.hits == 2
+
+
+def test_features_keep_their_shape_in_the_store(files, store):
+    class Patches(Colours):
+        def __call__(self, inputs):
+            return {
+                name: torch.arange(24.0).view(4, 6).repeat(len(inputs), 1, 1) for name in self.names
+            }
+
+    again = Patches()
+    computed, found = (
+        gather(encode(files[:2], [encoder], store), 2).features for encoder in (Patches(), again)
+    )
+    torch.testing.assert_close(found, computed)
+    assert again.hits == 2 and found[again.names[0]].shape == (2, 4, 6)
 
 
 def test_a_file_that_is_replaced_while_it_is_read_spoils_no_entry(files, store, decoded):

@@ -9,13 +9,13 @@ import torch
 from torch.nn import functional as F
 from torch.testing import assert_close
 
-from cliptune.classifier.summary import Score, summarize
-from cliptune.heads import Head, TrainingSet, choice, fit_head, learners, stacking
-from cliptune.heads.choice import FeatureSet, choose
-from cliptune.heads.rule import weights_by_rule
+from cliptune.classifier.model.summary import weighted_share
+from cliptune.heads import Head, TrainingSet, choice, fit_head, learners, one_label, stacking
+from cliptune.heads.candidates import FeatureSet, Part
+from cliptune.heads.one_label import weights_by_rule
 from cliptune.heads.stacking import OutOfFoldLogits, effective_count, stack
 from cliptune.report.metrics import accuracy_interval, calibration
-from worlds import World, accuracy
+from worlds import World, accuracy, choose, decided
 
 
 def seen(logits, labels, weights=None, groups=None):
@@ -78,11 +78,15 @@ def test_each_candidates_figures_are_those_of_heads_that_never_saw_the_picture()
     for fold in found.folds:
         parts = world.zero_shot | {"Gaussian": learners.gaussian(training.rows(fold.train))}
         pictures = training.features[fold.held_out]
-        logits.append(sum(w * parts[name](pictures) for name, w in candidate.weights.items()))
+        logits.append(
+            sum(w * parts[name](pictures) for name, w in candidate.mixing.weights.items())
+        )
     logits, labels = torch.cat(logits), training.labels[found.held_out]
     assert_close(candidate.logits, logits)
     assert 0.2 < accuracy(logits, labels) < 0.9
-    assert candidate.log_loss == pytest.approx(float(F.cross_entropy(logits, labels)), abs=1e-5)
+    assert candidate.mixing.log_loss == pytest.approx(
+        float(F.cross_entropy(logits, labels)), abs=1e-5
+    )
 
 
 def test_a_folds_labels_have_no_part_in_its_own_answers(monkeypatch):
@@ -91,7 +95,7 @@ def test_a_folds_labels_have_no_part_in_its_own_answers(monkeypatch):
     found = choose(TrainingSet.of(features, labels, 3), world.zero_shot, 1, guessers(3, 18, 3))
     rows = found.folds[0].held_out
     labels[rows] = (labels[rows] + 1) % 3
-    monkeypatch.setattr(choice, "cross_validation", lambda *_, **__: found.folds)
+    monkeypatch.setattr(one_label, "cross_validation", lambda *_, **__: found.folds)
     # The other folds' heads do learn from these labels, so only zero-shot and guessers are tried.
     learn_nothing(monkeypatch, world)
     wrong, right = (
@@ -140,10 +144,10 @@ def test_an_outside_learner_can_win_and_one_that_fails_is_left_out():
 
 def test_a_part_that_adds_nothing_is_left_out(monkeypatch):
     world = World()
-    monkeypatch.setattr(choice, "MAX_KEYS", 39)
+    monkeypatch.setattr(one_label, "MAX_KEYS", 39)
     learn_nothing(monkeypatch, world)
     found = choose(world.training(4), world.zero_shot, 1)
-    assert len(found.chosen.weights) == 1 and "Zero-shot + ProKeR" not in [
+    assert len(found.chosen.mixing.weights) == 1 and "Zero-shot + ProKeR" not in [
         c.name for c in found.candidates
     ]
 
@@ -188,10 +192,10 @@ def test_labels_for_just_the_misnamed_classes_leave_the_others_their_names():
 
 
 def test_the_gaussians_weight_is_bounded_where_few_classes_have_pictures(monkeypatch):
-    monkeypatch.setattr(choice, "WEIGHT_PER_STRANGER", 8)
+    monkeypatch.setattr(one_label, "WEIGHT_PER_PICTURED_CLASS", 8)
     world = World(name_noise=100)  # Unbounded, the weight would be 9.
     found = choose(world.training([9] * 3 + [0] * 7), world.zero_shot, 1)
-    assert found.candidates[-1].weights["Gaussian"] == pytest.approx(8 * 2 / math.sqrt(7))
+    assert found.candidates[-1].mixing.weights["Gaussian"] == pytest.approx(8 * 2 / math.sqrt(7))
 
 
 @pytest.mark.parametrize(
@@ -225,16 +229,16 @@ def test_one_picture_is_too_little_evidence_for_other_words(unnamed, taken):
     assert taken in weights_by_rule(TrainingSet.of(torch.eye(4), torch.arange(4), 4), zero_shot)
 
 
-def test_folds_and_rehearsals_count_as_the_classes_that_they_stand_for():
+def test_folds_and_small_class_splits_count_as_the_classes_that_they_stand_for():
     world = World(classes=4, noise=4)
     features, classes = world.draw([1, 1, 1])
     labels = torch.tensor([0, 0, 0, 0, 1, 1, 2])
     found = choose(TrainingSet.of(features[labels], labels, 4), world.zero_shot, 1)
     names = found.candidates[0]
-    logits = names.weights["names"] * world.by_names(features)
+    logits = names.mixing.weights["names"] * world.by_names(features)
     losses = F.cross_entropy(logits, classes, reduction="none")
-    # Two classes are folded, one is rehearsed on those two, and the absent one on all three.
-    assert names.log_loss == pytest.approx(float(3 * losses[:2].mean() + losses.mean()) / 4)
+    # Two classes are folded, one is tried on those two, and the absent one on all three.
+    assert names.mixing.log_loss == pytest.approx(float(3 * losses[:2].mean() + losses.mean()) / 4)
 
 
 @pytest.mark.parametrize(("least", "count"), [(1, 2), (2, 4)])
@@ -248,7 +252,7 @@ def test_other_words_are_taken_on_evidence_and_only_where_every_class_has_pictur
     poor = F.normalize(world.random(30))
     for counts, expected in (([1] * 30, True), ([1] * 29 + [0], False)):
         fit = fit_head(world.training(counts), poor, world.text, 20, 1)
-        assert ("Zero-shot, template ensemble" in fit.choice.chosen.weights) == expected
+        assert ("Zero-shot, template ensemble" in fit.choice.chosen.mixing.weights) == expected
         assert fit.confidence.name_features is poor and fit.head is fit.choice.chosen.head
 
 
@@ -270,10 +274,9 @@ def test_further_features_are_read_only_as_far_as_they_help(noises, width):
 
 
 def test_a_second_encoder_has_to_save_a_share_of_the_log_loss():
-    sets = [FeatureSet("free", 2), FeatureSet("costly", 3, is_costly=True)]
-    free = choice.handicapped(1.0, ["names", "free"], sets)
-    assert choice.handicapped(0.975, ["names", "costly"], sets) < free
-    assert choice.handicapped(0.985, ["names", "costly"], sets) > free
+    free, costly = ({"names": Part(None), "more": Part(None, 2, one)} for one in (False, True))
+    assert choice.handicapped(0.975, costly) < choice.handicapped(1.0, free)
+    assert choice.handicapped(0.985, costly) > choice.handicapped(1.0, free)
 
 
 @pytest.mark.parametrize("random", [0, 9, 12])
@@ -291,13 +294,12 @@ def test_only_pictures_drawn_at_random_make_the_estimate(random):
         assert all(one.accuracy is None and one.log_loss for one in summary.candidates)
     else:
         assert summary.estimate.interval == pytest.approx(accuracy_interval(12, 12))
-        assert summary.pictures == (100 + (~is_picked).nonzero()[:, 0]).tolist()
+        assert summary.held_out == 12
 
 
 def summary_of(training, world):
     fit = fit_head(training, world.text, world.text, 20, 1)
-    labels = [f"class {label}" for label in range(world.classes)]
-    return fit, summarize(fit, training, range(100, 100 + len(training.labels)), labels)
+    return fit, decided(fit, training).summary
 
 
 def test_the_estimate_of_a_worked_case():
@@ -308,12 +310,10 @@ def test_the_estimate_of_a_worked_case():
     _, summary = summary_of(TrainingSet.of(features, labels, 3), world)
     assert summary.estimate.accuracy == pytest.approx(100 * 28 / 30)
     assert summary.estimate.interval == pytest.approx((78.68, 98.15), abs=0.01)
-    assert summary.pictures == list(range(100, 130)) and not summary.uncovered
-    assert (
-        summary.logits.argmax(1).tolist()
-        == summary.by_names_alone.tolist()
-        == [0] * 10 + [1] * 10 + [2] * 10
-    )
+    assert summary.held_out == 30 and not summary.uncovered
+    training = TrainingSet.of(features, labels, 3)
+    answers = decided(summary_of(training, world)[0], training).held_out.unbiased_logits.argmax(1)
+    assert answers.tolist() == [0] * 10 + [1] * 10 + [2] * 10
 
 
 def test_the_interval_holds_and_copies_do_not_narrow_it():
@@ -334,7 +334,7 @@ def test_the_estimate_names_what_it_does_not_cover_or_is_not_given():
     world = World(classes=4)
     _, summary = summary_of(world.training([5, 1, 5, 0]), world)
     assert summary.uncovered == ["class 1", "class 3"] and "class 1, class 3" in summary.notes[0]
-    assert len(summary.pictures) == 10 and 105 not in summary.pictures
+    assert summary.held_out == 10
     _, summary = summary_of(world.training([5, 1, 1, 1]), world)
     assert summary.estimate is None and "not known" in summary.notes[0]
 
@@ -360,4 +360,5 @@ def test_the_interval_widens_as_far_as_the_blocks_differ(wrong, count):
     hits = (torch.arange(10) >= torch.tensor(wrong)[:, None]).flatten()
     held_out = replace(World().training(10), blocks=torch.arange(100) // 10)
     expected = accuracy_interval(0.8 * count, count)
-    assert Score.of("", hits, held_out, None).interval == pytest.approx(expected, abs=0.01)
+    share, found = weighted_share(hits, torch.ones(100), held_out)
+    assert accuracy_interval(share * found, found) == pytest.approx(expected, abs=0.01)

@@ -13,7 +13,9 @@ from worlds import World
 def test_familiarity_by_hand():
     """Class 0 has two pictures at right angles, class 1 has one, and the names get two right."""
     features, text = torch.tensor([[1.0, 0, 0], [0.6, 0.8, 0], [0, 0, 1]]), torch.eye(3)[:2]
-    familiarity = Familiarity.fit(TrainingSet.of(features, torch.tensor([0, 0, 1]), 2), text)
+    familiarity = Familiarity.of_classes(
+        TrainingSet.of(features, torch.tensor([0, 0, 1]), 2), text
+    )[0]
     mean, share = torch.tensor([2, 1, 0]) / math.sqrt(5), 1 / 3  # Only the first picture is named.
     assert_close(
         familiarity.anchors, torch.stack([(1 - share) * mean + share * text[0], share * text[1]])
@@ -41,7 +43,9 @@ def test_the_threshold_by_hand(monkeypatch):
 def test_familiarity_finds_strangers_and_turns_away_the_share_asked(shots, name_noise, copies):
     world = World(classes=200, noise=0.5, name_noise=name_noise)
     features, labels, groups = world.copied([shots] * 100, copies)
-    familiarity = Familiarity.fit(TrainingSet.of(features, labels, 100, groups), world.text[:100])
+    familiarity = Familiarity.of_classes(
+        TrainingSet.of(features, labels, 100, groups), world.text[:100]
+    )[0]
     features, labels = world.draw(20)
     scores, known = familiarity(features), labels < 100
     assert roc_auc_score(known, scores) > 0.97

@@ -3,7 +3,12 @@ import torch
 
 from cliptune.heads import distillation
 from cliptune.heads.distillation import distil, expected_loss, whitening
-from cliptune.heads.thresholds import answers_of
+from cliptune.heads.task import task_for
+
+
+def loss_of(teacher, student, multi_label=False):
+    task, groups = task_for(multi_label), torch.arange(len(teacher))
+    return expected_loss(task, teacher, student, (*map(task.answers, (teacher, student)),), groups)
 
 
 @pytest.mark.parametrize("multi_label", [False, True])
@@ -16,7 +21,7 @@ def test_held_out_logits_are_those_of_a_ridge_regression_without_the_group(
     torch.manual_seed(0)
     features, teacher = 3 + torch.randn(30, 8) * torch.arange(1, 9), 1 + torch.randn(30, 4)
     groups = torch.arange(30).clamp(min=4) - 4
-    found = distil(features, teacher, groups, multi_label)
+    found = distil(task_for(multi_label), features, teacher, groups)
 
     centre, scales = whitening(features)
     rows = torch.cat([(features - centre) * scales, torch.full((30, 1), 10.0)], 1).double()
@@ -40,7 +45,7 @@ def test_the_loss_of_a_worked_case():
     """They differ on one picture of four: by the teacher 0.9 - 0.1, and by both 0.6 - 0.4."""
     teacher = torch.tensor([[0.9, 0.1]] * 4).log()
     student = torch.tensor([[0.7, 0.3]] * 3 + [[0.2, 0.8]]).log()
-    loss = expected_loss(teacher, student, torch.arange(4), multi_label=False)
+    loss = loss_of(teacher, student)
     assert loss.points == pytest.approx(100 * (0.8 + 0.2) / 2 / 4)
 
 
@@ -52,9 +57,7 @@ def test_a_rare_class_counts_as_much_as_a_common_one_unless_that_hides_a_loss(ra
     teacher = torch.tensor([[60.0, 0.0]] * rare + [[0.0, 60.0]] * (1000 - rare))
     student = teacher.clone()
     student[lost] = teacher[lost].flip(1) / 60
-    assert expected_loss(teacher, student, torch.arange(1000), False).points == pytest.approx(
-        points
-    )
+    assert loss_of(teacher, student).points == pytest.approx(points)
 
 
 @pytest.mark.parametrize("multi_label", [False, True])
@@ -72,8 +75,8 @@ def test_the_interval_holds_the_true_loss(multi_label):
         else:
             labels = truth.softmax(1).multinomial(1)[:, 0]
             hits = [one.argmax(1) == labels for one in (teacher, student)]
-        loss = expected_loss(teacher, student, torch.arange(1000), multi_label)
-        differs = answers_of(teacher, multi_label) != answers_of(student, multi_label)
+        loss = loss_of(teacher, student, multi_label)
+        differs = torch.ne(*map(task_for(multi_label).answers, (teacher, student)))
         (low, high), disagreement = loss.interval, differs.any(1).sum() / 10
         assert high - low < disagreement  # Half of what the answers alone would allow.
         held += low < (hits[0].sum() - hits[1].sum()) / 10 < high

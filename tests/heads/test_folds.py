@@ -3,7 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from cliptune.heads import TrainingSet
-from cliptune.heads.folds import cross_validation, rehearsals
+from cliptune.heads.folds import cross_validation, small_class_splits
 
 
 def training_of(labels, groups=None):
@@ -55,7 +55,7 @@ def test_a_rehearsal_leaves_its_classes_one_group_or_none():
     labels = [0] + [label for label in range(1, 8) for _ in range(6)]
     training = training_of(labels, [(at + 1) // 2 for at in range(len(labels))])
     for size, classes in ((0, range(8)), (1, range(1, 8))):
-        splits, cut = rehearsals(training, size, 1), []
+        splits, cut = small_class_splits(training, size, 1), []
         for split in splits:
             own = training.labels[split.held_out].unique()
             expected = training.sizes.index_fill(0, own, size)
@@ -63,6 +63,6 @@ def test_a_rehearsal_leaves_its_classes_one_group_or_none():
             assert len(split.train) + len(split.held_out) == len(labels)
             cut += own.tolist()
         assert sorted(cut) == list(classes) and len(splits) == 5
-    assert held_out(splits) == held_out(rehearsals(training, 1, 1))
-    stayed = {tuple(sorted(sum(held_out(rehearsals(training, 1, s)), []))) for s in range(3)}  # noqa: RUF017
+    assert held_out(splits) == held_out(small_class_splits(training, 1, 1))
+    stayed = {frozenset().union(*held_out(small_class_splits(training, 1, s))) for s in range(3)}
     assert len(stayed) > 1

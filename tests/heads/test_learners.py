@@ -1,6 +1,7 @@
 """Heads and learners, against worked cases and other libraries."""
 
 import math
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -15,6 +16,7 @@ from torch.testing import assert_close
 from cliptune import CliptuneError
 from cliptune.heads import Head, TrainingSet, affinity, cache_votes, head, learners
 from cliptune.heads.training_set import standardization
+from cliptune.migrations import upgraded
 from worlds import WIDTH, World, accuracy
 
 
@@ -34,8 +36,7 @@ def test_the_first_formats_votes_by_hand(monkeypatch):
     keys, labels = torch.tensor([[1.0, 0], [0, 1], [-1, 0]]), torch.tensor([0, 2, 0])
     stored = {"weight": torch.zeros(3, 2), "bias": torch.zeros(3), "keys": keys}
     stored |= {"key_labels": labels.float(), "key_weights": torch.tensor([0.5, 1, 0.5])}
-    assert Head.matches(stored)
-    votes = Head.from_state(stored)
+    votes = Head(**upgraded(Path(), stored, {})[0])
     linear = Head.linear(torch.tensor([[1.0, 0], [0, 2], [0, 0]]), torch.tensor([0, 0, 3.0]))
     far = math.exp(-5.5)
     expected = [[1 + (1 + far**2) / 2, 0, 3 + far], [far, 2, 4]]
@@ -101,7 +102,7 @@ def test_a_head_survives_a_checkpoint():
     votes = kernel_ridge(World().training(2))
     stored = {name: part.float() for name, part in votes.state().items()}
     assert Head.matches(stored) and not Head.matches({"weight": votes.weight, "bias": votes.bias})
-    assert_close(Head.from_state(stored).state(), votes.state())
+    assert_close(Head(**stored).state(), votes.state())
 
 
 def test_logits_that_are_not_finite_name_their_picture():

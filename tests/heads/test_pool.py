@@ -8,9 +8,8 @@ from torch.nn import functional as F
 from torch.testing import assert_close
 
 from cliptune.heads import Head, learners, pool
-from cliptune.heads.choice import choose
 from cliptune.heads.pool import Pool
-from worlds import World, accuracy
+from worlds import World, accuracy, choose
 
 
 def gain_from(unlabelled, world, counts, **changes):

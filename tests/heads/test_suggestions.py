@@ -5,7 +5,8 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from cliptune.heads.suggestions import margins_of, suggest
+from cliptune.heads.suggestions import suggest
+from cliptune.heads.task import task_for
 from worlds import WIDTH, World
 
 
@@ -51,5 +52,5 @@ def test_never_two_copies_of_one(count, taken, is_later):
 
 def test_margins_by_hand():
     logits = torch.tensor([[5.0, 3, 2]]).log()
-    assert margins_of(logits, False).item() == pytest.approx(0.2)
-    assert margins_of(torch.tensor([[4, -0.5, 2]]), True).item() == 0.5
+    assert task_for(False).sureness(logits).item() == pytest.approx(0.2)
+    assert task_for(True).sureness(torch.tensor([[4, -0.5, 2]])).item() == 0.5

@@ -190,7 +190,7 @@ def test_more_is_learned_beside_the_examples_that_it_keeps(name):
     shutil.rmtree("photos")
     classifier = cliptune.Classifier.load(name)
     classifier.add(sorted(Path("pictures/test").glob("*/0.png")), classifier.classnames)
-    assert len(classifier.summary.pictures) == len(results_of(name)["examples"]) + 4
+    assert classifier.summary.held_out == len(results_of(name)["examples"]) + 4
 
 
 @each_release

@@ -12,7 +12,7 @@ from torch.nn import functional as F
 from torch.testing import assert_close
 
 from cliptune.backbone import Precision, load_clip
-from cliptune.classifier.method import build_method
+from cliptune.classifier.model.method import build_method
 from cliptune.engine import TRAINER_REGISTRY
 from cliptune.engine.config.options import default_options
 from runs import (

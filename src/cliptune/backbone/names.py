@@ -8,6 +8,7 @@ from torch import nn
 from cliptune.errors import CliptuneError
 
 DEFAULT_BACKBONE = "ViT-B/16"
+SIGLIP = "google/siglip-base-patch16-224"  # The default for one's own pictures.
 # OpenAI trained with QuickGELU. The architectures without the suffix load the same weights
 # into another activation, and only score worse.
 OPENAI_ARCHITECTURES = {

@@ -7,7 +7,7 @@ from cliptune import ranks
 from cliptune.data import UnreadableImage
 from cliptune.features.loop import batches
 
-from .model import Model
+from .model.base import Model
 from .prediction import Prediction
 
 # Processes wait for each other after each stretch, and only then are its answers written.

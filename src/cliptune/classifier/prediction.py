@@ -5,13 +5,12 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
-import torch
 from torch import Tensor
 
-from cliptune.report.evaluator import Classification
-from cliptune.report.metrics import multi_label_metrics
+from cliptune.data.names import join_labels
+from cliptune.heads.task import Task
 
-UNKNOWN, NO_LABEL, JOINER = "unknown", -1, "|"
+UNKNOWN, NO_LABEL = "unknown", -1
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,18 +32,11 @@ class Prediction:
     views_used: int | None = None  # Only an approximate answer has it.
     labels: tuple[int, ...] | None = field(default=None, repr=False)
 
-    @classmethod
-    def from_logits(
-        cls, logits: Tensor, classnames: Sequence[str], multi_label: bool = False
-    ) -> "Prediction":
-        probabilities, label = probabilities_of(logits, multi_label).numpy(), int(logits.argmax())
-        name, probability, labels = classnames[label], float(probabilities[label]), None
-        if multi_label:
-            labels = tuple((logits > 0).nonzero()[:, 0].tolist())
-            name = JOINER.join(classnames[one] for one in labels)
-            probability = float(logits.abs().sigmoid().prod())
-        shown = name, probability, label, probabilities, classnames, logits.numpy()
-        return cls(*shown, labels=labels)
+    @property
+    def answer(self) -> tuple[int, ...]:
+        """The classes that it gives, whatever the task."""
+        one = () if self.label == NO_LABEL else (self.label,)
+        return one if self.labels is None else self.labels
 
     @property
     def scores(self) -> dict[str, float]:
@@ -57,21 +49,21 @@ class Prediction:
         order = np.argsort(-self.probabilities, kind="stable")[:count]
         return [(self.classnames[label], float(self.probabilities[label])) for label in order]
 
+    def to_dict(self, top: int = 5) -> dict[str, Any]:
+        """Plain values for JSON, under the keys of `cliptune predict --format json`."""
+        ranked = [{"class": name, "probability": share} for name, share in self.top(top)]
+        probability = None if self.label == NO_LABEL else self.probability
+        record = {"top": ranked, "class": self.name, "probability": probability, **self.scores}
+        return record | ({"views_used": self.views_used} if self.views_used else {})
 
-def probabilities_of(logits: Tensor, multi_label: bool) -> Tensor:
-    """[..., C]."""
-    return logits.sigmoid() if multi_label else logits.softmax(-1)
 
-
-def metrics_of(
-    predictions: Sequence[Prediction], labels: Sequence[Sequence[int]], classnames: Sequence[str]
-) -> dict[str, Any]:
-    """`labels` are each picture's true ones."""
-    if predictions[0].labels is not None:
-        targets = np.array([np.isin(range(len(classnames)), own) for own in labels])
-        logits = np.stack([np.asarray(one.logits) for one in predictions])
-        return multi_label_metrics(targets, logits, classnames)
-    evaluator = Classification(None, dict(enumerate(classnames)))
-    for prediction, own in zip(predictions, labels, strict=True):
-        evaluator.process(torch.as_tensor(prediction.logits)[None], torch.tensor(own))
-    return evaluator.evaluate()
+def predictions_of(task: Task, logits: Tensor, classnames: Sequence[str]) -> list[Prediction]:
+    """From the logits that decide, [N, C]."""
+    answers, predictions = task.answers(logits), []
+    chances, likeliest = task.chances(logits, answers).tolist(), logits.argmax(1).tolist()
+    for at, probabilities in enumerate(task.probabilities(logits).numpy()):
+        labels = tuple(answers[at].nonzero()[:, 0].tolist())
+        name = join_labels([classnames[label] for label in labels])
+        shown = name, chances[at], likeliest[at], probabilities, classnames, logits[at].numpy()
+        predictions.append(Prediction(*shown, labels=None if task.is_exclusive else labels))
+    return predictions

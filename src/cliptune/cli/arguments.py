@@ -1,5 +1,6 @@
 """Arguments that several commands take."""
 
+import logging
 import re
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
 from collections.abc import Sequence
@@ -7,12 +8,17 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from cliptune.errors import CliptuneError
+from cliptune.errors import CliptuneError, unknown_name
 
 if TYPE_CHECKING:
-    from cliptune.classifier.config import ModelConfig
+    from cliptune.classifier.model.base import Model
+    from cliptune.classifier.model.config import ModelConfig
+    from cliptune.classifier.model.goals import Goals
     from cliptune.data.classes import Classes
+    from cliptune.heads.task import Task
     from cliptune.prompts.checkpoints import Checkpoint
+
+logger = logging.getLogger(__name__)
 
 # The backbone for one's own pictures, where no classifier or prompt says another.
 SIGLIP = "google/siglip-base-patch16-224"
@@ -77,20 +83,25 @@ def add_templates(parser: ArgumentParser) -> None:
     )
 
 
-def add_hardware(parser: ArgumentParser, with_precision: bool = True) -> None:
+def add_hardware(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--device",
         type=_device,
         default="auto",
         help="cpu, cuda, cuda:N or mps (default: CUDA if there is one)",
     )
-    if with_precision:
-        parser.add_argument(
-            "--precision",
-            type=str.lower,
-            choices=NUMBER_FORMATS,
-            help="the encoders' number format; bf16 and fp16 are approximate (default: fp32)",
-        )
+    parser.add_argument(
+        "--precision",
+        type=_number_format,
+        choices=NUMBER_FORMATS,
+        help="the encoders' number format; bf16 and fp16 are approximate (default: fp32)",
+    )
+
+
+def _number_format(text: str) -> str:
+    if re.search(r"=|^[\d.]+%?$", text):
+        raise ArgumentTypeError(f"it is the number format. For a goal, give --min-precision {text}")
+    return text.lower()
 
 
 def _device(text: str) -> str:
@@ -127,13 +138,58 @@ def hardware_settings(args: Namespace) -> dict[str, str]:
     return {key: value for key, value in given.items() if value not in (None, "auto")}
 
 
-def add_reject(parser: ArgumentParser) -> None:
-    parser.add_argument(
+def add_goals(parser: ArgumentParser) -> None:
+    """What `typed_goals` reads."""
+    add, words = parser.add_argument, "set a class's threshold for this {}, such as defect=0.95"
+    add(
+        "--prior", help="the classes' shares: even (the default), labelled, pool, or a file of them"
+    )
+    for flag, measure in (("--recall", "recall"), ("--min-precision", "precision")):
+        add(flag, type=_goal, action="append", metavar="CLASS=SHARE", help=words.format(measure))
+    add(
         "--reject",
         type=share,
         metavar="SHARE",
         help='answer "unknown" below the familiarity that turns away this share of known pictures',
     )
+
+
+def _goal(text: str) -> tuple[str, float]:
+    """With no class, it is for every one."""
+    label, _, value = text.rpartition("=")
+    return label.strip(), share(value.strip())
+
+
+def typed_goals(args: Namespace, config: "ModelConfig") -> "Goals":
+    """Its own, with what the command line changes of them."""
+    from cliptune.classifier.model.goals import PRIORS
+    from cliptune.data.shares import read_shares
+
+    prior = args.prior and args.prior.lower().replace("labeled", "labelled")
+    if prior not in (None, *PRIORS):
+        if not (file := Path(args.prior).expanduser()).is_file():
+            raise unknown_name(
+                "prior", args.prior, PRIORS, "Or give a file with each class's share."
+            )
+        prior = read_shares(file)
+    recall, precision = (one and dict(one) for one in (args.recall, args.min_precision))
+    return config.goals.changed(prior=prior, recall=recall, precision=precision, reject=args.reject)
+
+
+def with_goals(args: Namespace, config: "ModelConfig") -> "ModelConfig":
+    """If they are new, it says what they come to."""
+    decided = config.deciding(goals := typed_goals(args, config))
+    if goals != config.goals and decided.summary:
+        for line in (*decided.summary.thresholds, *decided.summary.remarks):
+            logger.info("%s", line)
+    return decided
+
+
+def model_for(args: Namespace, config: "ModelConfig") -> "Model":
+    """The commands keep features in the cache."""
+    from cliptune.classifier.model.loading import build_model
+
+    return build_model(config, args.device, uses_cache=True)
 
 
 def add_what_a_prompt_knows(parser: ArgumentParser, without_prompt: str = "ViT-B/16") -> None:
@@ -195,39 +251,47 @@ def classes_from(args: Namespace, checkpoint: "Checkpoint | None") -> "Classes":
 
 def config_from(args: Namespace, method: str, backbone: str = "") -> "ModelConfig":
     """The classifier that `add_method_arguments` describes. `backbone` replaces the default."""
-    from cliptune.classifier.config import ModelConfig
-    from cliptune.classifier.method import trainer_class
+    from cliptune.classifier.model.config import ModelConfig
+    from cliptune.classifier.model.loading import with_its_prompt
+    from cliptune.classifier.model.method import trainer_class
 
     checkpoint = open_prompt(args) if args.prompt else None
     classes, backbone = classes_from(args, checkpoint), backbone_name(args, checkpoint, backbone)
     if trainer_class(method).trains and not checkpoint:
         raise CliptuneError(f"{method} needs what it learned. Give --prompt a finished run.")
     seed = 1 if args.seed is None else args.seed
-    return ModelConfig(classes, backbone, method, typed_options(args), seed, checkpoint)
+    config = ModelConfig(classes, backbone, method, typed_options(args), seed, checkpoint)
+    return with_its_prompt(config)
+
+
+def typed_task(args: Namespace) -> "Task":
+    from cliptune.heads.task import task_for
+
+    return task_for(vars(args).get("multi_label", False))
 
 
 def head_config(args: Namespace, classes: "Classes | None" = None) -> "ModelConfig":
     """Of a head that has learned nothing. It has no classes if none are given."""
-    from cliptune.classifier.config import AUTO, ModelConfig
+    from cliptune.classifier.model.config import AUTO, ModelConfig
     from cliptune.data.classes import Classes
 
     if classes is None:
         classes = classes_from(args, None) if args.classes or args.names else Classes([], [])
     options = typed_options(args)
     backbone, seed = backbone_name(args, None), 1 if args.seed is None else args.seed
-    return ModelConfig(classes, backbone, AUTO, options, seed, multi_label=args.multi_label)
+    return ModelConfig(classes, backbone, AUTO, options, seed, task=typed_task(args))
 
 
 def stored_config(args: Namespace) -> "ModelConfig":
     """That of --classifier."""
-    from cliptune.classifier.loading import read_config
+    from cliptune.classifier.model.loading import read_config
 
     given = vars(args)
     its_own = "method", "prompt", "classes", "names", "encoder", "templates"
     if flags := [one for one in its_own if given.get(one)]:
         raise CliptuneError(f"A --classifier has its own {flags[0]}. Leave --{flags[0]} out.")
     config = read_config(Path(args.classifier).expanduser(), given.get("load_epoch"))
-    if args.multi_label and not config.multi_label:
+    if config.task.is_exclusive and not typed_task(args).is_exclusive:
         raise CliptuneError(
             f"{args.classifier} gives one class a picture. Fit it with --multi-label."
         )

@@ -24,7 +24,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def run(args: Namespace) -> None:
     from cliptune.backbone import DEFAULT_BACKBONE
-    from cliptune.classifier.trainer_model import TrainerModel
+    from cliptune.classifier.model.loading import build_model
     from cliptune.data import UnreadableImage
     from cliptune.data.pictures import open_picture
     from cliptune.report.explanation import write_explanation
@@ -33,7 +33,8 @@ def run(args: Namespace) -> None:
     if not args.image.expanduser().is_dir():
         open_picture(args.image)  # A bad one is refused before the model is loaded.
     # It draws the paper's method, so on the paper's model.
-    tpt = TrainerModel(config_from(args, "TPT", DEFAULT_BACKBONE), device=args.device).trainer
+    model: Any = build_model(config_from(args, "TPT", DEFAULT_BACKBONE), args.device)
+    tpt = model.trainer
     for picture, output in outputs.items():
         try:
             write_explanation(_explain(tpt, open_picture(picture), picture), output)

@@ -11,19 +11,20 @@ from cliptune.errors import CliptuneError
 
 from .arguments import (
     SIGLIP,
+    add_goals,
     add_hardware,
     add_options,
-    add_reject,
     add_templates,
     add_what_a_prompt_knows,
     as_typed,
     classes_from,
     config_from,
     open_prompt,
+    with_goals,
 )
 
 if TYPE_CHECKING:
-    from cliptune.classifier.config import ModelConfig
+    from cliptune.classifier.model.config import ModelConfig
     from cliptune.prompts import Checkpoint
 
 logger = logging.getLogger(__name__)
@@ -43,7 +44,8 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--output",
         type=Path,
-        help="FILE.onnx, or a matrix (default: classifier.safetensors, or .onnx if --small)",
+        default=Path("classifier.onnx"),
+        help="FILE.onnx, or FILE.safetensors for a matrix (default: classifier.onnx)",
     )
     parser.add_argument(
         "--small", action="store_true", help="a much smaller, faster and approximate ONNX file"
@@ -68,7 +70,7 @@ def add_arguments(parser: ArgumentParser) -> None:
         default="end",
         help="where the class name stood, for the original code's files (default: end)",
     )
-    add_reject(parser)
+    add_goals(parser)
     add_templates(parser)
     add_options(parser)
     add_hardware(parser)
@@ -83,35 +85,32 @@ def _points(text: str) -> float:
 
 
 def run(args: Namespace) -> None:
-    output = args.output or Path("classifier.onnx" if args.small else "classifier.safetensors")
+    output = args.output
     if args.small and output.suffix.lower() != ".onnx":
         raise CliptuneError(f"--small writes ONNX. Give --output {output.with_suffix('.onnx')}.")
     if not args.small and (args.pool or args.max_loss is not None or args.precision):
         raise CliptuneError("--pool, --max-loss and --precision are for --small. Add that flag.")
 
-    from cliptune.classifier.export import check_output, export
-    from cliptune.classifier.loading import build_model
+    from cliptune.classifier.export.files import check_output, export
+    from cliptune.classifier.model.loading import build_model, model_of
 
     check_output(output.expanduser())
-    config = _config(args)
-    if args.reject is not None:
-        config = replace(config, reject=args.reject)
+    config = with_goals(args, _config(args))
     # A graph is in fp32, whatever its run was measured in.
-    whole = build_model(replace(config, options=config.options | {"PREC": "fp32"}), device="cpu")
+    whole = build_model(replace(config, options=config.options | {"PREC": "fp32"}), "cpu")
     if args.small:
-        from .small import export_small
+        from .small import export_and_print
 
-        config = replace(config, options={"CACHE.ENABLED": True, **config.options})
-        teacher = build_model(config, whole.backbone, args.device)
+        teacher = model_of(config, replace(whole.runtime, device=args.device, uses_cache=True))
         max_loss = MAX_LOSS if args.max_loss is None else args.max_loss
-        export_small(teacher, whole, args.prompt, args.pool, max_loss, output.expanduser())
+        export_and_print(teacher, whole, args.prompt, args.pool, max_loss, output.expanduser())
     else:
         export(whole, output.expanduser())
     print(output)
 
 
 def _config(args: Namespace) -> "ModelConfig":
-    from cliptune.classifier.loading import is_run, read_config
+    from cliptune.classifier.model.loading import is_run, read_config, with_its_prompt
 
     if not args.prompt:
         return config_from(args, "ZeroshotCLIP")
@@ -132,7 +131,8 @@ def _config(args: Namespace) -> "ModelConfig":
     classes = classes_from(args, config.learned)
     if classes.labels == config.classes.labels:  # They keep their dataset's template.
         classes = replace(config.classes, names=classes.names)
-    return replace(config, classes=classes)
+    changed = config.unfitted(classes=classes, learned=config.learned, goals=type(config.goals)())
+    return config if classes == config.classes else with_its_prompt(changed)
 
 
 def _of_the_original_code(args: Namespace, checkpoint: "Checkpoint") -> "ModelConfig":

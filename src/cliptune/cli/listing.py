@@ -35,11 +35,10 @@ class Listing:
         raise NotImplementedError
 
     def _ranks(self, prediction: Prediction) -> Iterator[tuple[int, tuple[str, float | None]]]:
+        top: Top = prediction.top(self._top_k)
         if prediction.labels is not None:
-            return enumerate([(prediction.name, prediction.probability)], start=1)
-        rejected = prediction.label == NO_LABEL
-        top: Top = [(UNKNOWN, None)] if rejected else prediction.top(self._top_k)
-        return enumerate(top, start=1)
+            top = [(prediction.name, prediction.probability)]
+        return enumerate([(UNKNOWN, None)] if prediction.label == NO_LABEL else top, start=1)
 
 
 def listing(
@@ -92,10 +91,7 @@ class _Json(Listing):
         print_now("\n]\n")
 
     def _text(self, path: str, prediction: Prediction) -> str:
-        top = [{"class": name, "probability": p} for name, p in prediction.top(self._top_k)]
-        record: dict[str, object] = {"path": path, "top": top}
-        if self._detailed:
-            record |= {"class": prediction.name, **prediction.scores}
-            record |= {"views_used": prediction.views_used} if prediction.views_used else {}
+        whole = prediction.to_dict(self._top_k)
+        record = {"path": path, **(whole if self._detailed else {"top": whole["top"]})}
         separator = ",\n" if self.count else "\n"
         return separator + textwrap.indent(json.dumps(record, indent=2), "  ")

@@ -18,20 +18,25 @@ from cliptune.errors import CliptuneError
 from .arguments import (
     SIGLIP,
     add_approximate,
+    add_goals,
     add_method_arguments,
     add_multi_label,
-    add_reject,
     add_templates,
     classes_from,
     config_from,
     head_config,
+    model_for,
+    open_prompt,
     positive,
     stored_config,
+    typed_labels,
+    typed_task,
+    with_goals,
 )
 
 if TYPE_CHECKING:
-    from cliptune.classifier.config import ModelConfig
-    from cliptune.classifier.model import Model
+    from cliptune.classifier.model.base import Model
+    from cliptune.classifier.model.config import ModelConfig
 
 logger = logging.getLogger(__name__)
 
@@ -48,7 +53,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     add_templates(parser)
     add_multi_label(parser)
     add_approximate(parser)
-    add_reject(parser)
+    add_goals(parser)
     parser.add_argument(
         "--top-k",
         type=positive,
@@ -103,15 +108,12 @@ def run(args: Namespace) -> None:
 
 
 def _model(args: Namespace) -> "Model":
-    from cliptune.classifier.loading import build_model
+    model = model_for(args, _config(args))
+    if not (args.classifier or typed_task(args).is_exclusive):
+        from cliptune.classifier.project import fit
 
-    config = _config(args)
-    config = replace(config, options={"CACHE.ENABLED": True, **config.options})
-    model = build_model(config, device=args.device)
-    if args.multi_label and not args.classifier:
-        from cliptune.classifier.best_model import zero_shot_model
-
-        model = zero_shot_model(model)
+        model = fit(model, []).model
+    model = model.with_config(**vars(with_goals(args, model.config)))
     model.check()
     return model
 
@@ -124,14 +126,14 @@ def _results(args: Namespace, model: "Model", paths: Collection[Path]) -> Any:
     if args.output:
         top_k = min(args.top_k, len(model.config.classes.labels))
         return AnswersFile(args.output, paths, model.digest, model.score_names, top_k)
-    detailed = bool(args.classifier or args.reject or args.approximate or args.multi_label)
+    detailed = bool(args.classifier or args.approximate or model.config.confidence)
     return listing(args.format, paths, model.config.classes.labels, args.top_k, detailed)
 
 
 def _config(args: Namespace) -> "ModelConfig":
     if args.classifier:
         config = stored_config(args)
-    elif not args.multi_label:
+    elif typed_task(args).is_exclusive:
         config = config_from(args, args.method or _default_method(args))
     elif args.method or args.prompt:
         raise CliptuneError(
@@ -142,13 +144,19 @@ def _config(args: Namespace) -> "ModelConfig":
     if args.approximate:
         logger.info("These answers are approximate.")
         config = replace(config, options=config.options | {"APPROXIMATE.ENABLED": True})
-    return config if args.reject is None else replace(config, reject=args.reject)
+    return config
 
 
 def _default_method(args: Namespace) -> str:
     """Views are TPT's, so asking for them, or for fewer of them, asks for it."""
     options = {name.upper().rpartition(".")[2] for name, _ in args.set}
-    return "TPT" if args.prompt or args.approximate or "N_VIEWS" in options else "ZeroshotCLIP"
+    if args.approximate or "N_VIEWS" in options:
+        return "TPT"
+    if not args.prompt:
+        return "ZeroshotCLIP"
+    stored = open_prompt(args)
+    is_itself = stored.metadata.get("confidence") and typed_labels(args) in ([], stored.labels)
+    return stored.metadata["trainer"] if is_itself else "TPT"  # What `fit` made is calibrated.
 
 
 @contextmanager

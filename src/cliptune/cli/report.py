@@ -41,7 +41,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> None:
     if args.html:
-        from cliptune.classifier.report_page import write_run_report
+        from cliptune.classifier.fitting.report_page import write_run_report
 
         print(write_run_report(args.folder, args.output_dir or args.folder, args.root))
         return

@@ -3,11 +3,10 @@
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
-from cliptune.errors import CliptuneError
 from cliptune.report.table import table
 from cliptune.spreadsheet import to_csv
 
-from .arguments import add_backbone, add_hardware, add_options, head_config, positive
+from .arguments import add_backbone, add_hardware, add_options, head_config, model_for, positive
 
 HEADER = ("path", "similarity")
 INPUTS = ("pictures",)
@@ -22,24 +21,15 @@ def add_arguments(parser: ArgumentParser) -> None:
     add_backbone(parser)
     add_options(parser)
     add_hardware(parser)
-    parser.set_defaults(classes=None, names=None, encoder=None, multi_label=False, seed=None)
+    parser.set_defaults(classes=None, names=None, encoder=None, seed=None)
 
 
 def run(args: Namespace) -> None:
-    from cliptune.classifier.loading import build_model
-    from cliptune.classifier.suggesting import search_pictures
+    from cliptune.classifier.project import search, words_or_file
     from cliptune.data.collection import pictures_in
-    from cliptune.data.listing import is_named_as_image
-    from cliptune.data.locating import is_file, locate
 
-    if not (words := " ".join(args.query).strip()):
-        raise CliptuneError('Give words to search for, such as "a crushed can", or a picture.')
-    file, folder = locate(words, Path()), args.pictures.expanduser()
-    if is_named_as_image(words) and not is_file(file):
-        raise CliptuneError(f"There is no picture {words}. Check its path.")
-    query = file if is_file(file) else words
-    model = build_model(head_config(args), device=args.device)
-    found = search_pictures(model, pictures_in(folder), query, args.count)
+    query, folder = words_or_file(" ".join(args.query)), args.pictures.expanduser()
+    found = search(model_for(args, head_config(args)), pictures_in(folder), query, args.count)
     rows = [(str(folder / path.relative_to(folder.absolute())), cosine) for path, cosine in found]
     if args.format == "csv":
         print(to_csv([HEADER, *rows], decimals=4), end="")

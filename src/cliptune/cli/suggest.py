@@ -16,16 +16,16 @@ from .arguments import (
     add_hardware,
     add_head_arguments,
     head_config,
+    model_for,
     positive,
     stored_config,
 )
 
 if TYPE_CHECKING:
-    from cliptune.classifier.config import ModelConfig
+    from cliptune.classifier.model.config import ModelConfig
 
 logger = logging.getLogger(__name__)
 
-MAX_COUNT = 5000
 INPUTS = ("pictures", "classifier", "names")
 
 
@@ -48,24 +48,26 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(args: Namespace) -> None:
-    from cliptune.classifier.loading import build_model
-    from cliptune.classifier.suggesting import suggest_pictures
+    from cliptune.classifier.project import MAX_SUGGESTIONS, Project
     from cliptune.data.collection import pictures_in
     from cliptune.data.labels.sheet import locked
     from cliptune.data.labels.suggestions_file import SuggestionsFile
     from cliptune.report.runs import RESULTS_FILE, read_results
 
-    if args.count > MAX_COUNT:
-        raise CliptuneError(f"--count is at most {MAX_COUNT:,}. Label some, fit, and ask again.")
+    if args.count > MAX_SUGGESTIONS:
+        raise CliptuneError(
+            f"--count is at most {MAX_SUGGESTIONS:,}. Label some, fit, and ask again."
+        )
     if (output := args.output.expanduser()).suffix.lower() != ".csv":
         raise CliptuneError(f"--output {output} is not a CSV file. Give one such as labels.csv.")
     pictures = pictures_in(args.pictures.expanduser())
     config = stored_config(args) if args.classifier else head_config(args)
-    model, fit = build_model(config, device=args.device), Path(args.classifier or "").expanduser()
+    model, fit = model_for(args, config), Path(args.classifier or "").expanduser()
     results = read_results(fit) if args.classifier and (fit / RESULTS_FILE).is_file() else {}
     with locked(output):
         listed = SuggestionsFile(output, pictures, results).pictures
-        suggestions = suggest_pictures(model, pictures, listed, args.count)
+        model.check()
+        suggestions = Project.encoded(model, [*pictures, *listed]).suggest(args.count, listed)
         # Encoding takes a while, and more may have been filled in.
         file = SuggestionsFile(output, pictures, results)
         earlier = f", and {file.empty:,} earlier ones are still empty" if file.empty else ""
@@ -91,9 +93,9 @@ def _first_fit(args: Namespace, config: "ModelConfig") -> str:
     for flag in ("classes", "names", "encoder"):
         given = vars(args)[flag]
         words += [f"--{flag}", *([given] if isinstance(given, str) else given)] if given else []
-    words += ["--backbone", config.backbone] * (config.backbone != SIGLIP)
+    words += ["--backbone", config.backbone] * (config.backbone.partition("@")[0] != SIGLIP)
     words += ["--output", args.classifier, "--overwrite"] if _is_folder(args.classifier) else []
-    return shlex.join(words + ["--multi-label"] * config.multi_label)
+    return shlex.join(words + ["--multi-label"] * (not config.task.is_exclusive))
 
 
 def _is_folder(classifier: str | None) -> bool:

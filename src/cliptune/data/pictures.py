@@ -16,7 +16,7 @@ from PIL import Image, ImageFile
 from torch import Tensor
 
 from cliptune.errors import CliptuneError
-from cliptune.files import content_digest
+from cliptune.files import bytes_digest, content_digest
 
 from .images import (
     JPEG_START,
@@ -81,8 +81,11 @@ def identity_of(picture: Picture) -> str:
     """A digest of its file or of its pixels; its path, if that cannot be read."""
     if isinstance(picture, str | os.PathLike):
         return content_digest(Path(picture).expanduser()) or str(picture)
-    is_unscaled = isinstance(picture, Image.Image) and is_deep(picture)
-    return image_digest(picture if is_unscaled else open_picture(picture))
+    if isinstance(picture, Encoded):
+        return bytes_digest(picture)
+    if isinstance(picture, Image.Image) and is_deep(picture):  # Its scale is not yet known.
+        return image_digest(picture)
+    return image_digest(open_picture(picture))
 
 
 def image_digest(image: Image.Image) -> str:
@@ -91,9 +94,9 @@ def image_digest(image: Image.Image) -> str:
     return digest.hexdigest()
 
 
-def open_picture(picture: Picture, scale: Scale = EACH_ALONE) -> Image.Image:
+def open_picture(picture: Picture, scale: Scale = EACH_ALONE, reduced_to: int = 0) -> Image.Image:
     if isinstance(picture, str | os.PathLike):
-        return read_image(Path(picture).expanduser(), scale=scale)
+        return read_image(Path(picture).expanduser(), reduced_to=reduced_to, scale=scale)
     if isinstance(picture, np.ndarray | Tensor):
         picture = _from_array(picture)
     if not isinstance(picture, Image.Image | Encoded):
@@ -103,7 +106,7 @@ def open_picture(picture: Picture, scale: Scale = EACH_ALONE) -> Image.Image:
         )
     with naming_failures(IN_MEMORY):
         if isinstance(picture, Encoded):
-            return decode_image(io.BytesIO(picture), scale=scale)
+            return decode_image(io.BytesIO(picture), reduced_to=reduced_to, scale=scale)
         if 0 in picture.size:
             raise ValueError("it has no pixels")
         return to_rgb(picture, scale)

@@ -14,8 +14,8 @@ from torch import Tensor
 from cliptune.backbone import ImageModel, ImageTower
 from cliptune.backbone.preprocessing import centre_pixels
 from cliptune.data.images import DECODING_VERSION, read_image
-from cliptune.data.pictures import Picture, image_digest, open_picture
-from cliptune.files import content_digest
+from cliptune.data.pictures import Encoded, Picture, image_digest, open_picture
+from cliptune.files import bytes_digest, content_digest
 
 EMBEDDING = "embedding"  # The name of the feature that the class names are compared with.
 SECOND = "second encoder"
@@ -47,7 +47,7 @@ class Encoder:
         raise NotImplementedError
 
     def __call__(self, inputs: Sequence[Any]) -> dict[str, Tensor]:
-        """The inputs of N pictures -> {name: [N, D]}."""
+        """The inputs of N pictures -> {name: [N, ...]}."""
         raise NotImplementedError
 
     def matches_fingerprint(self, every_value: bool = False) -> bool:
@@ -140,7 +140,10 @@ class Source:
     def of(cls, picture: Picture, reduced_to: int = 0) -> Self:
         if isinstance(picture, str | os.PathLike):
             return cls.of_file(Path(picture).expanduser(), reduced_to=reduced_to)
-        return cls(partial(open_picture, picture))
+        source = cls(partial(open_picture, picture, reduced_to=reduced_to))
+        if isinstance(picture, Encoded):  # As its file would be known.
+            source._digest = f"{bytes_digest(picture)} {DECODING_VERSION} True {reduced_to}"
+        return source
 
     @classmethod
     def of_file(cls, path: Path, as_displayed: bool = True, reduced_to: int = 0) -> Self:

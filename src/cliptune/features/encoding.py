@@ -27,7 +27,7 @@ class Encoded:
     """The features of the N pictures that could be read."""
 
     positions: list[int]  # In the list that was given.
-    features: dict[str, Tensor]  # [N, D] by name; empty if N is 0.
+    features: dict[str, Tensor]  # [N, ...] by name; empty if N is 0.
     unreadable: dict[int, UnreadableImage]
 
     def to(self, device: torch.device | str) -> "Encoded":
@@ -154,7 +154,8 @@ def keep(batch: Sequence[Pending], encoder: Encoder, store: FeatureStore | None)
     if computed and encoder.matches_fingerprint(every_value=True):
         for pending in computed:
             for name, key in pending.keys.items():
-                store.put(key, torch.atleast_2d(pending.features[name]).cpu().numpy())
+                values = pending.features[name].cpu().numpy()
+                store.put(key, values if encoder.views else values[None])
 
 
 def _is_complete(pending: Pending, encoder: Encoder) -> bool:

@@ -5,6 +5,7 @@ Each notes in a ledger how much it is about to write, so that none has to count 
 """
 
 import hashlib
+import io
 import logging
 import math
 import os
@@ -27,7 +28,8 @@ LIMIT_GB = 20.0
 FREE_SPACE_KEPT = 2**30  # A full disk should never be the cache's doing.
 SHARE_KEPT, MAX_RESERVATION = 0.9, 0.02  # Of the limit: after making room; by a process at once.
 BLOCK = 4096  # A file takes whole blocks of a disk.
-_HEADER = struct.Struct("<II")  # The CRC-32 of the key and the rest; the number of rows.
+# The CRC-32 of the key and the rest; the number of rows, or 0 before an array with its shape.
+_HEADER = struct.Struct("<II")
 
 
 def default_folder() -> Path:
@@ -47,7 +49,7 @@ class FeatureStore:
         self._writable = True
 
     def get(self, key: str) -> np.ndarray | None:
-        """The stored [N, D] array, or None if there is none or it is damaged."""
+        """The stored [N, ...] array, or None if there is none or it is damaged."""
         path = self._path(key)
         try:
             content = path.read_bytes()
@@ -59,11 +61,16 @@ class FeatureStore:
             return None
         with suppress(OSError):  # Evicted since, or on a read-only disk.
             os.utime(path)
+        if not rows:
+            return np.load(io.BytesIO(values), allow_pickle=False)
         return np.frombuffer(values, "<f4").reshape(rows, -1).copy()
 
     def put(self, key: str, features: np.ndarray) -> None:
-        values = features.astype("<f4").tobytes()
-        content = _HEADER.pack(_checksum(key, len(features), values), len(features)) + values
+        rows, values = len(features), features.astype("<f4").tobytes()
+        if features.ndim > 2:
+            np.save(described := io.BytesIO(), features.astype("<f4"))
+            rows, values = 0, described.getvalue()
+        content = _HEADER.pack(_checksum(key, rows, values), rows) + values
         if not self._writable or (size := _on_disk(len(content))) > self._limit:
             return
         try:

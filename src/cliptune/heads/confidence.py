@@ -27,8 +27,8 @@ class Familiarity:
     known_scores: Tensor  # Ascending: those of held-out pictures of the classes.
 
     @classmethod
-    def fit(cls, training: TrainingSet, text: Tensor) -> Self:
-        """`text` is the names' unit features [C, D]."""
+    def of_classes(cls, training: TrainingSet, text: Tensor) -> tuple[Self, Tensor]:
+        """From the names' unit features [C, D]; and each picture's score [N], as if it were new."""
         features, labels, sizes = training.leading().features, training.labels, training.sizes
         sums, cells, rows = sums_by(features, labels, len(text)), training.cells, sizes[labels] > 1
         others = sums[labels] - sums_by(features, cells, len(cells))[cells]
@@ -41,17 +41,27 @@ class Familiarity:
         scores = features @ anchors.T + offsets
         left_out = to_others.lerp((features * text[labels]).sum(1), share)
         scores[rows, labels[rows]] = left_out[rows]
-        return cls(anchors, offsets, offsets[:0]).knowing(scores.amax(1))
+        return cls(anchors, offsets, offsets[:0]).knowing(scores.amax(1)), scores.amax(1)
 
     @classmethod
-    def of_pictures(cls, training: TrainingSet) -> Self:
-        """For features that cannot be compared with names: by the classes' mean pictures alone."""
-        features, labels, groups = training.features, training.labels, training.cells
-        sums = sums_by(features, labels, training.classes)
-        others = F.normalize(sums[labels] - sums_by(features, groups, len(groups))[groups])
-        scores = features @ (anchors := F.normalize(sums)).T
-        scores[torch.arange(len(labels)), labels] = (features * others).sum(1)
-        return cls(anchors, torch.zeros(len(sums)), scores[0, :0]).knowing(scores.amax(1))
+    def of_pictures(cls, training: TrainingSet) -> tuple[Self, Tensor]:
+        """Without names: by the mean pictures of the classes, and of the pictures that have none.
+
+        A class of one group gets no mean, which would give that picture away.
+        """
+        features, groups, targets = training.features, training.groups, training.targets
+        targets = torch.column_stack([targets, ~targets.any(1)])
+        anchors = features.new_zeros(targets.shape[1], features.shape[1])
+        scores = features.new_zeros(targets.shape)
+        for label, rows in enumerate(targets.T):
+            distinct, own = groups[rows].unique(return_inverse=True)
+            if len(distinct) > 1:
+                sums = sums_by(features[rows], own, len(distinct))
+                anchors[label] = F.normalize(sums.sum(0), dim=0)
+                scores[:, label] = features @ anchors[label]
+                scores[rows, label] = (features[rows] * F.normalize(sums.sum(0) - sums[own])).sum(1)
+        nearest = scores.amax(1)
+        return cls(anchors, torch.zeros(len(anchors)), nearest[:0]).knowing(nearest), nearest
 
     def knowing(self, scores: Tensor) -> Self:
         """With these [N] as the scores of held-out pictures."""
@@ -85,7 +95,7 @@ class Confidence:
     name_features: Tensor  # Unit [C, D]. SigLIP's own score is by these.
     familiarity: Familiarity
     logit_factor: float = 1.0  # One over the temperature, where the weights do not hold it.
-    logit_offsets: Tensor | None = None  # [C], for a prior and for thresholds.
+    logit_offsets: Tensor | None = None  # [C], added after that.
 
     @classmethod
     def of_names(cls, text: Tensor) -> Self:
@@ -97,7 +107,7 @@ class Confidence:
         return cls(**{**state, "familiarity": Familiarity(**state["familiarity"])})
 
     def calibrated(self, logits: Tensor) -> Tensor:
-        """A method's own [N, C] -> those that decide."""
+        """A method's own [N, C] -> calibrated ones."""
         logits = logits * self.logit_factor
         return logits if self.logit_offsets is None else logits + self.logit_offsets
 

@@ -4,16 +4,16 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor
-from torch.nn import functional as F
+
+from cliptune.report.metrics import Z_95
 
 from .head import Head
-from .thresholds import answers_of
+from .task import Task
 from .training_set import MIN_VARIANCE, VARIANCE_FLOOR
 
 RIDGES = (0.01, 0.03, 0.1, 0.3, 1.0, 3.0, 10.0)  # For features of about unit length.
 BIAS_VARIANCE = 100.0  # So large that the bias is free.
 SHARPENINGS = torch.logspace(-0.5, 1, 46)
-Z_95 = 1.96
 MIN_CLASS_SIZE = 20  # A class that is answered less often counts for less: it may be a slip.
 
 
@@ -41,7 +41,7 @@ def balancing(answers: Tensor) -> Tensor:
     return weights / weights.mean()
 
 
-def distil(features: Tensor, teacher: Tensor, groups: Tensor, multi_label: bool) -> Distilled:
+def distil(task: Task, features: Tensor, teacher: Tensor, groups: Tensor) -> Distilled:
     """Ridge regression from features [N, D] to the teacher's logits [N, C].
 
     The classes count alike, so that a rare one loses less. Leaving out a group [N] has a closed
@@ -49,8 +49,8 @@ def distil(features: Tensor, teacher: Tensor, groups: Tensor, multi_label: bool)
     """
     centre, scales = whitening(features)
     rows = ((features - centre) * scales).double()
-    targets = (teacher if multi_label else teacher - teacher.mean(1, keepdim=True)).double()
-    roots = balancing(answers_of(teacher, multi_label)).sqrt()[:, None]
+    targets = task.centred(teacher).double()
+    roots = balancing(task.answers(teacher)).sqrt()[:, None]
     spectrum, basis = torch.linalg.eigh(roots * (rows @ rows.T + BIAS_VARIANCE) * roots.T)
     members = groups.argsort(stable=True).split(groups.bincount().tolist())
 
@@ -66,18 +66,17 @@ def distil(features: Tensor, teacher: Tensor, groups: Tensor, multi_label: bool)
     duals, held_out = roots * duals, (targets - residuals / roots).float()
     head = Head.linear((duals.T @ rows).float(), (BIAS_VARIANCE * duals.sum(0)).float())
     # A regression shrinks its outputs, and its errors call for doubt. One factor weighs the two.
-    factor = min(SHARPENINGS.tolist(), key=lambda x: _mismatch(x * held_out, teacher, multi_label))
+    chances = task.probabilities(teacher)
+    factor = min(
+        SHARPENINGS.tolist(), key=lambda x: float(task.losses(x * held_out, chances).sum())
+    )
     return Distilled(head.after(centre, scales) * factor, held_out * factor)
 
 
-def _mismatch(logits: Tensor, teacher: Tensor, multi_label: bool) -> float:
-    if multi_label:
-        return float(F.binary_cross_entropy_with_logits(logits, teacher.sigmoid()))
-    return float(F.cross_entropy(logits, teacher.softmax(1)))
-
-
-def expected_loss(teacher: Tensor, student: Tensor, groups: Tensor, multi_label: bool) -> Loss:
-    """From calibrated logits [N, C] of pictures that need no labels.
+def expected_loss(
+    task: Task, teacher: Tensor, student: Tensor, answers: tuple[Tensor, Tensor], groups: Tensor
+) -> Loss:
+    """From the two's calibrated logits and answers, all [N, C], for pictures that need no labels.
 
     Where the two differ, the chance that each is right decides the loss. By the teacher's
     probabilities the student knows nothing of its own, which overstates it. By the mean of their
@@ -86,11 +85,11 @@ def expected_loss(teacher: Tensor, student: Tensor, groups: Tensor, multi_label:
 
     It is the larger of the loss on these pictures, and the loss if the classes were equally common.
     """
-    theirs, ours = answers_of(teacher, multi_label), answers_of(student, multi_label)
+    theirs, ours = answers
     differs = (theirs != ours).any(1)
 
     def estimate(truth: Tensor, weights: Tensor) -> tuple[float, float]:
-        before, after = (_chance(truth, answers, multi_label) for answers in (theirs, ours))
+        before, after = (task.chances(truth, own) for own in answers)
         each = (before - after).double()
         mean = (weights * each).mean()
         of_pictures = groups.bincount(weights * (each - mean)).square().sum()
@@ -104,10 +103,3 @@ def expected_loss(teacher: Tensor, student: Tensor, groups: Tensor, multi_label:
         return Loss((low + high) / 2, (low - below, high + above))
 
     return max(map(loss, (torch.ones(len(theirs)), balancing(theirs))))
-
-
-def _chance(logits: Tensor, answers: Tensor, multi_label: bool) -> Tensor:
-    """[N]: that the answers, bool [N, C], are right."""
-    if multi_label:
-        return logits.where(answers, -logits).sigmoid().prod(1)
-    return (logits.softmax(1) * answers).sum(1)

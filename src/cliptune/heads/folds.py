@@ -64,7 +64,7 @@ def folds_of_groups(training: TrainingSet, seed: int) -> list[Split]:
     return []
 
 
-def rehearsals(training: TrainingSet, size: int, seed: int) -> list[Split]:
+def small_class_splits(training: TrainingSet, size: int, seed: int) -> list[Split]:
     """Larger classes in turn are cut down to `size` groups, 0 or 1, and the rest is held out.
 
     Cross-validation has no picture of a class that is so small, and would learn never to name it.

@@ -10,9 +10,6 @@ from torch.nn import functional as F
 
 from cliptune.errors import CliptuneError
 
-# In the first format of a classifier, each key voted for one class.
-FIRST_FORMAT = {"weight", "bias", "keys", "key_labels", "key_weights"}
-FIRST_FORMATS_SHARPNESS = 5.5
 COSINES_AT_ONCE = 2**24
 
 
@@ -50,16 +47,7 @@ class Head:
     @classmethod
     def matches(cls, weights: Mapping[str, Tensor]) -> bool:
         """Whether a checkpoint's weights are a head's."""
-        return weights.keys() in ({part.name for part in fields(cls)}, FIRST_FORMAT)
-
-    @classmethod
-    def from_state(cls, weights: Mapping[str, Tensor]) -> Self:
-        if weights.keys() != FIRST_FORMAT:
-            return cls(**weights)
-        weight, bias, keys = (weights[name] for name in ("weight", "bias", "keys"))
-        votes = weights["key_labels"][:, None] == torch.arange(len(bias))
-        values = weights["key_weights"][:, None] * votes
-        return cls(weight, bias, keys, values, torch.tensor(FIRST_FORMATS_SHARPNESS))
+        return weights.keys() == {part.name for part in fields(cls)}
 
     def state(self) -> dict[str, Tensor]:
         return dict(vars(self))
@@ -95,6 +83,9 @@ class Head:
         first, second = (F.pad(one.weight, (0, width - one.width)) for one in (self, other))
         voter = self if len(self.keys) else other
         return replace(voter, weight=first + second, bias=self.bias + other.bias)
+
+    def shifted(self, offsets: Tensor) -> "Head":
+        return replace(self, bias=self.bias + offsets)
 
     def after(self, centre: Tensor, scales: Tensor) -> "Head":
         """The head for raw features, of one that reads (features - centre) * scales, all [D]."""

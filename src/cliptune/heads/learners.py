@@ -77,17 +77,22 @@ def _solve_with_scatter(residuals: Tensor, ridge: Tensor, rows: Tensor) -> Tenso
     return (rows - torch.linalg.solve(gram, residuals @ rows.T).T @ residuals) / ridge
 
 
+def ridge(
+    features: Tensor, targets: Tensor, strength: Tensor, weights: Tensor | None = None
+) -> Head:
+    """From [N, D] to about the targets [N, C]. The rows may have `weights` [N]."""
+    shares = (torch.ones(len(features)) if weights is None else weights)[:, None]
+    centre, usual = ((shares * one).sum(0) / shares.sum() for one in (features, targets))
+    offsets = (features - centre) * shares.sqrt()
+    weight = _solve_with_scatter(offsets, strength, ((targets - usual) * shares.sqrt()).T @ offsets)
+    return Head.linear(weight, usual - weight @ centre)
+
+
 def ridge_regression(training: TrainingSet) -> Head:
     """For several labels a picture: near 1 for the classes that it has, and near 0 for others."""
-    features, targets = training.features, training.targets.float()
-    shares = 1 / training.groups.bincount()[training.groups, None]
-    centre, usual = ((shares * one).sum(0) / shares.sum() for one in (features, targets))
-    offsets, ridge = (
-        (features - centre) * shares.sqrt(),
-        REGRESSION_RIDGE * total_variance(features),
-    )
-    weight = _solve_with_scatter(offsets, ridge, ((targets - usual) * shares.sqrt()).T @ offsets)
-    return Head.linear(weight, usual - weight @ centre)
+    features, shares = training.features, 1 / training.groups.bincount()[training.groups]
+    strength = REGRESSION_RIDGE * total_variance(features)
+    return ridge(features, training.targets.float(), strength, shares)
 
 
 def probe(training: TrainingSet) -> Head:

@@ -18,19 +18,25 @@ def nearest(queries: Tensor, features: Tensor, count: int) -> tuple[Tensor, Tens
     return torch.cat([one.values for one in found]), torch.cat([one.indices for one in found])
 
 
-def edges(queries: Tensor, features: Tensor, count: int) -> Tensor:
-    """Sparse [Q, N]. The very nearest is left out: for a test image it is the image itself."""
+def edges(queries: Tensor, features: Tensor, count: int) -> tuple[Tensor, Tensor]:
+    """The pairs [2, E] of a query and one of its nearest features, and their cosines [E].
+
+    The very nearest is left out: for a test image it is the image itself.
+    """
     cosines, columns = (part[:, 1:] for part in nearest(queries, features, count + 1))
     rows = torch.arange(len(queries), device=queries.device)[:, None].expand_as(columns)
-    indices, size = torch.stack([rows.flatten(), columns.flatten()]), (len(queries), len(features))
-    return torch.sparse_coo_tensor(
-        indices, cosines.flatten() / (2 * count), size, check_invariants=False
-    )
+    return torch.stack([rows.flatten(), columns.flatten()]), cosines.flatten()
+
+
+def _adjacency(queries: Tensor, features: Tensor, count: int) -> Tensor:
+    """Sparse [Q, N]."""
+    (pairs, cosines), size = edges(queries, features, count), (len(queries), len(features))
+    return torch.sparse_coo_tensor(pairs, cosines / (2 * count), size, check_invariants=False)
 
 
 def neighbour_graph(features: Tensor, count: int) -> Tensor:
     """Sparse and symmetric [N, N]."""
-    graph = edges(features, features, count)
+    graph = _adjacency(features, features, count)
     return (graph + graph.T).coalesce()
 
 
@@ -76,7 +82,7 @@ class Mixture(Clusters):
 
     def add_shots(self, features: Tensor, labels: Tensor) -> None:
         self._shots, self._shot_labels = features, F.one_hot(labels, len(self.means)).float()
-        self._pull += edges(features, self.features, self._neighbours).T @ self._shot_labels
+        self._pull += _adjacency(features, self.features, self._neighbours).T @ self._shot_labels
         has_shots = self._shot_labels.any(0)[:, None]
         self.means = torch.where(has_shots, F.normalize(self._shot_labels.T @ features), self.means)
 

@@ -1,7 +1,7 @@
 """What unlabelled pictures add to a classifier that has some labels.
 
 Its answers for them are smoothed among neighbours, Gaussians are fitted to those, and so on for a
-few rounds. A pool may be lopsided and hold strangers, and either is allowed for.
+few rounds. A pool may be lopsided and hold outliers, and either is allowed for.
 """
 
 import warnings
@@ -11,8 +11,8 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from .head import Head
-from .learners import gaussian
-from .mixture import nearest
+from .learners import gaussian, ridge_regression
+from .mixture import edges
 from .training_set import TrainingSet, principal_axes, sample_of
 
 MAX_POOL, MIN_POOL = 10_000, 10
@@ -23,8 +23,8 @@ ANSWER_REACH, LABEL_REACH = 0.6, 0.9
 PICKED_WEIGHT = 2.0
 RIDGE = 0.4
 MAX_SHARE = 0.9  # Of the logits, for a pool whose classes are equally common.
-# A stranger is this much farther from every labelled picture than nine in ten of those are.
-STRANGER_DISTANCE, MAX_COMPARED = 1.1, 1000
+# An outlier is this much farther from every labelled picture than nine in ten of those are.
+OUTLIER_DISTANCE, MAX_COMPARED = 1.1, 1000
 
 
 class Pool:
@@ -69,9 +69,25 @@ class Pool:
         evenness = 1 / float(classes * shares[0].square().sum())
         share = MAX_SHARE * evenness**2
         scale = _spread_of(logits) / _spread_of(head(self._points))
+        return teacher * (1 - share) + self._on_features(head) * (share * scale)
+
+    def improve_each_class(self, teacher: Head, labelled: Tensor) -> Head:
+        """For several labels a picture. Each class is smoothed apart, and a regression follows."""
+        training, logits = self._training, teacher(self._features)
+        used = torch.cat([labelled, torch.arange(len(training.targets), len(logits))])
+        chances = logits.sigmoid().index_put((labelled,), training.targets[labelled].float())
+        has, lacks = self._spread(torch.cat([chances, 1 - chances], 1), ANSWER_REACH).chunk(2, 1)
+        answers = (has > lacks).index_put((labelled,), training.targets[labelled])
+        points = self._points[used]
+        head = ridge_regression(TrainingSet.of_targets(points, answers[used], points[:0]))
+        head = head.shifted(torch.tensor(-0.5))
+        scale = float(logits.std(0).mean() / head(self._points).std(0).mean().clamp(min=1e-9))
+        return (teacher + self._on_features(head) * scale) * 0.5
+
+    def _on_features(self, head: Head) -> Head:
+        """Of one that reads the points."""
         weight = head.weight @ self._axes.T
-        learned = Head.linear(weight, head.bias - weight @ self._centre)
-        return teacher * (1 - share) + learned * (share * scale)
+        return Head.linear(weight, head.bias - weight @ self._centre)
 
     def _spread(self, sources: Tensor, reach: float) -> Tensor:
         """Label spreading (Zhou et al.) of [n, C]. Each row that is reached sums to one."""
@@ -81,21 +97,26 @@ class Pool:
         return F.normalize(spread, 1)
 
 
+def pool_of(training: TrainingSet) -> Pool | None:
+    """None if too few of its unlabelled pictures are like the labelled ones."""
+    if len(training.unlabelled) < MIN_POOL:
+        return None
+    return pool if (pool := Pool(training)).size >= MIN_POOL else None
+
+
 def _familiar(unlabelled: Tensor, training: TrainingSet) -> Tensor:
-    """Without the strangers."""
+    """Without the outliers."""
     some = training.rows(sample_of(torch.arange(len(training.labels)), MAX_COMPARED))
     apart = torch.cdist(some.features, some.features)
     apart[some.groups[:, None] == some.groups] = torch.inf
     usual = apart.amin(1).quantile(0.9, interpolation="higher")
-    return unlabelled[torch.cdist(unlabelled, some.features).amin(1) <= STRANGER_DISTANCE * usual]
+    return unlabelled[torch.cdist(unlabelled, some.features).amin(1) <= OUTLIER_DISTANCE * usual]
 
 
 def _graph(points: Tensor) -> Tensor:
     """Sparse and symmetric [n, n], of the nearest neighbours among unit points, normalised."""
-    cosines, columns = (one[:, 1:] for one in nearest(points, points, NEIGHBOURS + 1))
-    rows = torch.arange(len(points))[:, None].expand_as(columns)
-    pairs = torch.stack([rows.flatten(), columns.flatten()])
-    pairs, weights = torch.cat([pairs, pairs.flip(0)], 1), cosines.flatten().relu().pow(3).repeat(2)
+    pairs, cosines = edges(points, points, NEIGHBOURS)
+    pairs, weights = torch.cat([pairs, pairs.flip(0)], 1), cosines.relu().pow(3).repeat(2)
     degrees = pairs[0].bincount(weights, len(points)).clamp(min=1e-9)
     weights = weights / degrees[pairs].prod(0).sqrt()
     with warnings.catch_warnings(action="ignore"):  # That this layout is new.

@@ -56,14 +56,6 @@ def suggest(
     return Suggestions(distinct.take(order, wanted), random)
 
 
-def margins_of(logits: Tensor, multi_label: bool) -> Tensor:
-    """[N, C] -> [N]: how far each picture is from getting another answer."""
-    if multi_label:
-        return logits.abs().amin(1)
-    first, second = logits.softmax(1).topk(2).values.T
-    return first - second
-
-
 def _points(features: Tensor, widths: Sequence[int]) -> Tensor:
     centre, scales = standardization(features, widths)
     features = (features - centre).mul_(scales)

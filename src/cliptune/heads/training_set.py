@@ -84,6 +84,14 @@ class TrainingSet:
         return replace(self, features=features, unlabelled=pool)
 
 
+def targets_of(labels: Sequence[Sequence[int]], classes: int) -> Tensor:
+    """Each of N pictures' classes -> bool [N, C]."""
+    targets = torch.zeros(len(labels), classes, dtype=torch.bool)
+    pairs = [(at, label) for at, own in enumerate(labels) for label in own]
+    targets[torch.tensor(pairs, dtype=torch.long).view(-1, 2).unbind(1)] = True
+    return targets
+
+
 def standardization(features: Tensor, widths: Sequence[int]) -> tuple[Tensor, Tensor]:
     """A centre and scales [D] that give each further feature the embedding's spread, in columns
     of about equal variance. The embedding stays as it is.

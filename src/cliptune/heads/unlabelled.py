@@ -1,10 +1,10 @@
 """What pictures without labels can add to zero-shot, whichever classes they are of."""
 
-import torch
 from torch import Tensor
 from torch.nn import functional as F
 
 from .head import Head
+from .learners import ridge
 from .mixture import Mixture, nearest
 
 NEIGHBOURS = 5
@@ -22,7 +22,9 @@ def adapt(zero_shot: Head, features: Tensor) -> tuple[str, Head]:
     logits, neighbours = zero_shot(features), nearest(features, features, NEIGHBOURS + 1)[1][:, 1:]
     around = F.embedding_bag(neighbours, logits.softmax(1), mode="mean")
     weight = NEIGHBOUR_WEIGHT * len(features) / (len(features) + DOUBTING_PICTURES)
-    name, head = "Zero-shot + neighbours", zero_shot + _ridge(features, around) * weight
+    # A linear layer that gives about these, so that no picture has to be kept.
+    smoothing = ridge(features, around, features.var(0, correction=0).sum().clamp(min=1e-6))
+    name, head = "Zero-shot + neighbours", zero_shot + smoothing * weight
 
     mixture = Mixture(features, logits.log_softmax(1), 1.0, MIXTURE_NEIGHBOURS)
     mixture.solve()
@@ -30,15 +32,6 @@ def adapt(zero_shot: Head, features: Tensor) -> tuple[str, Head]:
     if _bears_out(clustered(features).argmax(1), head(features).argmax(1), neighbours):
         name, head = f"{name} + mixture", clustered
     return name, head * _no_surer(head(features), than=logits)
-
-
-def _ridge(features: Tensor, targets: Tensor) -> Head:
-    """A linear layer that gives about the targets [N, C], so that no picture has to be kept."""
-    centre = features.mean(0)
-    offsets = features - centre
-    ridge = offsets.square().sum(1).mean().clamp(min=1e-6) * torch.eye(len(centre))
-    weight = torch.linalg.solve(offsets.T @ offsets + ridge, offsets.T @ targets).T.contiguous()
-    return Head.linear(weight, targets.mean(0) - weight @ centre)
 
 
 def _bears_out(clustered: Tensor, smoothed: Tensor, neighbours: Tensor) -> bool:

@@ -19,6 +19,7 @@ from cliptune.backbone.weights import read_archive
 from cliptune.dotted import flatten
 from cliptune.errors import CliptuneError, advising
 from cliptune.files import content_digest, write_atomically
+from cliptune.migrations import upgraded
 
 logger = logging.getLogger(__name__)
 
@@ -53,7 +54,7 @@ class Checkpoint:
         digest = hashlib.sha256()
         for tensor in self.weights.values():
             digest.update(tensor.numpy().tobytes())
-        return digest.hexdigest()[:16]
+        return self.metadata.get("digest", digest.hexdigest()[:16])
 
     @property
     def labels(self) -> list[str]:
@@ -74,6 +75,21 @@ class Checkpoint:
 
     def mismatch(self, reason: str) -> CliptuneError:
         return CliptuneError(f"The checkpoint {self.path} does not fit: {reason}")
+
+    @property
+    def logit_offsets(self) -> Tensor | None:
+        """[C], if it is a classifier with a prior or thresholds."""
+        return self.metadata.get("classifier", {}).get("decision", {}).get("offsets")
+
+    def check_has_no_decision(self, heeds_offsets: bool = False) -> None:
+        """For a use that would drop a classifier's rejection, or its prior and thresholds."""
+        rejects = self.metadata.get("classifier", {}).get("goals", {}).get("reject")
+        if rejects or (self.logit_offsets is not None and not heeds_offsets):
+            raise CliptuneError(
+                f"{self.path} {'rejects pictures' if rejects else 'has a prior or thresholds'}, "
+                "which this use would drop. Give it to `cliptune predict` as --classifier, or to "
+                "`Classifier.load`; or fit one without."
+            )
 
     def load_into(self, model: torch.nn.Module) -> None:
         try:
@@ -201,14 +217,10 @@ def read_checkpoint(path: Path) -> Checkpoint:
             f"{path} holds weights that are not finite: its training diverged. Train "
             "again with a lower OPTIM.LR."
         )
-    return Checkpoint(
-        path,
-        {key: tensor.float() for key, tensor in weights.items()},
-        stored.get("epoch"),
-        stored.get("optimizer"),
-        stored.get("val_result"),
-        stored.get("about", {}),
-    )
+    weights = {key: tensor.float() for key, tensor in weights.items()}
+    weights, about = upgraded(path, weights, stored.get("about", {}))
+    epoch, optimizer, val_result = map(stored.get, ("epoch", "optimizer", "val_result"))
+    return Checkpoint(path, weights, epoch, optimizer, val_result, about)
 
 
 def write_checkpoint(checkpoint: Checkpoint) -> None:

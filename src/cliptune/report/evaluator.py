@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from torch import Tensor
 
-from .metrics import classification_metrics
+from .metrics import classification_metrics, warn_if_near_chance
 
 
 class Classification:
@@ -30,10 +30,12 @@ class Classification:
         self._label_ranks += (ranking == labels[:, None]).int().argmax(1).tolist()
 
     def evaluate(self) -> dict[str, Any]:
-        return classification_metrics(
+        metrics = classification_metrics(
             np.array(self.labels),
             np.array(self.predictions),
             np.array(self.confidences),
             np.array(self._label_ranks),
             self.classnames,
         )
+        warn_if_near_chance(metrics["accuracy"], metrics["accuracy_ci95"][0], len(self.classnames))
+        return metrics

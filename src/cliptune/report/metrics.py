@@ -40,12 +40,10 @@ def classification_metrics(
     from sklearn.metrics import f1_score  # A second to import, which a report need not wait for.
 
     hits = labels == predictions
-    overall = _score(hits)
-    _warn_if_near_chance(overall["accuracy"], overall["accuracy_ci95"][0], len(classnames))
     # As in Dassl, a class with no test image is left out of the F1 average.
     present = np.unique(labels).tolist()
     return {
-        **overall,
+        **(overall := _score(hits)),
         "error_rate": 100 - overall["accuracy"],
         "top5_accuracy": 100 * float(np.mean(label_ranks < 5)),
         "macro_f1": 100 * float(f1_score(labels, predictions, labels=present, average="macro")),
@@ -57,7 +55,7 @@ def classification_metrics(
     }
 
 
-def multi_label_metrics(
+def label_set_metrics(
     targets: np.ndarray, logits: np.ndarray, classnames: Sequence[str]
 ) -> dict[str, Any]:
     """For [images, classes]. An image is right if just its own classes have logits above zero."""
@@ -136,7 +134,7 @@ def _score(hits: np.ndarray) -> dict[str, Any]:
     }
 
 
-def _warn_if_near_chance(accuracy: float, lower_bound: float, num_classes: int) -> None:
+def warn_if_near_chance(accuracy: float, lower_bound: float, num_classes: int) -> None:
     chance = 100 / num_classes
     margin = max(NEAR_CHANCE_POINTS, NEAR_CHANCE_SHARE * chance)
     if accuracy <= chance + margin and lower_bound < chance + NEAR_CHANCE_POINTS:

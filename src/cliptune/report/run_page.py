@@ -30,13 +30,17 @@ def run_page(results: dict[str, Any], rows: Rows, read: Callable[[str], Image.Im
     """`read` gives the picture of a row's path, or None if it is gone."""
     thumbnail = cache(lambda path: picture_url(image) if (image := read(path)) else "")
     surest_first = sorted(rows, key=lambda row: -row.confidence)
-    common = {"results": results, "thumbnail": thumbnail, "shown": PICTURES_A_GROUP}
+    common: dict[str, Any] = {"results": results, "thumbnail": thumbnail, "shown": PICTURES_A_GROUP}
+    priced = [one for one in results.get("thresholds", ()) if one.get("curve")][:MAX_GROUPS]
+    common["prices"] = [(one["label"], figure_url(_price(one))) for one in priced]
     if "accuracy" not in results:  # A classifier that was fitted without labels.
         answers = _largest(surest_first, lambda row: row.prediction)
         return render_page("unlabelled.html", **common, answers=answers, most=MAX_GROUPS)
 
     errors = [row for row in surest_first if row.prediction != row.label]
-    suspects = [row for row in errors if row.confidence >= SURE_ENOUGH_TO_SUSPECT]
+    # A fit has judged its labels before any prior or threshold.
+    doubts = [PredictionRow(**one) for one in results["doubts"]] if "doubts" in results else errors
+    suspects = [row for row in doubts if row.confidence >= SURE_ENOUGH_TO_SUSPECT]
     hits = np.array([row.prediction == row.label for row in surest_first])
     confidences = np.array([row.confidence for row in surest_first])
     return render_page(
@@ -112,6 +116,14 @@ def _thresholds(hits: np.ndarray, confidences: np.ndarray) -> list[tuple[float, 
 def _reliability(hits: np.ndarray, confidences: np.ndarray) -> Figure:
     figure, axes = new_chart(4.4, 3.6)
     draw_reliability(axes, calibration(hits, confidences), GAIN_COLOUR)
+    return figure
+
+
+def _price(threshold: dict[str, Any]) -> Figure:
+    figure, axes = new_chart(4.4, 3.6, ylabel="recall (%)")
+    axes.step(*zip((0, 0), *threshold["curve"], strict=True), GAIN_COLOUR, where="post")
+    axes.plot(threshold["false_alarms"], threshold["recall"], "ko", clip_on=False)
+    axes.set(xlabel="false alarms (% of the other pictures)", xlim=(-1, 100), ylim=(0, 101))
     return figure
 
 

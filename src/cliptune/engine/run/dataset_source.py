@@ -108,6 +108,8 @@ def unseen_images(dataset: DatasetBase, split: str, loaded: Sequence[Checkpoint]
             f"{dataset.name} has no validation images. Leave TEST.SPLIT and TEST.FINAL_MODEL at "
             "their defaults."
         )
+    for checkpoint in loaded:  # Only the trainer Auto reads a head's, and it heeds the offsets.
+        checkpoint.check_has_no_decision(checkpoint.metadata.get("trainer") == "Auto")
     seen = {mark for checkpoint in loaded for mark in checkpoint.metadata.get("trained_on", ())}
     if not seen:
         return items

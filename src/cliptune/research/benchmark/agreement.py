@@ -10,7 +10,7 @@ from torch import Tensor
 from cliptune.adaptation.device_views import ViewPlan
 from cliptune.adaptation.views import ViewMaker
 from cliptune.backbone import load_clip
-from cliptune.classifier.method import build_method, classify
+from cliptune.classifier.model.method import build_method, classify
 from cliptune.data import read_image
 from cliptune.data.toy_pictures import SHAPES, toy_folder
 from cliptune.engine.run.backbones import own_clip

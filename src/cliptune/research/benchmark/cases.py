@@ -9,7 +9,7 @@ import torch
 
 from cliptune.adaptation.view_features import ViewEncoder, Views
 from cliptune.backbone.image_passes import PromptWriter, plain_prompted
-from cliptune.classifier.method import PictureDatum, classify
+from cliptune.classifier.model.method import PictureDatum, classify
 from cliptune.features.store import FeatureStore
 from cliptune.peak_memory import peak_gigabytes
 from cliptune.prompts import unit

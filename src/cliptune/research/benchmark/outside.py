@@ -12,7 +12,7 @@ from PIL import Image
 from safetensors.torch import save_file
 
 from cliptune.backbone import Precision
-from cliptune.classifier.method import classify
+from cliptune.classifier.model.method import classify
 from cliptune.errors import CliptuneError
 from cliptune.peak_memory import peak_gigabytes
 from cliptune.ranks import own_device

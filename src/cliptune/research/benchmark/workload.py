@@ -11,7 +11,7 @@ from PIL import Image
 from cliptune.backbone import Clip, Precision, load_clip
 from cliptune.backbone.loading import random_clip
 from cliptune.backbone.open_clip_format import IMAGENET_CLASSNAMES
-from cliptune.classifier.method import build_method
+from cliptune.classifier.model.method import build_method
 
 PHOTO_SIZE = (500, 375)  # Typical of ImageNet.
 SIGLIP = "google/siglip-base-patch16-224"  # The one model that is downloaded.

@@ -1,0 +1,349 @@
+"""Any method as an ordinary image classifier."""
+
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import IO, Any, Self, cast, overload
+
+import numpy as np
+import torch
+from PIL import Image
+from torch import Tensor
+
+from cliptune.backbone import DEFAULT_BACKBONE
+from cliptune.backbone.names import BackboneSource, backbone_name
+from cliptune.data.classes import (
+    Classes,
+    ClassNames,
+    GivenNames,
+    check_classnames,
+    each_label,
+    plain_text,
+)
+from cliptune.data.pictures import Encoded, Item, Picture, is_one_picture, listed
+from cliptune.errors import CliptuneError, some_of
+from cliptune.files import write_atomically
+from cliptune.heads.task import task_for
+from cliptune.progress import show_messages
+from cliptune.prompts.checkpoints import checkpoint_bytes, open_checkpoint
+
+from .. import project
+from ..export.files import export
+from ..fitting.folder import pictures_of
+from ..model.base import Model
+from ..model.config import AUTO, ModelConfig
+from ..model.examples import MAX_LABELLED_KEPT, Examples
+from ..model.goals import EVEN, Goals, index_of
+from ..model.loading import build_model, model_of, read_config, with_its_prompt
+from ..model.storage import is_saved_classifier
+from ..model.summary import FitSummary
+from ..prediction import Prediction
+from . import inputs
+from .inputs import Labels, as_path
+
+Shares = Mapping[str, float] | None
+
+
+class Classifier:
+    """Tells which of `classnames` a picture shows.
+
+    `backbone` is a name, a folder, a file, or a model from open_clip, transformers or OpenAI's
+    `clip.load`, which is copied and left as it is. `method` is any trainer that `cliptune list`
+    shows, and `options` are its own, such as {"N_VIEWS": 32}. `prompt` is a run folder or a
+    checkpoint. `names` gives the words that the model reads, where they are not the labels, as a
+    dict or a file. With `multi_label`, a picture's labels are a list of names. `device` is auto,
+    cpu, cuda, cuda:N or mps. `verbose` turns on messages and progress bars.
+    """
+
+    _seen: Sequence[Path] = ()  # The files that it has learned from, for a small export.
+
+    def __init__(
+        self,
+        classnames: ClassNames,
+        backbone: BackboneSource = DEFAULT_BACKBONE,
+        method: str = "TPT",
+        prompt: str | os.PathLike[str] | None = None,
+        *,
+        names: GivenNames = None,
+        options: Mapping[str, Any] | None = None,
+        multi_label: bool = False,
+        approximate: bool = False,
+        seed: int = 1,
+        device: str = "auto",
+        use_cuda: bool = True,
+        verbose: bool = False,
+    ) -> None:
+        if verbose:
+            show_messages()
+        labels, task = check_classnames(classnames), task_for(multi_label)
+        method = plain_text(method) if isinstance(method, str) else repr(method)
+        learned = open_checkpoint(as_path(prompt)) if prompt else None
+        classes = Classes.for_prompt(labels, names, learned.metadata if learned else {})
+        backbone = plain_text(backbone) if isinstance(backbone, str) else backbone
+        if not isinstance(options, Mapping | None):
+            raise CliptuneError(f"`options` is a {type(options).__name__}. Give a dict.")
+        if not task.is_exclusive and method != AUTO:
+            raise CliptuneError(f'Only method="{AUTO}" takes several labels a picture.')
+        options = {**(options or {}), **({"APPROXIMATE.ENABLED": True} if approximate else {})}
+        config = ModelConfig(classes, backbone_name(backbone), method, options, seed, learned, task)
+        self._set_model(build_model(with_its_prompt(config), _device(device, use_cuda), backbone))
+
+    @classmethod
+    def load(
+        cls,
+        path: str | os.PathLike[str],
+        backbone: BackboneSource | None = None,
+        *,
+        reject: float | None = None,
+        device: str = "auto",
+        use_cuda: bool = True,
+    ) -> Self:
+        """From `save`'s file, `fit`'s folder or a finished run. Give `backbone` if it has moved."""
+        config = read_config(place := as_path(path))
+        config = config if backbone is None else replace(config, backbone=backbone_name(backbone))
+        config = config.deciding(config.goals.changed(reject=reject))
+        classifier = cls.__new__(cls)
+        classifier._set_model(build_model(config, _device(device, use_cuda), backbone))
+        classifier._seen = pictures_of(place)
+        return classifier
+
+    def __repr__(self) -> str:
+        classes, backbone = some_of(list(map(repr, self.classnames))), self._model.config.backbone
+        return f"Classifier([{classes}], backbone={backbone!r}, method={self.method!r})"
+
+    # Tuning needs gradients, which a caller's inference mode would forbid for good.
+    @torch.inference_mode(False)
+    def _set_model(self, model: Model) -> None:
+        model.check()
+        self._model = model
+
+    @property
+    def classnames(self) -> list[str]:
+        return self._model.config.classes.labels
+
+    @property
+    def method(self) -> str:
+        return self._model.config.method
+
+    @property
+    def summary(self) -> FitSummary | None:
+        """What the method "Auto" tried, chose and estimated."""
+        return self._model.config.summary
+
+    @property
+    def reject(self) -> float:
+        """The share of known pictures that are answered "unknown", with all as unfamiliar."""
+        return self._model.config.goals.reject
+
+    @reject.setter
+    def reject(self, share: float) -> None:
+        self.decide(reject=share)
+
+    def decide(
+        self,
+        *,
+        prior: str | Shares = None,
+        recall: Shares = None,
+        precision: Shares = None,
+        reject: float | None = None,
+    ) -> Self:
+        """Change these without fitting again. `summary` follows, with each threshold's price.
+
+        A `recall` or a `precision` replaces all earlier thresholds, and {} removes them.
+        """
+        given = {"prior": prior, "recall": recall, "precision": precision, "reject": reject}
+        self._model = self._model.deciding(self._model.config.goals.changed(**given))
+        return self
+
+    @overload
+    def predict(  # type: ignore[overload-overlap]
+        self, images: str | os.PathLike[str] | Encoded | IO[bytes] | Image.Image
+    ) -> Prediction: ...
+    @overload
+    def predict(self, images: np.ndarray | Tensor) -> Any: ...
+    @overload
+    def predict(self, images: Iterable[Picture]) -> list[Prediction]: ...
+    @overload
+    def predict(self, images: Any, *, return_errors: bool) -> Any: ...
+    @torch.inference_mode(False)
+    def predict(self, images: Any, *, return_errors: bool = False) -> Any:
+        """One picture gives one prediction; a list of them, or an array [N, ...], gives a list.
+
+        With `return_errors`, one that cannot be read gives its `CliptuneError`, and raises none.
+        """
+        given = inputs.pictures_or_errors(images) if return_errors else listed(images)
+        found = self._model.predict([one for one in given if not isinstance(one, CliptuneError)])
+        outcomes = inputs.in_order(given, found, return_errors)
+        return outcomes[0] if is_one_picture(images) else outcomes
+
+    @torch.inference_mode(False)
+    def evaluate(self, images: Iterable[Picture], labels: Labels) -> dict[str, Any]:
+        """The metrics of a run's results.json. Only "whole_rule" takes account of rejection.
+
+        An online method starts from its present memory, and keeps nothing of these pictures.
+        """
+        examples, unlabelled = inputs.items(self._model.config, images, labels)
+        if unlabelled:
+            raise CliptuneError(f"{len(unlabelled):,} of the pictures to evaluate have no label.")
+        with self._model.remembering_nothing():
+            predictions = self.predict([item.picture for item in examples])
+        return self._model.metrics(predictions, [item.labels for item in examples])
+
+    @torch.inference_mode(False)
+    def embed(self, images: Any) -> np.ndarray:
+        """The unit features that the method classifies: [D] of one picture, [N, D] of several."""
+        features = self._model.embed(listed(images)).numpy()
+        return features[0] if is_one_picture(images) else features
+
+    @torch.inference_mode(False)
+    def fit(
+        self,
+        images: Iterable[Picture],
+        labels: Labels | None = None,
+        epochs: int = 50,
+        *,
+        methods: Sequence[str] = (),
+        prior: str | Mapping[str, float] = EVEN,
+        recall: Shares = None,
+        precision: Shares = None,
+        groups: Iterable[Any] | None = None,
+    ) -> Self:
+        """Learn afresh from a few pictures, labelled by class name or index.
+
+        A test-time method learns its starting prompt with CoOp, and goes on tuning from there.
+        The method "Auto" chooses, also among the trained `methods`. It learns from pictures whose
+        label is None too, or goes without labels. Pictures of one of the `groups`, such as a
+        patient, are held out together.
+        """
+        model, own = self._model, self._model.config
+        examples, pool = inputs.readable(*inputs.items(own, images, labels, groups))
+        prior = prior if isinstance(prior, str) else dict(prior)
+        goals = Goals(prior, dict(recall or {}), dict(precision or {}), self.reject)
+        if self.method == AUTO:
+            model = model_of(own.unfitted(goals=goals), model.runtime)
+            model = project.fit(model, examples, pool, methods, epochs).model
+        elif pool or methods or goals != Goals(reject=self.reject):
+            raise CliptuneError(
+                f'Only method="{AUTO}" takes `methods`, a prior or thresholds, or goes without '
+                "labels."
+            )
+        else:
+            model = cast(Any, model).trained(examples, epochs)
+        self._set_model(model)
+        self._seen = inputs.files_of([*examples, *pool])
+        return self
+
+    def add(
+        self,
+        images: Iterable[Picture],
+        labels: Labels | None = None,
+        *,
+        names: GivenNames = None,
+        prior: str | Shares = None,
+        groups: Iterable[Any] | None = None,
+    ) -> Self:
+        """Fit again, on these pictures and on the features that it has kept of its earlier ones.
+
+        A label that it does not know becomes a further class, whose words `names` may give.
+        A `prior` replaces the one that it had.
+        """
+        earlier, own = self._kept_examples(), self._model.config
+        labels = labels if labels is None else each_label(labels)
+        classes = inputs.with_new_classes(own, labels or (), names)
+        config = replace(own, classes=classes, goals=own.goals.changed(prior=prior))
+        return self._refit(
+            config, earlier, *inputs.readable(*inputs.items(config, images, labels, groups))
+        )
+
+    def remove(self, label: str) -> Self:
+        """Fit again without this class. With one label a picture, its pictures go with it."""
+        earlier, own = self._kept_examples(), self._model.config
+        at, classes = index_of(label, self.classnames), own.classes
+        labels, names = ([*one[:at], *one[at + 1 :]] for one in (classes.labels, classes.names))
+        classes = replace(classes, labels=check_classnames(labels), names=names)
+        config = replace(own, classes=classes, goals=own.goals.without(self.classnames[at]))
+        return self._refit(config, earlier.without_class(at, own.task.is_exclusive))
+
+    def _kept_examples(self) -> Examples:
+        if self.method != AUTO or not (examples := self._model.config.examples):
+            raise CliptuneError(
+                f'Only a classifier that method="{AUTO}" or `cliptune fit` has made keeps its '
+                f"examples, since format 2 and up to {MAX_LABELLED_KEPT:,}. Fit on all pictures."
+            )
+        return examples
+
+    @torch.inference_mode(False)
+    def _refit(
+        self,
+        config: ModelConfig,
+        earlier: Examples,
+        examples: Sequence[Item[int]] = (),
+        pool: Sequence[Item[int]] = (),
+    ) -> Self:
+        model = model_of(config.unfitted(encoders=config.encoders), self._model.runtime)
+        self._set_model(project.fit(model, examples, pool, earlier=earlier).model)
+        self._seen = [*self._seen, *inputs.files_of([*examples, *pool])]
+        return self
+
+    def suggest(self, pictures: Any, count: int = 24) -> list[project.Suggestion]:
+        """Those of a list or a folder that are most worth labelling next, as `cliptune suggest`."""
+        return inputs.suggest(self._model, pictures, count)
+
+    def search(self, pictures: Any, query: Picture, count: int = 10) -> list[tuple[Any, float]]:
+        """Those most like some words or another picture, each with its cosine, the best first."""
+        return inputs.search(self._model, pictures, query, count)
+
+    def reset(self) -> None:
+        """Empty an online method's memory of the pictures that it has seen."""
+        self._model.reset()
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the classifier, for `load`. What it learned also serves as `prompt`."""
+        file = self._model.checkpoint(as_path(path))
+        write_atomically(file.path, checkpoint_bytes(file), replaces=is_saved_classifier)
+
+    @torch.inference_mode(False)
+    def export(
+        self,
+        path: str | os.PathLike[str],
+        small: bool = False,
+        *,
+        pool: Any = (),
+        max_loss: float = 2,
+    ) -> Any:
+        """As one ONNX graph if `path` ends in .onnx, else as a linear head in safetensors.
+
+        A `small` one is approximate. It learns from the files that were fitted on and from the
+        `pool`, and the result has its `student`, `agreement`, `loss` and `thresholds`.
+        """
+        if not small:
+            return export(self._model, as_path(path))
+        from ..export.small import export_small  # Its libraries take seconds to import.
+
+        pictures = [*filter(Path.is_file, self._seen), *inputs.list_or_folder(pool)]
+        teacher = model_of(self._model.config, replace(self._model.runtime, uses_cache=True))
+        return export_small(teacher, pictures, max_loss, as_path(path))[-1]
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A trainer holds locks and gradients, so a copy builds its own, with an empty memory."""
+        model, config = self._model, self._model.config
+        config = config.having_learned(config.learned) if config.learned else config
+        return vars(self) | {
+            "_model": (config, model.runtime),
+            "_fingerprint": model.backbone_digest,
+        }
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        fingerprint = state.pop("_fingerprint")
+        vars(self).update(state)
+        self._set_model(model_of(*state["_model"]))
+        if self._model.backbone_digest != fingerprint:
+            raise CliptuneError(
+                f"The backbone {self._model.config.backbone} has changed since this classifier "
+                "was made. Put it back, or make the classifier again."
+            )
+
+
+def _device(device: str, use_cuda: bool) -> str:
+    return "cpu" if device == "auto" and not use_cuda else str(device)

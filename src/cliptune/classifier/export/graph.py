@@ -1,0 +1,171 @@
+"""A classifier as one ONNX graph, from pixels to calibrated probabilities and scores."""
+
+import json
+import logging
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx
+import onnxruntime
+import torch
+from onnx import ModelProto
+from torch import Tensor, nn
+
+from cliptune.backbone import ImageTower
+from cliptune.backbone.preprocessing import Preprocess, describe_resizing
+from cliptune.errors import CliptuneError
+from cliptune.heads.decision import Decision
+from cliptune.progress import only_errors_from
+
+from ..model.base import Model
+
+logger = logging.getLogger(__name__)
+
+ONNX_FORMAT, LABEL_SETS_FORMAT = 1, 2
+OPSET = 18
+TOLERANCE = 1e-3  # Of a probability or a score.
+MAX_BYTES = 2**31 - 1  # Protocol Buffers'.
+
+
+class _Graph(nn.Module):
+    def __init__(self, model: Model) -> None:
+        super().__init__()
+        self.fixed, self._outputs = model.fixed(), model.outputs
+        self._task = model.config.task
+        # Registered, so that their weights are the graph's and not traced as loose constants.
+        self.parts = nn.ModuleList([self.fixed.clip.model.visual, self.fixed.learned])
+
+    def forward(self, pixels: Tensor) -> dict[str, Tensor]:
+        """uint8 [N, H, W, 3] -> probabilities and logits [N, C], and scores [N]."""
+        logits, features = self.fixed.forward(pixels.permute(0, 3, 1, 2).float())
+        outputs = self._outputs(logits.cpu(), features)
+        return {"probabilities": self._task.probabilities(outputs["logits"]), **outputs}
+
+
+@torch.no_grad()
+def as_onnx(model: Model) -> bytes:
+    graph = _Graph(model).eval()
+    clip = graph.fixed.clip
+    describe_resizing(clip.preprocess)  # If it has to refuse, it should do so before the work.
+    if clip.precision.approximate:
+        raise CliptuneError(f"It runs in {clip.precision.name}. To export it, set PREC to fp32.")
+    _check_size(graph, model)
+    # The check has other pictures than the trace, and another number of them.
+    trace_pixels, checked = _trial_pictures(5, clip.preprocess.size).split([2, 3])
+    expected = graph(checked)
+    logger.info("Tracing the classifier...")
+    with _plain(clip):
+        proto = traced(graph, "pixels", trace_pixels, list(expected))
+    describe(proto, model, clip.preprocess, model.config.decision, clip.name)
+    if kept := graph.fixed.kept_pictures:
+        proto.metadata_props.add(key="training_embeddings", value=str(kept))
+        warnings.warn(
+            f"This export holds the features of {kept:,} training pictures, from which a likeness "
+            "of each may be recovered. To keep them out, use --small, or fit with --set KERNEL "
+            "False.",
+            stacklevel=5,
+        )
+    content = proto.SerializeToString()
+    difference = check_graph(content, checked, expected)
+    logger.info("On trial pictures it is within %.0e of the original.", difference)
+    return content
+
+
+def traced(module: nn.Module, input_name: str, example: Tensor, outputs: list[str]) -> ModelProto:
+    """Its graph, for a batch of any size."""
+    quiet = warnings.catch_warnings(action="ignore")
+    with only_errors_from("torch.onnx"), only_errors_from("onnxscript"), quiet:
+        try:
+            program: Any = torch.onnx.export(
+                module,
+                (example,),
+                input_names=[input_name],
+                output_names=outputs,
+                dynamic_shapes=({0: torch.export.Dim("batch")},),
+                opset_version=OPSET,
+                dynamo=True,
+                verbose=False,
+            )
+        except torch.onnx.OnnxExporterError as error:
+            cause = str(error.__cause__ or error).strip().partition("\n")[0]
+            raise CliptuneError(
+                f"PyTorch cannot export this classifier: {cause} Use it through `cliptune predict "
+                "--classifier`."
+            ) from error
+    proto = program.model_proto
+    for node in proto.graph.node:  # Each has a stack trace, with this computer's paths.
+        del node.metadata_props[:]
+    return proto
+
+
+def _check_size(graph: _Graph, model: Model) -> None:
+    tensors = [*graph.parameters(), *graph.buffers()]
+    if sure := model.confidence:  # These become constants.
+        tensors += [sure.name_features, sure.familiarity.anchors]
+    if (size := sum(tensor.nbytes for tensor in tensors)) > MAX_BYTES:
+        raise CliptuneError(
+            f"This classifier takes {size / 2**30:.1f} GB, and one ONNX file holds 2 GB. Use it "
+            "through `cliptune predict --classifier`, or fit it on a smaller backbone."
+        )
+
+
+def describe(
+    graph: ModelProto, model: Model, preprocess: Preprocess, decision: Decision, backbone: str
+) -> None:
+    """Replaces its metadata by ours."""
+    threshold = decision.unknown_below
+    described: dict[str, Any] = {
+        "cliptune_format": ONNX_FORMAT,
+        "labels": model.config.classes.labels,
+        "resize": describe_resizing(preprocess),
+        "unknown_below": threshold if np.isfinite(threshold) else None,
+        "method": model.config.method,
+        "backbone": Path(backbone).name if Path(backbone).is_absolute() else backbone,
+    }
+    if not decision.task.is_exclusive:
+        described |= {"cliptune_format": LABEL_SETS_FORMAT, "multi_label": True}
+    onnx.helper.set_model_props(graph, {key: json.dumps(one) for key, one in described.items()})
+
+
+def _trial_pictures(count: int, size: tuple[int, int]) -> Tensor:
+    """Smooth patches of colour, which differ in their features more than noise does."""
+    patches = torch.rand(count, 3, 4, 4, generator=torch.Generator().manual_seed(0))
+    pictures = nn.functional.interpolate(patches, size, mode="bilinear")
+    return (255 * pictures).byte().permute(0, 2, 3, 1).contiguous()
+
+
+def session_of(content: bytes) -> onnxruntime.InferenceSession:
+    options = onnxruntime.SessionOptions()
+    # Its default counts the computer's cores, of which this process may have only some.
+    options.intra_op_num_threads = torch.get_num_threads()
+    return onnxruntime.InferenceSession(content, options, providers=["CPUExecutionProvider"])
+
+
+def check_graph(content: bytes, pixels: Tensor, expected: dict[str, Tensor]) -> float:
+    session = session_of(content)
+    found = dict(zip(expected, session.run(None, {"pixels": pixels.numpy()}), strict=True))
+    # Logits count against their own size: a saturated softmax would hide any fault in them.
+    differences = [
+        float(np.abs(found[name] - values.numpy()).max() / max(1, values.abs().max()))
+        for name, values in expected.items()
+    ]
+    if not np.max(differences) <= TOLERANCE:
+        raise CliptuneError(
+            f"The exported graph differs from the classifier by {np.max(differences):.2g}, so it "
+            "was not written. Use the classifier through `cliptune predict --classifier`."
+        )
+    return max(differences)
+
+
+@contextmanager
+def _plain(clip: ImageTower) -> Iterator[None]:
+    """The fast path works in place and in chunks, which a graph with a free batch size cannot."""
+    fast, clip.fast = clip.fast, False
+    try:
+        yield
+    finally:
+        clip.fast = fast

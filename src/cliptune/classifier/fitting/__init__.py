@@ -1,0 +1,1 @@
+"""From labelled pictures to a model, and the folder that `fit` writes."""

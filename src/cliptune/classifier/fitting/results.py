@@ -1,0 +1,135 @@
+"""A fit as a run's results and predictions, which `report` and `compare` read."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from random import Random
+from typing import Any
+
+import numpy as np
+import torch
+
+from cliptune.data import UnreadableImage
+from cliptune.data.collection import FitInputs, Item
+from cliptune.data.labels.cells import NO_CLASS
+from cliptune.data.locating import checksum_of
+from cliptune.data.names import join_labels
+from cliptune.errors import some_of
+from cliptune.files import digest, relative_path
+from cliptune.heads.copies import has_copy
+from cliptune.report.runs import PredictionRow
+from cliptune.version import __version__
+
+from ..prediction import NO_LABEL, Prediction, predictions_of
+from ..project import Project
+from .estimate import fair_rows
+from .fitter import FitResult
+
+MAX_POOL_LISTED = 2000
+
+
+def results_of(result: FitResult, inputs: FitInputs) -> tuple[dict[str, Any], list[PredictionRow]]:
+    """The rows are of the pictures that the estimate is from; without one, of all."""
+    own, fit, training = result.model.config, result.fit, result.training
+    task, labels, metrics = own.task, own.classes.labels, {}
+    assert own.summary
+
+    def row(item: Item[int], answer: Prediction) -> PredictionRow:
+        label, prediction = (*item.labels, NO_LABEL)[0], answer.label
+        if not task.is_exclusive:
+            label = _number_of(item.labels) if inputs.train else NO_LABEL
+            prediction = _number_of(answer.answer)
+        name = _names_of(item.labels, inputs) if inputs.train else ""
+        answered = answer.probability, name, answer.name or NO_CLASS
+        return PredictionRow(_path_of(item, inputs), label, prediction, *answered, item.group)
+
+    examples = result.examples.labelled or result.examples.rows
+    if fit.choice and own.held_out and own.summary.estimate:
+        pictures = fit.choice.held_out[fair_rows(fit.choice, training)]
+        examples, targets = [examples[at] for at in pictures], own.held_out.targets
+        logits = own.decision(own.held_out.unbiased_logits, own.held_out.familiarity)[0]
+        metrics = task.metrics(logits, targets, labels)
+        metrics["accuracy_ci95"] = own.summary.estimate.interval  # A group counts as one picture.
+        by_names = training.leading().features[pictures] @ fit.confidence.name_features.T
+        for score in metrics["per_class"] if task.is_exclusive else ():
+            answers = by_names.argmax(1)[targets[:, score["label"]]].numpy()
+            wrong = answers[answers != score["label"]]
+            score["zero_shot_correct"] = len(answers) - len(wrong)
+            score["zero_shot_rival"] = int(np.bincount(wrong).argmax()) if len(wrong) else None
+    else:
+        logits = fit.head(training.features if fit.choice else training.unlabelled)
+        logits = own.decision(logits, torch.zeros(len(logits)))[0]
+    pairs = zip(examples, predictions_of(task, logits, labels), strict=True)
+    doubts = [row(item, *predictions_of(task, one[None], labels)) for item, one in result.doubts()]
+    pool = Random(0).sample(inputs.pool, min(len(inputs.pool), MAX_POOL_LISTED))
+    return {
+        "trainer": own.method,
+        "dataset": "Folder",
+        "backbone": own.backbone,
+        "seed": own.seed,
+        "split": "held out" if own.summary.estimate else "train",
+        "classes": "all",
+        "num_classes": len(labels),
+        "labels": labels,
+        "names": own.classes.names,
+        "root": str(inputs.root),
+        "source": str(inputs.source),
+        "shots": inputs.shots if inputs.train else 0,
+        "unlabelled": len(inputs.pool),
+        "multi_label": not task.is_exclusive,
+        "official_data": False,
+        "approximate": result.model.image_model.precision.approximate,
+        "versions": {"cliptune": __version__},
+        **own.summary.record(),
+        **metrics,
+        "doubts": [one._asdict() for one in doubts],
+        # So that `suggest` can go on from labels that lie in folders, or in another table.
+        "examples": [
+            {"path": _path_of(item, inputs), "class": _names_of(item.labels, inputs)}
+            | {"split": split, "group": item.group, "picked": item.is_picked}
+            | {"checksum": checksum_of(Path(str(item.picture)))}
+            | {"guess": None if item.guess is None else _names_of(item.guess, inputs)}
+            for split, items in (("train", inputs.train), ("test", inputs.test))
+            for item in items
+        ],
+        "pool": sorted(_path_of(item, inputs) for item in pool),  # For a small export.
+    }, [row(example.item, answer) for example, answer in pairs if example.item]
+
+
+def test_results(result: FitResult, inputs: FitInputs) -> tuple[dict[str, Any] | None, list[str]]:
+    """After the choice, and of the chosen alone; and notes of the pictures that were left out."""
+    if not inputs.test:
+        return None, []
+    try:
+        gallery = Project.encoded(result.model, [one.picture for one in inputs.test], True).gallery
+    except UnreadableImage as error:
+        return None, [f"No test picture could be read. {error}"]
+    is_copy = has_copy(gallery.embeddings, result.training.leading().features).tolist()
+    read = [(one, at) for one in inputs.test if (at := gallery.index_of(one.picture)) is not None]
+    tested, notes = [item for item, at in read if not is_copy[at]], []
+    if copies := [_path_of(item, inputs) for item, at in read if is_copy[at]]:
+        notes.append(
+            f"Not tested, as they are copies of training pictures: {len(copies):,} "
+            f"({some_of(copies)})."
+        )
+    outcomes = result.model.predict([item.picture for item in tested])
+    if not (answers := dict(one for one in outcomes if not isinstance(one, UnreadableImage))):
+        return None, notes
+    metrics = result.model.metrics(list(answers.values()), [tested[at].labels for at in answers])
+    return {key: value for key, value in metrics.items() if key != "per_class"}, notes
+
+
+def _path_of(item: Item[int], inputs: FitInputs) -> str:
+    picture, root = Path(str(item.picture)).absolute(), inputs.root
+    if ".." in picture.parts or not picture.is_relative_to(root):
+        # The way up from a link leads elsewhere than its name suggests.
+        picture, root = picture.parent.resolve() / picture.name, root.resolve()
+    return relative_path(picture, root)
+
+
+def _names_of(labels: Sequence[int], inputs: FitInputs) -> str:
+    return join_labels([inputs.classes.labels[one] for one in labels]) or NO_CLASS
+
+
+def _number_of(labels: Sequence[int]) -> int:
+    """Stands for a set of classes in predictions.csv, and fits into 64 bits."""
+    return int(digest(map(str, labels))[:15], 16)

@@ -1,0 +1,71 @@
+"""The one way from a classifier's file, `fit`'s folder, a run or a checkpoint to a model."""
+
+from dataclasses import replace
+from pathlib import Path
+
+from cliptune.backbone.names import BackboneSource
+from cliptune.errors import CliptuneError
+from cliptune.prompts import open_checkpoint
+from cliptune.report.runs import CONFIG_FILE, RUN_FILE
+
+from .base import Model
+from .config import AUTO, ModelConfig
+from .head_model import HeadModel
+from .runtime import Networks, Runtime
+from .storage import of_checkpoint
+
+
+def is_run(place: Path) -> bool:
+    return (place / RUN_FILE).is_file() and (place / CONFIG_FILE).is_file()
+
+
+def read_config(place: Path, epoch: int | None = None) -> ModelConfig:
+    if is_run(place):
+        from .run_config import config_of_run  # It needs the engine.
+
+        measured = config_of_run(place, epoch)
+        return _as_stored(measured) or measured
+    if not place.exists():
+        raise CliptuneError(
+            f"{place} does not exist. Give the --output of `fit` or `label`, or a run folder."
+        )
+    return of_checkpoint(open_checkpoint(place, epoch))
+
+
+def with_its_prompt(config: ModelConfig) -> ModelConfig:
+    """A fitted classifier that is given as the prompt for its own method and classes is itself."""
+    if stored := _as_stored(config):
+        return stored
+    if config.learned and sorted(config.learned.labels) == sorted(config.classes.labels):
+        config.learned.check_has_no_decision()
+    return config
+
+
+def _as_stored(config: ModelConfig) -> ModelConfig | None:
+    if not (config.learned and config.learned.metadata.get("confidence")):
+        return None
+    stored = of_checkpoint(config.learned)
+    theirs, ours = ((one.method, one.classes.labels, one.classes.names) for one in (stored, config))
+    if theirs != ours:
+        return None
+    options = stored.options | config.options
+    return replace(stored, backbone=config.backbone, options=options, seed=config.seed)
+
+
+def build_model(
+    config: ModelConfig,
+    device: str = "auto",
+    backbone: BackboneSource | None = None,
+    uses_cache: bool = False,
+) -> Model:
+    """`backbone` is for one that has no name to be loaded by."""
+    networks = Networks(config.backbone if backbone is None else backbone)
+    return model_of(config, Runtime(networks, device, uses_cache))
+
+
+def model_of(config: ModelConfig, runtime: Runtime) -> Model:
+    if config.method == AUTO:
+        return HeadModel(config, runtime)
+    from .trainer_model import TrainerModel  # It needs the engine.
+
+    return TrainerModel(config, runtime)

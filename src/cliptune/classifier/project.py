@@ -1,0 +1,190 @@
+"""Pictures with their features, and all that is done with them: fit, suggest and search.
+
+The commands, the labelling page and the Python classes are callers of this.
+"""
+
+import copy
+import os
+from collections.abc import Collection, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, NamedTuple, Self
+
+import torch
+from torch import Tensor
+
+from cliptune.backbone.image_only import NO_ENCODER
+from cliptune.data import UnreadableImage
+from cliptune.data.labels.cells import RANDOM, TYPICAL, UNSURE
+from cliptune.data.listing import is_named_as_image
+from cliptune.data.locating import is_file, locate
+from cliptune.data.pictures import Item, Picture, identity_of
+from cliptune.errors import CliptuneError
+from cliptune.heads import Fit, Head, suggestions
+
+from .fitting.fitter import FitResult, Fitter, check_request
+from .gallery import Gallery
+from .model.base import Model
+from .model.config import AUTO, for_any_method
+from .model.examples import Examples
+from .model.head_model import HeadModel
+from .prediction import Prediction, predictions_of
+
+MAX_SUGGESTIONS = 5000
+
+Items = Sequence[Item[int]]
+
+
+class Suggestion(NamedTuple):
+    """A picture that is worth labelling. Give it to `fit` whole, in place of the picture, so that
+    the estimate counts only those whose `reason` is "random".
+    """
+
+    picture: Any
+    reason: str
+    guess: Prediction | None  # None if the classes are not known.
+
+
+class Project:
+    """`model` gives the classes, the backbone and the options. It may have learned nothing.
+
+    Only the pictures that `gallery` has encoded so far take part. A project that is `cheap` makes
+    one pass over a picture; the others give all the features that a fit would try.
+    """
+
+    def __init__(self, model: Model, pictures: Sequence[Picture], cheap: bool = False) -> None:
+        own, is_head = model.config, isinstance(model, HeadModel)
+        options = own.options if is_head else for_any_method(own.options)
+        self.model = model
+        self.config = own.unfitted(method=AUTO, options=options, seed=own.checked_seed)
+        encoding = replace(self.config, encoders=own.encoders if is_head else ())
+        if cheap:
+            options = options | {"ENCODER": NO_ENCODER}
+            encoding = replace(encoding, encoders=encoding.encoders[:1], options=options)
+        runtime = replace(model.runtime, uses_cache=True)
+        self.gallery = Gallery(HeadModel(encoding, runtime), pictures)
+
+    @classmethod
+    def encoded(cls, model: Model, pictures: Sequence[Picture], cheap: bool = False) -> Self:
+        (project := cls(model, pictures, cheap)).gallery.fill()
+        return project
+
+    def with_config(self, **changes: Any) -> Self:
+        """The same pictures, for other classes or another task."""
+        twin = copy.copy(self)
+        twin.config = replace(self.config, **changes)
+        return twin
+
+    def fit(
+        self,
+        labelled: Items,
+        pool: Items = (),
+        methods: Sequence[str] = (),
+        epochs: int = 50,
+        earlier: Examples | None = None,
+    ) -> FitResult:
+        """`earlier` are the examples that a classifier has kept."""
+        fitter = Fitter(self.config, self.gallery, labelled, pool, earlier)
+        return fitter.fit(self.model.runtime, methods, epochs)
+
+    def refit(self, labelled: Items, pool: Items = (), earlier: Fit | None = None) -> Head:
+        """An earlier fit's method on these labels, which takes no cross-validation."""
+        return Fitter(self.config, self.gallery, labelled, pool).refit(earlier)
+
+    def next_round(self, taken: Tensor, count: int, logits: Tensor | None) -> dict[int, str]:
+        """The reasons for up to `count` of the first N pictures, by their indices. None of them is
+        `taken`, bool [N], or a copy of such a one. `logits` [N, C] are from labels, if any.
+        """
+        gallery, task = self.gallery, self.config.task
+        features, widths = gallery.features[: len(taken)], list(gallery.widths.values())
+        sureness = None if logits is None else task.sureness(logits)
+        found = suggestions.suggest(features, widths, taken, count, self.config.seed, sureness)
+        reasons = dict.fromkeys(found.picked, TYPICAL if logits is None else UNSURE)
+        reasons |= dict.fromkeys(found.random, RANDOM)
+        # In the pictures' order, so that someone who stops halfway has labelled some of each kind.
+        return dict(sorted(reasons.items())) if found.random else reasons
+
+    def suggest(self, count: int, listed: Collection[Picture] = ()) -> list[Suggestion]:
+        """None of them is `listed` already, or labelled in the model."""
+        own, pictures = self.model.config, self.gallery.pictures
+        known = set(map(identity_of, listed))
+        known |= {row.identity for row in (own.examples.labelled if own.examples else ())}
+        taken = torch.tensor(
+            [identity_of(picture) in known for picture in pictures], dtype=torch.bool
+        )
+        logits = self._logits() if own.classes.labels else None
+        reasons = self.next_round(taken, count, logits if own.learned else None)
+        guesses: Sequence[Prediction | None] = [None] * len(reasons)
+        if logits is not None:
+            guesses = predictions_of(own.task, logits[list(reasons)], own.classes.labels)
+        return list(map(Suggestion, (pictures[at] for at in reasons), reasons.values(), guesses))
+
+    def likeness(self, query: str | int) -> Tensor:
+        """Each picture's cosine [N] with some words, or with the picture of that index."""
+        embeddings = self.gallery.embeddings
+        if isinstance(query, int):
+            return embeddings @ embeddings[query]
+        return embeddings @ self.gallery.text_features(("{}",), (query,))[0]
+
+    def _logits(self) -> Tensor:
+        """[N, C], that decide."""
+        model, features = self.model, self.gallery.features
+        if not model.config.learned:
+            return self.refit([])(features)
+        if isinstance(model, HeadModel):
+            return model.outputs(model.head(features), None)["logits"]
+        logits = []
+        for batch in model.score(self.gallery.pictures):
+            if isinstance(batch, UnreadableImage):
+                raise batch
+            logits.append(batch.logits)
+        return model.outputs(torch.cat(logits), None)["logits"]
+
+
+def fit(
+    model: Model,
+    labelled: Items,
+    pool: Items = (),
+    methods: Sequence[str] = (),
+    epochs: int = 50,
+    earlier: Examples | None = None,
+) -> FitResult:
+    """It refuses before it encodes. Only labels can show whether a second encoder is worth it."""
+    kept, kept_labels = (len(earlier.rows), len(earlier.labelled)) if earlier else (0, 0)
+    labels = len(labelled) + kept_labels
+    check_request(model.config, labels, len(pool) + kept - kept_labels, methods)
+    pictures = [item.picture for item in (*labelled, *pool)]
+    project = Project.encoded(model, pictures, cheap=not labels)
+    return project.fit(labelled, pool, methods, epochs, earlier)
+
+
+def search(
+    model: Model, pictures: Sequence[Picture], query: Picture, count: int
+) -> list[tuple[Any, float]]:
+    """The nearest to words or to a picture, with the cosines of their embeddings."""
+    if isinstance(query, str):
+        project = Project.encoded(model, pictures, cheap=True)
+        cosines = project.likeness(query)
+    else:
+        pictures = [one for one in pictures if not _is_same(one, query)] or pictures
+        project = Project(model, pictures, cheap=True)
+        wanted = project.gallery.model.embed([query])[0]  # A bad one is refused before the work.
+        project.gallery.fill()
+        cosines = project.gallery.embeddings @ wanted
+    nearest = cosines.argsort(descending=True, stable=True)[:count].tolist()
+    return [(project.gallery.pictures[at], float(cosines[at])) for at in nearest]
+
+
+def words_or_file(text: str) -> str | Path:
+    if not (words := text.strip()):
+        raise CliptuneError('Give words to search for, such as "a crushed can", or a picture.')
+    if is_file(file := locate(words, Path())):
+        return file
+    if is_named_as_image(words):
+        raise CliptuneError(f"There is no picture {words}. Check its path.")
+    return words
+
+
+def _is_same(one: Any, other: Any) -> bool:
+    are_files = all(isinstance(own, str | os.PathLike) for own in (one, other))
+    return Path(one).resolve() == Path(other).resolve() if are_files else one is other

@@ -1,0 +1,120 @@
+"""What is asked of a classifier. All that differs between one label and several is in a `Task`."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from typing import Any, ClassVar
+
+import torch
+from torch import Tensor
+
+from .candidates import ZERO_SHOT, Candidate, FeatureSet, Mixing, Recipe
+from .confidence import Familiarity
+from .folds import Split
+from .head import Head
+from .pool import Pool
+from .training_set import TrainingSet
+
+TASKS: dict[str, "Task"] = {}  # By the name that a classifier's file has.
+
+
+class Task(ABC):
+    """Logits are [N, C]. So are targets and answers, which are bool."""
+
+    name: ClassVar[str]
+    is_exclusive: ClassVar[bool]  # Whether a picture has just one class.
+    # Words that fit any picture. Zero-shot answers the classes that fit it better.
+    neutral_names: ClassVar[tuple[str, ...]] = ()
+    too_few_to_hold_out: ClassVar[str]  # What a fit then says.
+    # The pool is dropped if it does worse on held-out pictures by this many standard errors.
+    pool_veto: ClassVar[float]
+
+    def __init_subclass__(cls) -> None:
+        TASKS[cls.name] = cls()
+
+    def __repr__(self) -> str:
+        return f"Task({self.name!r})"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return task_named, (self.name,)
+
+    # From logits to answers
+
+    @abstractmethod
+    def probabilities(self, logits: Tensor) -> Tensor: ...
+
+    @abstractmethod
+    def answers(self, logits: Tensor) -> Tensor: ...
+
+    @abstractmethod
+    def margins(self, logits: Tensor, label: int) -> Tensor:
+        """[N]: above zero where that class is answered."""
+
+    @abstractmethod
+    def sureness(self, logits: Tensor) -> Tensor:
+        """[N]: how far each picture is from getting another answer."""
+
+    @abstractmethod
+    def chances(self, logits: Tensor, answers: Tensor) -> Tensor:
+        """[N]: the probability that just these answers are right."""
+
+    def centred(self, logits: Tensor) -> Tensor:
+        """Less what has no bearing on the probabilities."""
+        return logits
+
+    # Against the truth
+
+    @abstractmethod
+    def losses(self, logits: Tensor, targets: Tensor) -> Tensor:
+        """[N]: the log loss. The targets may be probabilities."""
+
+    @abstractmethod
+    def metrics(self, logits: Tensor, targets: Tensor, labels: Sequence[str]) -> dict[str, Any]:
+        """Those of results.json."""
+
+    # Learning
+
+    @abstractmethod
+    def folds(self, training: TrainingSet, seed: int, is_cheap: bool) -> list[Split]: ...
+
+    def splits(
+        self, training: TrainingSet, folds: list[Split], seed: int
+    ) -> tuple[list[Split], Tensor]:
+        """The folds and any further splits, and the weights [n] of their held-out pictures."""
+        return folds, torch.ones(sum(len(fold.held_out) for fold in folds))
+
+    @abstractmethod
+    def recipes(
+        self, training: TrainingSet, zero_shot: Mapping[str, Head], further: Sequence[FeatureSet]
+    ) -> dict[str, Recipe]:
+        """The candidates, by name."""
+
+    @abstractmethod
+    def stack(
+        self, training: TrainingSet, recipe: Recipe, logits: Tensor, rows: Tensor, weights: Tensor
+    ) -> Mixing:
+        """From its P parts' held-out logits [P, n, C] of the pictures `rows`, and their weights."""
+
+    def without_labels(self, zero_shot: Head, embeddings: Tensor) -> tuple[str, Head]:
+        return ZERO_SHOT, zero_shot
+
+    def without_folds(
+        self, training: TrainingSet, zero_shot: Mapping[str, Head], further: Sequence[FeatureSet]
+    ) -> Candidate:
+        return Candidate(ZERO_SHOT, next(iter(zero_shot.values())), Mixing({}))
+
+    @abstractmethod
+    def with_pool(self, pool: Pool, teacher: Head, labelled: Tensor) -> Head:
+        """`labelled` are the indices of the pictures whose labels may be used."""
+
+    @abstractmethod
+    def familiarity(self, training: TrainingSet, text: Tensor) -> tuple[Familiarity, Tensor]:
+        """From the names' unit features [C, D]; and each picture's score [N], as if it were new."""
+
+
+def task_for(multi_label: bool) -> Task:
+    """By the flag that users give."""
+    return TASKS["several labels" if multi_label else "one label"]
+
+
+def task_named(name: str) -> Task:
+    return TASKS[name]
