@@ -42,8 +42,8 @@ def wait_for(condition, seconds=60):
     return found
 
 
-def change(card, answer):
-    return {"id": card["id"], "was": card["answer"], "answer": answer, "guess": card["guess"]}
+def change(card, answer, was=None, **more):
+    return {"id": card["id"], "was": was, "answer": answer, "guess": card["guess"], **more}
 
 
 class Server:
@@ -53,7 +53,7 @@ class Server:
         self.process, self.http = start_command([*words, *flags], self.log), requests.Session()
         self.http.trust_env = False  # No proxy stands between a test and loopback.
         wait_for(lambda: self.printed or not self.process.is_alive())
-        self.address = "".join(re.findall(r"http://\S+", self.printed))
+        self.address = "".join(re.findall(r"https?://\S+", self.printed))
 
     @property
     def printed(self):

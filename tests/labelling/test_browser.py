@@ -1,36 +1,52 @@
-"""The page in Chromium. With $CLIPTUNE_SCREENSHOTS, a folder, it leaves pictures of itself."""
+"""The page in Chromium, and in Firefox too if $CLIPTUNE_FIREFOX is its path.
+
+Playwright 1.58 drives Firefox 153 ESR, and 1.66 does not.
+"""
 
 import os
+import re
 import shutil
-from pathlib import Path
+import signal
 
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
-from pages import CLASSES, classes_on_disk, rows_of, truth, wait_for
+from pages import CLASSES, change, classes_on_disk, rows_of, truth, wait_for
 
 CHROMIUM = os.environ.get("CLIPTUNE_CHROMIUM") or shutil.which("chromium")
-pytestmark = pytest.mark.skipif(not CHROMIUM, reason="no chromium on the PATH")
-expect.set_options(timeout=30_000)
+FIREFOX = os.environ.get("CLIPTUNE_FIREFOX")
+pytestmark = [pytest.mark.skipif(not CHROMIUM, reason="no chromium on the PATH"), pytest.mark.slow]
+expect.set_options(timeout=20_000)
+
+CURRENT = "figure.current"
+IS_LOADED = "document.querySelector('figure.current img')?.naturalWidth > 0"
+WHOLLY_IN_SIGHT = """tiles => tiles.filter((tile) => {
+  const own = tile.getBoundingClientRect();
+  const frame = tile.closest("#pictures").getBoundingClientRect();
+  return own.top >= frame.top - 2 && own.bottom <= frame.bottom + 2;
+}).map((tile) => tile.title)"""
 
 
-@pytest.fixture(scope="module")
-def browser():
+@pytest.fixture(scope="module", params=["chromium", *["firefox"] * bool(FIREFOX)])
+def browser(request):
     with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=CHROMIUM, args=["--no-proxy-server"])
+        if request.param == "firefox":
+            yield playwright.firefox.launch(channel="moz-firefox", executable_path=FIREFOX)
+        else:
+            yield playwright.chromium.launch(executable_path=CHROMIUM, args=["--no-proxy-server"])
 
 
 @pytest.fixture
 def visit(browser):
     """Opens a tab. No script may fail, and nothing may be asked of another address."""
-    context, errors = browser.new_context(), []
+    context, errors = browser.new_context(viewport={"width": 1366, "height": 650}), []
 
-    def opened(server):
+    def opened(server, place=""):
         tab = context.new_page()
-        tab.on("pageerror", errors.append)
+        tab.on("pageerror", lambda error: errors.append(error))
         tab.on("request", lambda r: r.url.startswith(server.address) or errors.append(r.url))
-        tab.goto(server.address)
-        expect(tab.locator("figure")).to_have_count(1)
+        tab.goto(server.address + place)
+        tab.locator(CURRENT).wait_for()
         return tab
 
     yield opened
@@ -38,15 +54,29 @@ def visit(browser):
     assert errors == []
 
 
+@pytest.fixture
+def mine(tmp_path):
+    return tmp_path / "mine"
+
+
 def shown(tab):
-    return tab.locator("figure.current").get_attribute("title")
+    wait_for(lambda: tab.evaluate(IS_LOADED))
+    return tab.locator(CURRENT).get_attribute("title")
+
+
+def titles(tab, selector="figure"):
+    return tab.locator(selector).evaluate_all("tiles => tiles.map((tile) => tile.title)")
+
+
+def says(tab, text):
+    expect(tab.get_by_role("status")).to_have_text(text)
 
 
 def press(tab, key, saying):
     """A key that answers the picture. Returns the picture's name, once that is saved."""
     name = shown(tab)
     tab.keyboard.press(key)
-    expect(tab.locator("#taken")).to_have_text(f"Saved {name} as {saying}.")
+    says(tab, f"Saved {name} as {saying}.")
     return name
 
 
@@ -55,125 +85,200 @@ def label_truly(tab):
     return press(tab, str(CLASSES.index(answer) + 1), answer), answer
 
 
-def screenshot(tab, name):
-    if folder := os.environ.get("CLIPTUNE_SCREENSHOTS"):
-        tab.screenshot(path=Path(folder, f"{name}.png"))
+def rename(tab, old, new):
+    tab.get_by_label(f"Rename, merge or remove {old}", exact=True).click()
+    tab.keyboard.type(new)
+    tab.keyboard.press("Enter")
 
 
-def test_label_undo_rename_search_kill_continue_and_predict(serve, visit, cli, photos, tmp_path):
-    tab, mine = visit(server := serve("--classes", *CLASSES)), tmp_path / "mine"
+def test_label_undo_rename_search_reload_finish_and_predict(serve, visit, cli, photos, mine):
+    tab = visit(server := serve("--classes", *CLASSES))
     given = dict(label_truly(tab) for _ in range(8))
-    assert classes_on_disk(mine) == given
-
     mistaken = press(tab, "n", "none of these")
+    expect(tab.locator("#tally")).to_contain_text("8 of 60 pictures labelled, 1 of no class.")
+    tab.reload()
+    shown(tab)
     tab.keyboard.press("u")
-    expect(tab.locator("#taken")).to_have_text("Undid 1 answer.")
-    assert shown(tab) == mistaken and rows_of(mine)[-1]["status"] == ""
-    assert press(tab, "s", "skipped") == mistaken
+    says(tab, f"Undid the answer for {mistaken}.")
+    assert press(tab, "s", "skipped") == mistaken and classes_on_disk(mine) == given
+
+    name = shown(tab)
+    tab.locator("#classes .choice", has_text=truth(name)).dblclick(delay=120)
+    says(tab, f"Saved {name} as {truth(name)}.")
     expect(tab.locator("#accept")).to_be_enabled()
     guess = tab.locator("figcaption b").inner_text().removesuffix("?")
-    given[press(tab, "Enter", guess)] = guess
-    screenshot(tab, "label")
-
-    tab.get_by_label("Rename, merge or remove star").click()
-    tab.keyboard.type("<b>sun</b>\n")
-    expect(tab.locator("#classes .choice span").last).to_have_text("<b>sun</b>")
-    given = {name: answer.replace("star", "<b>sun</b>") for name, answer in given.items()}
+    given |= {name: truth(name), press(tab, "Enter", guess): guess}  # Not that button again.
     assert classes_on_disk(mine) == given
 
     tab.keyboard.press("b")
-    tab.get_by_label("Search by words").fill("a photo of a cross.")
+    rename(tab, "star", "<b>sun</b>")
+    expect(tab.locator("#classes .choice span").last).to_have_text("<b>sun</b>")
+    expect(tab.locator("#pictures h2 span").first).to_have_text("circle")
+    given = {name: answer.replace("star", "<b>sun</b>") for name, answer in given.items()}
+
+    tab.keyboard.type("wa photo of a cross.")
     tab.keyboard.press("Enter")
-    expect(tab.locator("#caption")).to_have_text("The most alike come first.")
-    expect(tab.locator("figure")).to_have_count(12)
-    tab.keyboard.press("ArrowRight")
-    assert truth(shown(tab)) == "cross"
-    tab.keyboard.type("/ros")
+    tab.reload()
+    expect(tab.get_by_label("Search by words")).to_have_value("a photo of a cross.")
+    assert truth(found := shown(tab)) == "cross"
+    tab.keyboard.type("/kros")
+    tab.keyboard.press("Enter")
+    expect(tab.get_by_role("dialog")).to_contain_text("Did you mean cross?")
     given[press(tab, "Enter", "cross")] = "cross"
-    screenshot(tab, "search")
+    assert [row["reason"] for row in rows_of(mine) if row["path"].endswith(found)] == ["chosen"]
+    tab.go_back()
+    expect(tab.locator("#pictures h2 span").first).to_have_text("circle")
 
-    server.kill()
-    tab.keyboard.press("1")
-    expect(tab.get_by_role("alert")).to_contain_text("does not answer")
-    tab.close()
-    assert classes_on_disk(mine) == given
-
-    tab = visit(server := serve("--classes", *CLASSES))
-    expect(tab.locator("#classes .choice span")).to_have_text(["circle", "cross", "<b>sun</b>"])
-    expect(tab.locator("#saved")).to_have_text(
-        f"{len(given)} pictures labelled. The classifier is saved in the folder mine."
-    )
-    assert shown(tab) not in given
-    done = cli("predict", photos, "--classifier", mine, "--top-k", 1, "--format", "csv")
+    tab.keyboard.press("f")
+    tab.keyboard.press("Enter")
+    expect(tab.locator("#ending")).to_contain_text(f"Report{mine / 'report.html'}")
+    server.process.join()
+    expect(tab.get_by_role("heading", level=1)).to_have_text("Your classifier is ready")
+    assert server.process.exitcode == 0 and not tab.locator("#alerts p").count()
+    assert classes_on_disk(mine) == given and (mine / "report.html").exists()
+    command = tab.locator("code", has_text="predict").inner_text().split()[1:-2]
+    done = cli(*(photos if one == "NEW_FOLDER" else one for one in command), "--format", "csv")
     rows = [line.replace("<b>sun</b>", "star").split(",") for line in done.out.splitlines()[1:]]
-    assert sum(truth(path) == answer for path, _, answer, _ in rows) >= 48
+    assert sum(truth(path) == answer for path, rank, answer, _ in rows if rank == "1") >= 48
 
 
-def test_the_grid_enlarging_merging_and_two_tabs(serve, visit, tmp_path):
-    server, mine = serve("--classes", *CLASSES), tmp_path / "mine"
-    wait_for(lambda: server.state()["guessed_revision"])
-    tab, other = visit(server), visit(server)
-    first = press(tab, "3", "star")
-    assert shown(other) == first
-    other.keyboard.press("1")
-    expect(other.get_by_role("alert")).to_contain_text("answered elsewhere")
-    assert classes_on_disk(mine) == {first: "star"} and shown(other) != first
-    other.close()
+def test_bulk_labels_go_only_to_what_is_selected_or_in_sight(serve, visit, mine):
+    server = serve("--classes", *CLASSES)
+    wait_for(lambda: server.state()["has_guesses"])
+    tab = visit(server, "#view=grid")
+    tab.keyboard.type("+++")
+    expect(tab.locator("#accept-all")).to_contain_text("Accept 8 in sight")
+    tiles, names = tab.locator("figure"), titles(tab)
+    tiles.nth(1).hover()
+    tab.mouse.down()
+    tiles.nth(6).hover()
+    tab.mouse.up()
+    tiles.nth(7).click()
+    dragged = [names[at] for at in (1, 2, 5, 6, 7)]
+    assert titles(tab, "[aria-selected=true]") == dragged
+    tab.keyboard.press("3")
+    says(tab, "Saved 5 pictures as star.")
+    assert classes_on_disk(mine) == (given := dict.fromkeys(dragged, "star"))
 
-    tab.keyboard.press("g")
-    expect(tab.locator("figure")).to_have_count(11)
-    press(tab, "2", "cross")
-    captions = tab.locator("figcaption b").all_inner_texts()
-    screenshot(tab, "grid")
-    tab.keyboard.press("a")
-    expect(tab.locator("#taken")).to_have_text("Saved 10 labels.")
-    assert [*classes_on_disk(mine).values()][1:] == [text.rstrip("?") for text in captions]
-    expect(tab.locator("#accept-all")).to_contain_text("Accept all 12")
+    guesses = [text.removesuffix("?") for text in tab.locator("figcaption b").all_inner_texts()]
+    tab.locator("#accept-all").dblclick(delay=250)
+    says(tab, re.compile("Saved 3 pictures"))
+    expect(tab.locator("#accept-all")).to_contain_text("Accept 8 in sight")
+    assert classes_on_disk(mine) == dict(zip(names, guesses, strict=True))
     tab.keyboard.press("e")
-    expect(tab.locator("#zoom")).to_be_visible()
     tab.keyboard.press("1")  # Not while the picture is enlarged.
     tab.keyboard.press("Escape")
+    expect(tab.get_by_role("dialog")).to_have_count(0)
     tab.keyboard.press("Control+Shift+z")  # Redo, elsewhere.
     tab.keyboard.down("Control")
     for _ in range(3):  # Held down.
         tab.keyboard.down("z")
     tab.keyboard.up("Control")
-    expect(tab.locator("#taken")).to_have_text("Undid 10 answers.")
+    says(tab, "Undid the answer for 3 pictures.")
+    assert titles(tab) == names and classes_on_disk(mine) == given
 
-    tab.get_by_label("Rename, merge or remove star").click()
-    tab.keyboard.type("cross\n")
+    tab.keyboard.type("b---")
+    expect(tiles).to_have_count(55)
+    names, in_sight = titles(tab), tiles.evaluate_all(WHOLLY_IN_SIGHT)
+    expect(tab.locator("#accept-all")).to_contain_text(f"Accept {len(in_sight)} in sight")
+    tab.keyboard.press("a")
+    says(tab, re.compile(f"Saved {len(in_sight)} pictures"))
+    assert len(in_sight) < 55 and {*classes_on_disk(mine)} == {*given, *in_sight}
+    tiles.nth(50).click()
+    tiles.nth(52).click(modifiers=["Shift"])
+    for key in ("Shift+ArrowRight", "ArrowRight", "Space"):
+        tab.keyboard.press(key)
+    tab.keyboard.press("1")
+    says(tab, "Saved 5 pictures as circle.")
+    assert titles(tab) == names and {classes_on_disk(mine)[one] for one in names[50:]} == {"circle"}
+
+    rename(tab, "circle", "star")
     tab.get_by_role("button", name="Merge", exact=True).click()
-    expect(tab.locator("#classes .choice")).to_have_count(2)
-    assert [*classes_on_disk(mine).values()] == ["cross", "cross"]
+    expect(tab.locator("#classes .choice kbd")).to_have_text(["2", "3"])
+    rename(tab, "cross", "star")
+    tab.get_by_role("button", name="Merge", exact=True).click()
+    expect(tab.get_by_role("dialog")).to_contain_text("takes two classes")
 
 
-def test_several_labels_with_classes_typed_on_a_narrow_dark_page(serve, visit, tmp_path):
+def test_a_server_that_is_suspended_or_killed_a_second_tab_and_a_removed_picture(
+    serve, visit, photos, mine
+):
+    tab = visit(server := serve("--classes", *CLASSES))
+    first, alerts = shown(tab), tab.get_by_role("alert")
+    os.kill(server.process.pid, signal.SIGSTOP)
+    tab.keyboard.press("1")
+    expect(alerts).to_contain_text(f"1 answer is not saved, as cliptune does not answer: {first}")
+    tab.keyboard.press("2")  # No more are taken.
+    assert not tab.evaluate("dispatchEvent(new Event('beforeunload', { cancelable: true }))")
+    os.kill(server.process.pid, signal.SIGCONT)
+    says(tab, f"Saved {first} as circle.")
+    expect(alerts).to_be_empty()
+    assert classes_on_disk(mine) == {first: "circle"}
+
+    second, card = shown(tab), server.state()["queue"][0]
+    server.http.post(f"{server.address}labels", json=[change(card, ["star"])])
+    expect(tab.locator("figure.saved")).to_have_attribute("title", second)  # It does not move on.
+    tab.keyboard.press("Enter")
+
+    (photos / (gone := shown(tab))).unlink()
+    tab.keyboard.press("1")
+    expect(alerts).to_contain_text(f"replaced or removed: {gone}")
+    expect(alerts).to_contain_text("That was not saved")
+
+    last = shown(tab)
+    server.kill()
+    expect(alerts).to_contain_text("All your answers so far are saved")
+    tab.keyboard.press("1")
+    assert shown(tab) == last and classes_on_disk(mine) == {first: "circle", second: "star"}
+    tab.keyboard.press("r")
+    expect(tab.locator("#empty")).to_contain_text("does not answer")
+
+
+def test_several_labels_of_many_classes_on_a_narrow_page(serve, visit, mine):
     tab = visit(serve("--multi-label"))
-    tab.set_viewport_size({"width": 390, "height": 800})
-    tab.emulate_media(color_scheme="dark")
-    tab.keyboard.press("/")
-    for count, name in enumerate(("round", "pointed"), start=1):
-        tab.keyboard.type(f"{name}\n")
-        expect(tab.locator("#classes .edit")).to_have_count(count)
-    tab.keyboard.press("Escape")
+    tab.set_viewport_size({"width": 380, "height": 650})
+    names = ["round", "sea_horse", "sea_star", *(f"kind {letter}" for letter in "abcdefgh")]
+    tab.get_by_label("What are your classes?").fill("\n".join(names))
+    tab.get_by_role("button", name="Add these classes").click()
+    expect(tab.locator("#classes .choice")).to_have_count(11)
     expect(tab.locator("#accept")).to_be_enabled()
-    for key, button in zip("12", tab.locator("#classes .choice").all(), strict=True):
-        if button.get_attribute("aria-pressed") == "false":
+    expect(tab.locator("#classes .choice kbd")).to_have_text([*"12345", *[""] * 6])
+
+    likeliest = tab.locator("#classes .choice span").first.inner_text()
+    name = press(tab, "1", likeliest)  # Whatever was guessed with it.
+    assert classes_on_disk(mine) == {name: likeliest}
+    press(tab, "1", "none of these")
+    for typed, keys in (("sea horse", ["Enter"]), ("sea", ["ArrowDown", "Enter"])):
+        tab.keyboard.type(f"/{typed}")
+        for key in keys:
             tab.keyboard.press(key)
-    name = press(tab, "Enter", "pointed, round")
-    screenshot(tab, "narrow")
-    assert classes_on_disk(tmp_path / "mine") == {name: "pointed|round"}
-    assert tab.evaluate("document.documentElement.scrollWidth") <= 390
+    says(tab, f"Saved {name} as sea_horse, sea_star.")
+    assert classes_on_disk(mine) == {name: "sea_horse|sea_star"}
+    assert tab.evaluate("document.documentElement.scrollWidth") <= 380
 
 
-def test_enter_keeps_a_label_that_is_under_review(serve, visit, photos, tmp_path):
-    server, mine = serve("--classes", *CLASSES), tmp_path / "mine"
+def test_review_follows_a_refit_and_only_review_confirms(serve, visit, photos, mine):
+    server = serve("--classes", *CLASSES)
+    (tab := visit(server)).keyboard.press("r")
+    expect(tab.locator("#empty")).to_contain_text("Labels can be checked once")
     labels = {picture.name: truth(picture.name) for picture in sorted(photos.iterdir())[::2]}
-    labels[next(iter(labels))] = "star"
+    labels[wrong := next(iter(labels))] = "star"
     rows = [f"{photos / name},{label}" for name, label in labels.items()]
     (mine / "labels.csv").write_text("\n".join(["path,class", *rows, ""]))
-    wait_for(lambda: server.state()["doubted"])
-    (tab := visit(server)).keyboard.press("r")
-    expect(tab.locator("figure.current")).to_contain_text("or ")
-    press(tab, "Enter", labels[shown(tab)])
-    assert classes_on_disk(mine) == labels
+    expect(card := tab.locator(f"figure[title='{wrong}']")).to_contain_text("staror circle?")
+
+    def statuses():
+        return {row.get("status", "") for row in rows_of(mine)}
+
+    tab.goto(f"{server.address}#view=browse&by=label&class=star")
+    expect(tab.locator("figure")).to_have_count(11)
+    card.click()
+    tab.keyboard.press("Enter")
+    tab.keyboard.press("r")
+    expect(card).to_contain_text("staror circle?")
+    assert statuses() == {""}
+    card.click()
+    tab.keyboard.press("Enter")
+    says(tab, f"Saved {wrong} as star.")
+    expect(card).to_have_class(re.compile("saved"))
+    assert classes_on_disk(mine) == labels and statuses() == {"", "confirmed"}

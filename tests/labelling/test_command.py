@@ -6,11 +6,13 @@ import random
 import re
 import shutil
 import signal
+import socket
 import threading
 
 import pytest
 import requests
 
+from cliptune.data.labels.journal import JOURNAL_FILE
 from pages import CLASSES, change, classes_on_disk, copy_pictures, truth, wait_for
 
 
@@ -19,7 +21,9 @@ def test_no_label_that_was_answered_as_saved_is_lost_in_twenty_kills(serve, tmp_
     for _ in range(20):
         server = serve("--classes", *CLASSES)
         wait_for(lambda server=server: server.state()["ready"] == 60)
-        cards = server.http.get(f"{server.address}pictures?like=0").json()["cards"]
+        [found] = server.http.get(f"{server.address}pictures?like=0&all=yes").json()["sections"]
+        answers = server.state()["answers"]
+        cards = [card | {"answer": answers.get(str(card["id"]))} for card in found["cards"]]
         for card in cards:  # The one request that was cut off may have been written, or not.
             assert (card["answer"] or [None])[0] in (
                 saved.get(card["name"]),
@@ -33,9 +37,8 @@ def test_no_label_that_was_answered_as_saved_is_lost_in_twenty_kills(serve, tmp_
             while True:
                 card, name = rng.choice(cards), rng.choice(CLASSES)
                 in_doubt = {card["name"]: name}
-                server.http.post(f"{server.address}labels", json=[change(card, [name])]).json()[
-                    "queue"
-                ]
+                body = [change(card, [name], card["answer"])]
+                assert server.http.post(f"{server.address}labels", json=body).json()["revision"]
                 card["answer"], saved[card["name"]] = [name], name
         server.process.join()
         assert classes_on_disk(tmp_path / "mine") in (saved, saved | in_doubt)
@@ -52,10 +55,11 @@ def test_stopping_saves_all_labels_and_the_same_command_goes_on_with_new_picture
     before = {one: one.read_bytes() for one in photos.iterdir()}
     server = serve("--classes", *CLASSES)
     cards = wait_for(lambda: server.state()["queue"])
-    server.http.post(f"{server.address}labels", json=[change(c, [truth(c["name"])]) for c in cards])
+    body = [change(card, [truth(card["name"])]) for card in cards]
+    server.http.post(f"{server.address}labels", json=body)
     os.kill(server.process.pid, stop)
     server.process.join()
-    assert server.process.exitcode == 0 and "has 12 labelled pictures" in server.printed
+    assert server.process.exitcode == 0 and "Labelled pictures: 12." in server.printed
     assert before == {one: one.read_bytes() for one in photos.iterdir()}
     assert (tmp_path / "mine/results.json").read_text().count('"picked": true') == 12
     if stop == signal.SIGINT:  # Once is enough, as tracing takes seconds.
@@ -75,5 +79,27 @@ def test_a_taken_output_or_port_is_refused_and_it_listens_on_loopback(serve, cli
     assert f"Cannot use port {port}" in cli(*command, tmp_path / "other", "--port", port).err
     cli("fit", photos, "--classes", *CLASSES, "--backbone", "toy", "--output", tmp_path / "fit")
     assert "has a classifier.pt already" in cli(*command, tmp_path / "fit").err
-    shutil.copy(tmp_path / "mine/classes.json", tmp_path / "fit")  # As if it was labelled first.
+    shutil.copy(tmp_path / "mine" / JOURNAL_FILE, tmp_path / "fit")  # As if it was labelled first.
     assert "which labelling would replace" in cli(*command, tmp_path / "fit").err
+
+
+def test_a_proxy_or_a_container_reaches_it_only_with_the_token(serve):
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
+    server = serve("--port", port, "--public-url", "https://hub.example/me/proxy/8000/")
+    token = re.fullmatch(r"https://hub\.example/me/proxy/8000/([\w-]{32})/", server.address)[1]
+
+    def status(path, origin="https://hub.example", at="127.0.0.1"):
+        headers = {"Host": "hub.example", "Origin": origin}
+        return server.http.get(f"http://{at}:{port}/{path}/state", headers=headers).status_code
+
+    assert status(token) == status(f"me/proxy/8000/{token}") == 200
+    assert (
+        status("me/proxy/8000") == status("x" * 32) == status(token, "https://else.example") == 403
+    )
+    server.kill()
+
+    server = serve("--port", port, "--host", "127.0.0.2")  # Still loopback, but not the default.
+    token = re.fullmatch(rf"http://127\.0\.0\.2:{port}/([\w-]{{32}})/", server.address)[1]
+    assert status(token, "http://hub.example", "127.0.0.2") == 200
+    assert status("x" * 32, None, "127.0.0.2") == status(token, at="127.0.0.2") == 403

@@ -1,6 +1,7 @@
 """The page's routes, its guards, and what is learned behind them."""
 
 import io
+import mimetypes
 import re
 import threading
 import time
@@ -11,9 +12,9 @@ import torch
 from PIL import Image
 from torch.testing import assert_close
 
-from cliptune.classifier.config import AUTO, ModelConfig
-from cliptune.classifier.head_model import HeadModel
-from cliptune.classifier.loading import build_model, read_config
+from cliptune.classifier.model.config import AUTO, ModelConfig
+from cliptune.classifier.model.head_model import HeadModel
+from cliptune.classifier.model.loading import build_model, read_config
 from cliptune.data.classes import Classes
 from cliptune.data.labels.labels import Labels
 from cliptune.labelling.server import build_app
@@ -32,14 +33,23 @@ class Page:
     def post(self, route, body):
         return self.http.post(f"/token/{route}", json=body)
 
+    def cards(self, query):
+        sections = self.get(f"pictures?count=60&{query}")["sections"]
+        return [card for section in sections for card in section["cards"]]
+
     def when(self, condition):
         return wait_for(lambda: condition(state := self.get("state")) and state)
 
     def label(self, count, answer=lambda card: [truth(card["name"])]):
         for _ in range(count):
             card = self.when(lambda state: state["queue"])["queue"][0]
-            assert self.post("labels", [change(card, answer(card))]).status_code == 200
-        return self.when(lambda state: state["is_saved"])
+            assert self.post("labels", [change(card, answer(card), suggested=True)]).json[
+                "revision"
+            ]
+        return self.when_saved()
+
+    def when_saved(self):
+        return self.when(lambda state: state["classifier"] == "saved")
 
 
 @pytest.fixture
@@ -47,9 +57,9 @@ def open_page(photos, tmp_path):
     sessions = []
 
     def opened(classes=CLASSES, multi_label=False):
-        config = ModelConfig(Classes.named(classes), "toy", AUTO, {"CACHE.ENABLED": True})
+        config = ModelConfig(Classes.named(classes), "toy", AUTO)
         labels = Labels(tmp_path / "mine", sorted(photos.iterdir()), classes, multi_label)
-        sessions.append(Session(HeadModel(config), labels))
+        sessions.append(Session(build_model(config), labels))
         sessions[-1].start()
         page = Page(sessions[-1])
         page.when(lambda state: state["queue"])
@@ -74,9 +84,9 @@ def test_a_quick_stop_leaves_the_classifier_its_whole_pool(
             wait_for(lambda: not number or has_fitted.is_set())  # noqa: B023
             yield batch
 
-    has_fitted, config = threading.Event(), page.session._config
+    has_fitted, config = threading.Event(), page.session.project.config
     monkeypatch.setattr(HeadModel, "encode", slowly)
-    model = HeadModel(replace(config, options={"DATALOADER.TEST.BATCH_SIZE": 8}))
+    model = build_model(replace(config, options={"DATALOADER.TEST.BATCH_SIZE": 8}))
     again = Session(model, Labels(tmp_path / "mine", sorted(photos.iterdir()), CLASSES, False))
     again.start()
     wait_for(lambda: again.fitted)
@@ -128,38 +138,40 @@ def test_the_quick_refit_is_the_last_choice_and_follows_new_labels(open_page):
     now, fit = session.labels.now, session.fitted.fit
     inputs = session._inputs(now, 1000)
     assert fit.choice.folds and fit.name.endswith("pool")
-    assert_close(session._fitter(inputs, now).refit(fit)(features), fit.head(features))
+    assert_close(
+        session.project.refit(inputs.train, inputs.pool, fit)(features), fit.head(features)
+    )
     turned = [item._replace(labels=((item.labels[0] + 1) % 3,)) for item in inputs.train]
-    head = session._fitter(replace(inputs, train=turned), now).refit(fit)
+    head = session.project.refit(turned, inputs.pool, fit)
     assert not torch.equal(head(features).argmax(1), fit.head(features).argmax(1))
 
 
-def test_browsing_searching_and_reviewing(open_page, cli, photos):
+def test_browsing_and_searching(open_page, cli, photos, tmp_path):
     page = open_page()
-    page.label(20)
-    found = page.get("pictures?class=star")
-    sureness = [card["sureness"] for card in found["cards"]]
-    assert all(card["guess"] == ["star"] and card["answer"] is None for card in found["cards"])
-    assert sureness[0] == min(sureness) < sureness[-1]
+    labelled = page.label(20)["answers"]
+    sections = page.get("pictures?count=36")["sections"]
+    assert [section["name"] for section in sections] == CLASSES
+    assert sum(len(section["cards"]) + section["more"] for section in sections) == 40
+    stars = page.cards("class=star")
+    assert all(card["guess"] == ["star"] and str(card["id"]) not in labelled for card in stars)
+    assert stars == sorted(stars, key=lambda card: -card["sureness"])
+    assert {str(card["id"]) for card in page.cards("by=label&class=star")} == {
+        index for index, answer in labelled.items() if answer == ["star"]
+    }
 
-    ours = [card["name"] for card in page.get("pictures?words=a star")["cards"]]
+    ours = [card["name"] for card in page.cards("words=a star&all=yes")[:12]]
     listed = cli("search", photos, "a star", "--backbone", "toy", "--count", 12).out
     assert ours == re.findall(r"[\w-]+\.png", listed)
-    stars = page.get(f"pictures?like={found['cards'][-1]['id']}")["cards"]
-    assert stars[0] == found["cards"][-1] and truth(stars[1]["name"]) == "star"
-    assert page.get("pictures?labelled=1&start=12")["count"] == 20
+    alike = page.cards(f"like={stars[0]['id']}")
+    assert alike[0]["id"] == stars[0]["id"] and truth(alike[1]["name"]) == "star"
 
-    page.post("labels", [change(stars[0], ["circle"])])
-    page.when(lambda state: state["is_saved"])
-    doubted = page.get("pictures?doubted=1")["cards"][0]
-    assert (doubted["id"], doubted["answer"], doubted["guess"]) == (
-        stars[0]["id"],
-        ["circle"],
-        ["star"],
-    )
-    page.post("labels", [change(doubted, ["circle"])])
-    page.when(lambda state: state["is_saved"])
-    assert doubted["id"] not in [card["id"] for card in page.get("pictures?doubted=1")["cards"]]
+    drawn, sought = page.post("random", {}).json["queue"][:2]
+    page.post("labels", [change(drawn, ["star"], suggested=True)])
+    page.post("labels", [change(sought | {"guess": ["cross"]}, ["star"])])
+    rows = {row["path"].rpartition("/")[2]: row for row in rows_of(tmp_path / "mine")}
+    told = [(rows[one["name"]]["reason"], rows[one["name"]]["guess"]) for one in (drawn, sought)]
+    assert sought["is_random"] and told == [("random", *drawn["guess"]), ("chosen", "cross")]
+    assert [card["id"] for card in page.cards("by=time")[:2]] == [sought["id"], drawn["id"]]
 
 
 def test_several_labels_and_classes_that_come_only_on_the_page(open_page, cli, photos, tmp_path):
@@ -167,10 +179,10 @@ def test_several_labels_and_classes_that_come_only_on_the_page(open_page, cli, p
     assert page.get("state")["queue"][0]["guess"] is None
     for name in ("circle", "pointed"):
         assert page.post("classes", {"add": name}).status_code == 200
-    assert "Shorten" in page.post("classes", {"add": "very " * 100}).json["error"]
+    assert "too long" in page.post("classes", {"add": "very " * 100}).json["refusal"]
     kinds = {"circle": ["circle"], "star": ["pointed", "circle"], "cross": []}
     state = page.label(12, lambda card: kinds[truth(card["name"])])
-    assert state["labelled"] == 12 and not state["failures"]
+    assert state["labelled"] == 12 and not state["notices"]
     assert "circle|pointed" in cli("predict", photos, "--classifier", tmp_path / "mine").out
 
 
@@ -181,7 +193,8 @@ def test_skipped_and_unreadable_pictures_and_the_end_of_the_folder(open_page, ph
     page = open_page()
     page.label(3, lambda _: "skipped")
     state = page.when(lambda state: state["is_exhausted"])
-    assert [state[key] for key in ("total", "unreadable", "labelled", "queue")] == [3, 1, 0, []]
+    assert [state[key] for key in ("total", "skipped", "labelled", "queue")] == [3, 3, 0, []]
+    assert "left out: 1." in state["notices"][0] and "broken.png" in state["notices"][0]
 
 
 def test_the_guards(open_page, photos):
@@ -218,7 +231,13 @@ def test_the_guards(open_page, photos):
 
     tunnel = {"Host": "localhost:9000", "Origin": "http://localhost:9000"}
     assert http.post("/token/labels", json=body, headers=tunnel).status_code == 200
+    assert page.post("labels", body).status_code == 200  # Sent again, as the reply was lost.
     assert page.post("labels", [change(card, ["cross"])]).status_code == 409
     assert [http.get("/ticket/").status_code for _ in range(2)] == [302, 403]
     thumbnail = Image.open(io.BytesIO(http.get(f"/token/pictures/{card['id']}/large").data))
     assert thumbnail.format == "JPEG" != Image.open(photos / card["name"]).format
+
+
+def test_scripts_have_their_type_whatever_the_system_says(open_page):
+    mimetypes.add_type("text/plain", ".js")
+    assert open_page().http.get("/token/page/page.js").mimetype == "text/javascript"

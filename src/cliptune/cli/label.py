@@ -4,25 +4,22 @@ The same command goes on where you stopped. Your pictures are never moved or cha
 """
 
 import logging
-import secrets
-import shlex
+import re
 import signal
 import threading
+import time
 import webbrowser
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
-from collections.abc import Iterator
-from contextlib import contextmanager
-from dataclasses import replace
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
-
-from cliptune.errors import CliptuneError
 
 from .arguments import (
     add_hardware,
     add_head_arguments,
     add_templates,
     head_config,
+    model_for,
 )
 
 if TYPE_CHECKING:
@@ -30,8 +27,7 @@ if TYPE_CHECKING:
 
 logger = logging.getLogger(__name__)
 
-LOOPBACK, SERVER_THREADS = "127.0.0.1", 8
-LOCK_FILE = ".label.lock"
+SECONDS_TO_TELL_THE_PAGE = 1.0
 INPUTS = ("pictures", "names")
 
 
@@ -40,6 +36,8 @@ def add_arguments(parser: ArgumentParser) -> None:
     add("pictures", type=Path, metavar="FOLDER", help="the pictures to label")
     add("--output", type=Path, default=Path("classifier"), help="a folder (default: classifier)")
     add("--port", type=_port, default=0, help="the page's port (default: any that is free)")
+    add("--host", help="the address to listen on, as 0.0.0.0 in a container (default: 127.0.0.1)")
+    add("--public-url", type=_url, metavar="URL", help="the address at which a proxy offers --port")
     add("--no-browser", action="store_true", help="only print the page's address")
     add_head_arguments(parser, "those that you add on the page")
     add_templates(parser)
@@ -47,73 +45,53 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(args: Namespace) -> None:
-    from cliptune.classifier.fit_folder import check_folder
-    from cliptune.classifier.head_model import HeadModel
+    from cliptune.classifier.fitting.folder import alone_in, check_folder
+    from cliptune.classifier.project import Project
     from cliptune.data.collection import pictures_in
-    from cliptune.data.labels.labels import LABELS_FILE, Labels, is_labelled
+    from cliptune.data.labels.labels import Labels, is_labelled
+    from cliptune.labelling.ending import ending_of
     from cliptune.labelling.session import Session
 
     pictures, folder = pictures_in(args.pictures.expanduser()), args.output.expanduser()
     config = head_config(args)
-    config = replace(config, options={"CACHE.ENABLED": True, **config.options})
-    with _alone_in(folder):
+    with alone_in(folder):
         check_folder(folder, is_labelling=is_labelled(folder))
-        model = HeadModel(config, device=args.device)
-        _ = model.encoders  # A backbone that does not load should fail before anything is written.
+        model = model_for(args, config)
+        Project(model, [])  # A backbone that does not load should fail before anything is written.
         labels = Labels(folder, pictures, config.classes.labels, args.multi_label)
         session = Session(model, labels)
-        _serve(session, args)
-        labels.close()
-        logger.info("Saving the classifier...")
+        _label(session, args)
+        logger.info("Saving the classifier and its report...")
         session.finish()
-    print(f"{folder / LABELS_FILE} has {len(labels.now.labelled):,} labelled pictures.")
-    if session.is_saved:
-        words = ["cliptune", "predict", str(args.pictures), "--classifier", str(args.output)]
-        print(f"The classifier is {folder}. Use it with: {shlex.join(words)}")
+        session.end(ending := ending_of(folder, session.is_saved))
+        print(f"Labelled pictures: {len(labels.now.labelled):,}.\n{ending}", flush=True)
+        with suppress(KeyboardInterrupt):
+            time.sleep(SECONDS_TO_TELL_THE_PAGE)
 
 
-def _serve(session: "Session", args: Namespace) -> None:
-    """Until Ctrl-C."""
-    from waitress import create_server
+def _label(session: "Session", args: Namespace) -> None:
+    """Until Finish or Ctrl-C. The server goes on, to tell the page of the end."""
+    from cliptune.labelling.server import serve
 
-    from cliptune.labelling.server import build_app
-
-    token, ticket = secrets.token_urlsafe(24), secrets.token_urlsafe(24)
-    app = build_app(session, token, ticket)
-    logging.getLogger("waitress.queue").setLevel(logging.ERROR)  # A screenful of pictures waits.
-    try:
-        server = create_server(app, host=LOOPBACK, port=args.port, threads=SERVER_THREADS)
-    except OSError as error:
-        raise CliptuneError(
-            f"Cannot use port {args.port}: {error.strerror}. Give another --port."
-        ) from error
-    address = f"http://{LOOPBACK}:{server.effective_port}"
+    address, once = serve(session, args.host, args.port, args.public_url)
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     session.start()
-    print(f"Label at {address}/{token}/\nPress Ctrl-C here when you have finished.", flush=True)
-    if not args.no_browser:  # A browser for the terminal would not return.
-        threading.Thread(target=webbrowser.open, args=[f"{address}/{ticket}/"], daemon=True).start()
-    server.run()
-    server.close()
-
-
-@contextmanager
-def _alone_in(folder: Path) -> Iterator[None]:
-    from filelock import FileLock, Timeout
-
-    try:
-        held = FileLock(folder / LOCK_FILE).acquire(blocking=False)
-    except Timeout as error:
-        raise CliptuneError(
-            f"Another `cliptune label` is using {folder}. Go on with its page, or stop it."
-        ) from error
-    except OSError as error:
-        raise CliptuneError(f"Cannot use {folder} as --output: {error.strerror}.") from error
-    with held:
-        yield
+    with suppress(KeyboardInterrupt):
+        print(f"Label at {address}\nTo stop, press Finish there or Ctrl-C here.", flush=True)
+        if not (args.no_browser or args.host or args.public_url):
+            # A browser for the terminal would not return.
+            threading.Thread(target=webbrowser.open, args=[once], daemon=True).start()
+        while not session.is_finishing:
+            time.sleep(0.1)
 
 
 def _port(text: str) -> int:
     if not text.isdecimal() or int(text) >= 2**16:
         raise ArgumentTypeError(f"{text!r} is not a port such as 8000")
     return int(text)
+
+
+def _url(text: str) -> str:
+    if not re.fullmatch(r"https?://[^/?#@\s]+[^?#\s]*", text):
+        raise ArgumentTypeError(f"{text!r} is not an address such as https://my-hub/proxy/8000/")
+    return text

@@ -1,26 +1,28 @@
-"""The page's routes. Only a browser on this machine that knows the address's token is answered."""
+"""The page's server. It answers only a browser that knows the token in the address."""
 
-import io
+import logging
+import mimetypes
 import re
 import secrets
-from functools import lru_cache
-from pathlib import Path
+import socket
+import threading
 from typing import Any
+from urllib.parse import urlsplit
 
-from flask import Blueprint, Flask, Response, abort, redirect, request
+from flask import Flask, Response, abort, redirect, request
+from waitress import create_server
 
-from cliptune.data import read_image
-from cliptune.data.labels.cells import CHOSEN, SKIPPED, Answer
-from cliptune.data.labels.labels import Change, Conflict
+from cliptune.data.labels.labels import Conflict
 from cliptune.errors import CliptuneError
 
-from . import views
-from .session import ROUND, Session
+from .routes import page_routes
+from .session import Session
 
 # With any port, as an SSH tunnel may have another than the server.
 OWN_HOST = re.compile(r"(127\.0\.0\.1|localhost|\[::1\])(:\d+)?")
-SIDES = {"tile": 320, "stage": 900, "large": 2000}
-MAX_REQUEST_BYTES = 2**20
+MAX_REQUEST_BYTES, THREADS = 2**22, 12
+# Windows' registry may have others, with which a browser refuses the page's files.
+TYPES = {".js": "text/javascript", ".css": "text/css", ".svg": "image/svg+xml"}
 HEADERS = {
     "Content-Security-Policy": "default-src 'self'; frame-ancestors 'none'; form-action 'none'",
     "Cross-Origin-Resource-Policy": "same-origin",
@@ -29,22 +31,52 @@ HEADERS = {
 }
 
 
-def build_app(session: Session, token: str, ticket: str) -> Flask:
+def serve(session: Session, host: str | None, port: int, url: str | None) -> tuple[str, str]:
+    """Starts it in the background. Returns the page's address, and one that leads there once.
+
+    `host` is the address to listen on, and `url` the one at which a proxy offers the server.
+    """
+    token, ticket = secrets.token_urlsafe(24), secrets.token_urlsafe(24)
+    host, public = host or "127.0.0.1", urlsplit(url or "")
+    family, name = (socket.AF_INET6, f"[{host}]") if ":" in host else (socket.AF_INET, host)
+    try:
+        listening = socket.create_server((host, port), family=family)
+    except OSError as error:
+        raise CliptuneError(
+            f"Cannot use port {port} of {host}: {error.strerror}. Give another --port or --host."
+        ) from error
+    origin = f"{public.scheme}://{public.netloc}".lower() if url else None
+    app = build_app(session, token, ticket, bool(url or not OWN_HOST.fullmatch(name)), origin)
+    logging.getLogger("waitress.queue").setLevel(logging.ERROR)  # A screenful of pictures waits.
+    # Some proxies take their path off a request, and others leave it on. This allows for both.
+    server = create_server(app, sockets=[listening], threads=THREADS, url_prefix=public.path)
+    threading.Thread(target=server.run, daemon=True).start()
+    name = "localhost" if host in ("0.0.0.0", "::") else name
+    base = url.rstrip("/") if url else f"http://{name}:{listening.getsockname()[1]}"
+    return f"{base}/{token}/", f"{base}/{ticket}/"
+
+
+def build_app(
+    session: Session, token: str, ticket: str, any_host: bool = False, origin: str | None = None
+) -> Flask:
     """The page is at /`token`/. /`ticket`/ leads there once: it is for starting a browser, whose
-    command line other users of the machine can read.
+    command line other users of the machine can read. `origin` is a proxy's.
     """
     app, tickets = Flask(__name__, static_folder=None), [ticket]
     app.config["MAX_CONTENT_LENGTH"] = MAX_REQUEST_BYTES
-    app.register_blueprint(_routes(session), url_prefix=f"/{token}")
+    app.register_blueprint(page_routes(session), url_prefix=f"/{token}")
+    for suffix, kind in TYPES.items():
+        mimetypes.add_type(kind, suffix)
 
     @app.before_request
     def guard() -> Any:
         host, given = request.headers.get("Host", ""), request.path.split("/")[1].encode()
-        if not OWN_HOST.fullmatch(host) or request.origin not in (None, f"http://{host}"):
-            abort(403)
+        is_own_page = request.origin in (None, origin, f"http://{host}")
+        if not (is_own_page and (any_host or OWN_HOST.fullmatch(host))):
+            abort(403, "To reach this page through a proxy, give its address as --public-url.")
         if tickets and secrets.compare_digest(given, tickets[0].encode()):
             tickets.clear()
-            return redirect(f"/{token}/")
+            return redirect(f"../{token}/")
         if not secrets.compare_digest(given, token.encode()):
             abort(403, "Open the address that `cliptune label` printed. Each start has a new one.")
 
@@ -56,101 +88,14 @@ def build_app(session: Session, token: str, ticket: str) -> Flask:
 
     @app.errorhandler(CliptuneError)
     def refuse(error: CliptuneError) -> Any:
-        return {"error": str(error)}, 409 if isinstance(error, Conflict) else 400
+        return {"refusal": str(error)}, 409 if isinstance(error, Conflict) else 400
+
+    @app.errorhandler(400)
+    @app.errorhandler(404)
+    @app.errorhandler(413)
+    @app.errorhandler(500)
+    def fail(error: Any) -> Any:
+        """The page would take any other reply for a proxy's, and try again for ever."""
+        return {"refusal": f"{error.name}."}, error.code
 
     return app
-
-
-def _routes(session: Session) -> Blueprint:
-    page = Blueprint("page", __name__, static_folder="page", static_url_path="/page")
-
-    def picture_at(index: object) -> Path:
-        if type(index) is not int or not 0 <= index < len(session.gallery.pictures):
-            abort(404)
-        return session.gallery.pictures[index]
-
-    def answer_in(given: object) -> Answer:
-        match given:
-            case list(names) if all(isinstance(name, str) for name in names):
-                if len(names) > 1 and not session.labels.now.multi_label:
-                    raise CliptuneError("A picture has one class, unless you add --multi-label.")
-                return tuple(sorted(set(names)))
-        return SKIPPED if given == SKIPPED else None if given is None else abort(400)
-
-    def change_in(given: object) -> Change:
-        match given:
-            case {
-                "id": index,
-                "was": was,
-                "answer": answer,
-                "guess": None | list() as guess,
-                **rest,
-            }:
-                picture, guessed = (
-                    picture_at(index),
-                    None if guess is None else tuple(map(str, guess)),
-                )
-                reason = session.reasons.get(index, CHOSEN)
-                answers = answer_in(was), answer_in(answer)
-                is_undo = bool(rest.get("undo"))
-                confirms = answer == was and not is_undo
-                return Change(picture, *answers, reason, guessed, is_undo, confirms)
-        abort(400)
-
-    @page.get("/")
-    def index() -> Response:
-        return page.send_static_file("index.html")
-
-    @page.get("/state")
-    def state() -> Any:
-        return views.state(session)
-
-    @page.get("/pictures")
-    def pictures() -> Any:
-        if "like" in request.args:
-            picture_at(request.args.get("like", type=int))
-        if request.args.get("words") == "":
-            abort(400)
-        return views.listing(session, request.args, max(request.args.get("start", 0, int), 0))
-
-    @page.get("/pictures/<int:index>/<any(tile, stage, large):size>")
-    def thumbnail(index: int, size: str) -> Response:
-        content = _thumbnail(picture_at(index), SIDES[size])
-        return Response(content, 200, {"Cache-Control": "private, max-age=600"}, "image/jpeg")
-
-    @page.post("/labels")
-    def label() -> Any:
-        changes = request.json if isinstance(request.json, list) else abort(400)
-        session.labels.change(list(map(change_in, changes)))
-        return views.state(session)
-
-    @page.post("/classes")
-    def edit_classes() -> Any:
-        match request.json:
-            case {"add": str(name)}:
-                session.check_fits_a_prompt(name)
-                session.labels.add_class(name)
-            case {"rename": str(old), "to": str(new), "merge": bool(merge)}:
-                session.check_fits_a_prompt(new)
-                session.labels.rename_class(old, new, merge)
-            case {"remove": str(name)}:
-                session.labels.remove_class(name)
-            case _:
-                abort(400)
-        return views.state(session)
-
-    @page.post("/random")
-    def draw() -> Any:
-        session.queue_random(views.state(session)["random_needed"] or ROUND)
-        return views.state(session)
-
-    return page
-
-
-@lru_cache(64)
-def _thumbnail(picture: Path, side: int) -> bytes:
-    """A new JPEG, so that neither the file's own bytes nor its tags reach the browser."""
-    image, content = read_image(picture, reduced_to=side), io.BytesIO()
-    image.thumbnail((side, side))
-    image.save(content, "JPEG", quality=90)
-    return content.getvalue()

@@ -1,106 +1,77 @@
-"""What the page is told: how things stand, and lists of pictures with their guesses."""
+"""How things stand, as the page is told several times a second."""
 
-from collections.abc import Mapping, Sequence
-from pathlib import Path
+from collections import Counter
 from typing import Any
 
-import torch
-from torch import Tensor
-
-from cliptune.classifier.prediction import probabilities_of
-from cliptune.classifier.summary import MIN_RANDOM
+from cliptune.classifier.fitting.estimate import MIN_RANDOM
+from cliptune.data.labels.cells import SKIPPED
 from cliptune.data.labels.labels import Snapshot
-from cliptune.heads.suggestions import margins_of
-from cliptune.heads.thresholds import answers_of
+from cliptune.errors import some_of
 
-from .session import Session
+from .listing import answers_by_index, suggested
+from .queue import ROUND
+from .session import Fitted, Session, task_of
+from .thumbnails import tile_shape
 
-PAGE_SIZE = 12  # The page shows that many at once.
-
-Json = dict[str, Any]
+SAMPLE_FOR_SHAPE = 7
 
 
-def state(session: Session) -> Json:
-    now, gallery, guesser = session.labels.refresh(), session.gallery, session.guesser
+def state(session: Session, known: str | None = None) -> dict[str, Any]:
+    """The answers are left out if the page has them, as the `known` stamp shows."""
+    ending, now = session.ending, session.labels.refresh()
+    gallery, guesser, queue = session.gallery, session.guesser, session.queue
+    lost = queue.still_lost()
     fitted = session.fitted  # Read once, so that the estimate is of the fit that is called saved.
-    counts, summary, estimate = now.counts, fitted and fitted.summary, None
-    if summary and (score := summary.estimate):
-        estimate = {"accuracy": score.accuracy, "interval": score.interval}
-        estimate["pictures"] = len(summary.pictures)
-    drawn = sum(not entry.is_picked for entry in now.labelled.values())
-    return {
-        "classes": [{"name": name, "count": counts[name]} for name in now.classes],
-        "multi_label": now.multi_label,
-        "labelled": len(now.labelled),
-        "total": gallery.total - gallery.unreadable,
-        "ready": len(gallery.pictures),
-        "unreadable": gallery.unreadable,
-        "queue": cards(session, session.queue[: 2 * PAGE_SIZE]),
-        "is_exhausted": session.is_exhausted and gallery.is_complete,
+    counts, labelled, estimate = now.counts, now.labelled, _estimate(fitted, now)
+    others = Counter(entry.answer for one, entry in now.entries.items() if one not in labelled)
+    drawn = sum(not entry.is_picked for entry in labelled.values())
+    told = {
         "revision": now.revision,
+        "stamp": (stamp := f"{now.revision} {gallery.done}"),
+        "classes": [
+            {"name": name, "count": counts[name], "key": now.keys[name]} for name in now.classes
+        ],
+        "several": not task_of(now).is_exclusive,
+        "labelled": len(labelled),
+        "skipped": others[SKIPPED],
+        "none_of_these": others[()],
+        "total": gallery.total - len(gallery.unreadable),
+        "ready": len(gallery.features),
+        "lost": lost,
+        "shape": tile_shape(tuple(gallery.pictures[:SAMPLE_FOR_SHAPE])),
+        "queue": suggested(session, queue.waiting[: max(queue.wanted, ROUND)]),
+        "is_exhausted": queue.is_exhausted and session.is_encoded,
         "guessed_revision": guesser.labels.revision if guesser else 0,
-        "is_saved": bool(fitted and fitted.is_saved_for(now)),
+        "has_guesses": bool(guesser and guesser.labels.classes == now.classes),
+        "classifier": session.progress(fitted, now),
         "estimate": estimate,
-        "uncovered": list(summary.uncovered) if summary else [],
+        "uncovered": list(fitted.summary.uncovered) if fitted else [],
         "random_needed": 0 if estimate else max(MIN_RANDOM - drawn, 0),
-        "doubted": len(_doubts(session)),
-        "failures": list(dict.fromkeys(session.failures.values())),
-        "folder": session.labels.folder.name,
+        "doubts": list(session.open_doubts(fitted, now)),
+        "checked": len(choice.held_out) if fitted and (choice := fitted.fit.choice) else 0,
+        "notices": [*now.notices, *_notices(session, lost)],
+        "is_finishing": session.is_finishing,
+        "ending": ending and ending._asdict(),
     }
+    if stamp != known:
+        told["answers"] = answers_by_index(session, now)
+    return told
 
 
-def cards(session: Session, indices: Sequence[int]) -> list[Json]:
-    guesser = session.guesser
-    if not (guesser and indices):
-        return _cards(session, indices, None, session.labels.now)
-    return _cards(session, indices, guesser.head(session.gallery.features[indices]), guesser.labels)
+def _estimate(fitted: Fitted | None, now: Snapshot) -> dict[str, Any] | None:
+    """The last one stands during a refit, unless its classes or its labels have gone."""
+    if not (fitted and (score := fitted.summary.estimate)):
+        return None
+    pictures = fitted.summary.held_out
+    if fitted.labels.classes != now.classes or pictures > len(now.labelled):
+        return None
+    return {"accuracy": score.accuracy, "interval": score.interval, "pictures": pictures}
 
 
-def listing(session: Session, asked: Mapping[str, str], start: int) -> Json:
-    """One page of the pictures that are like some `words` or a picture, or of a guessed `class`."""
-    gallery, now, guesser = session.gallery, session.labels.now, session.guesser
-    order: list[int] = []
-    if "doubted" in asked and (fitted := session.fitted) and (doubts := _doubts(session)):
-        shown = list(doubts)[start : start + PAGE_SIZE]
-        logits = torch.stack([doubts[index] for index in shown]) if shown else None
-        return {"count": len(doubts), "cards": _cards(session, shown, logits, fitted.labels)}
-    if "labelled" in asked:
-        order = [gallery.indices[one] for one in now.entries if one in gallery.indices][::-1]
-    elif gallery.pictures and ("words" in asked or "like" in asked):
-        order = gallery.like(asked.get("words") or int(asked["like"])).tolist()
-    elif guesser and (name := asked.get("class")) in guesser.labels.classes:
-        logits, several = guesser.head(gallery.features), guesser.labels.multi_label
-        own = answers_of(logits, several)[:, guesser.labels.classes.index(name)].nonzero()[:, 0]
-        by_doubt = own[margins_of(logits[own], several).argsort(stable=True)].tolist()
-        order = [index for index in by_doubt if gallery.pictures[index] not in now.entries]
-    return {"count": len(order), "cards": cards(session, order[start : start + PAGE_SIZE])}
-
-
-def _doubts(session: Session) -> dict[int, Tensor]:
-    """Less those that have been corrected or confirmed since."""
-    if not (fitted := session.fitted):
-        return {}
-
-    def is_open(picture: Path) -> bool:
-        entry = fitted.labels.entries[picture]
-        return entry == session.labels.now.entries.get(picture) and not entry.is_confirmed
-
-    return {at: one for at, one in fitted.doubts.items() if is_open(session.gallery.pictures[at])}
-
-
-def _cards(
-    session: Session, indices: Sequence[int], logits: Tensor | None, learned: Snapshot
-) -> list[Json]:
-    """`logits` [n, C] are for the classes as they were `learned`, which may since have changed."""
-    now, found = session.labels.now, []
-    for row, index in enumerate(indices):
-        picture = session.gallery.pictures[index]
-        card: Json = {"id": index, "name": picture.name, "guess": None}
-        card |= {"answer": now.answer(picture), "reason": session.reasons.get(index)}
-        if logits is not None and learned.classes == now.classes:
-            own = answers_of(logits[row, None], now.multi_label)[0].nonzero()[:, 0].tolist()
-            card["guess"] = sorted(now.classes[at] for at in own)
-            chances = probabilities_of(logits[row], now.multi_label)
-            card["sureness"] = float(chances[own].min()) if own else 1 - float(chances.max())
-        found.append(card)
-    return found
+def _notices(session: Session, lost: list[int]) -> list[str]:
+    gallery, notices = session.gallery, list(dict.fromkeys([*session.jobs.failures.values()]))
+    if unread := gallery.unreadable:
+        notices.append(f"Pictures that are left out: {len(unread):,}. {some_of(unread, 2, ' ')}")
+    if gone := [gallery.pictures[index].name for index in lost]:
+        notices.append(f"These have been moved, replaced or removed: {some_of(gone)}.")
+    return notices

@@ -1,6 +1,6 @@
 """`cliptune fit`'s folder: the classifier, its held-out predictions, its results and its report."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -57,9 +57,15 @@ def fit_into(
 
 
 def write_fit(
-    folder: Path, result: FitResult, inputs: FitInputs, request: str, with_report: bool = True
+    folder: Path,
+    result: FitResult,
+    inputs: FitInputs,
+    request: str,
+    with_report: bool = True,
+    confirmed: Container[object] = (),
 ) -> dict[str, Any]:
-    results, rows = results_of(result, inputs)
+    """The labels of the `confirmed` pictures are not doubted."""
+    results, rows = results_of(result, inputs, confirmed)
     results["test"], notes = test_results(result, inputs)
     results["notes"] = [*results["notes"], *notes]
     classifier = checkpoint_bytes(result.model.checkpoint(folder / CLASSIFIER_FILE))
@@ -73,8 +79,6 @@ def write_fit(
         files[REPORT_FILE] = report_page(results, rows, inputs.root)
     files[RESULTS_FILE] = results_text(results)
     write_files({folder / name: content for name, content in files.items()})
-    if not with_report:  # An earlier one would describe another classifier.
-        (folder / REPORT_FILE).unlink(missing_ok=True)
     return results
 
 

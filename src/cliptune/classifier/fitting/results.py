@@ -1,6 +1,6 @@
 """A fit as a run's results and predictions, which `report` and `compare` read."""
 
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from pathlib import Path
 from random import Random
 from typing import Any
@@ -27,7 +27,9 @@ from .fitter import FitResult
 MAX_POOL_LISTED = 2000
 
 
-def results_of(result: FitResult, inputs: FitInputs) -> tuple[dict[str, Any], list[PredictionRow]]:
+def results_of(
+    result: FitResult, inputs: FitInputs, confirmed: Container[object] = ()
+) -> tuple[dict[str, Any], list[PredictionRow]]:
     """The rows are of the pictures that the estimate is from; without one, of all."""
     own, fit, training = result.model.config, result.fit, result.training
     task, labels, metrics = own.task, own.classes.labels, {}
@@ -59,7 +61,11 @@ def results_of(result: FitResult, inputs: FitInputs) -> tuple[dict[str, Any], li
         logits = fit.head(training.features if fit.choice else training.unlabelled)
         logits = own.decision(logits, torch.zeros(len(logits)))[0]
     pairs = zip(examples, predictions_of(task, logits, labels), strict=True)
-    doubts = [row(item, *predictions_of(task, one[None], labels)) for item, one in result.doubts()]
+    doubts = [
+        row(item, *predictions_of(task, one[None], labels))
+        for item, one in result.doubts()
+        if item.picture not in confirmed
+    ]
     pool = Random(0).sample(inputs.pool, min(len(inputs.pool), MAX_POOL_LISTED))
     return {
         "trainer": own.method,
