@@ -16,8 +16,10 @@ from .sheets import NUMBER, PATH_HEADINGS, Sheet, as_cell, columns_named
 from .tables import Row, rows_of
 
 FOLDER_HEADINGS = ("(sub|image|img|file)?(folder|dir|directory)(name|path)?",)
-# The columns that Timelapse fills in itself.
-OF_TIMELAPSE = re.compile("(root)?folder|relativepath|date|(date)?time|imagequality|deleteflag")
+# The columns that Timelapse fills in itself, and the usual one of how many animals there are.
+OF_TIMELAPSE = re.compile(
+    "(root)?folder|relativepath|date|(date)?time|imagequality|deleteflag|count"
+)
 FILM = re.compile(r".*\.(mp4|avi|asf|mov|wmv)", re.IGNORECASE)
 MACHINE_ID = re.compile(r"/[mg]/\w+")  # Open Images' code for a class.
 

@@ -84,6 +84,8 @@ def follow(
                 taken.add(picture)
                 if not (left := left - 1):
                     break
+    if moves := [f"{listed[at][0]} to {found[at]}" for at in lost if found[at]]:
+        logger.info("Labels follow the pictures that have moved: %s.", some_of(moves, 3))
     return found
 
 

@@ -85,7 +85,7 @@ def read_sheet(file: Path, pictures: PictureIndex) -> Sheet:
     if top.startswith('"') and text.count('"') > top.count('"'):
         bare = f'("[^"]*")|(?<![^\n{header.separator}])NA(?![^\n{header.separator}])'
         text, before = re.sub(bare, r"\1", text), text
-        vouched = ("NA",) * (text != before or top.startswith('""'))
+        vouched = ("NA",) * (text != before)
     return Sheet(file, titles, header.headings, _rows(file, text, header, pictures), vouched)
 
 

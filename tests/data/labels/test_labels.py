@@ -1,6 +1,7 @@
 """The label file of the page: what it keeps, and what `fit` reads of it."""
 
 import csv
+import json
 import os
 import shutil
 from contextlib import suppress
@@ -16,6 +17,7 @@ from cliptune.data.labels import labels as labels_module
 from cliptune.data.labels import sheet
 from cliptune.data.labels.cells import SKIPPED
 from cliptune.data.labels.labels import Change, Conflict, Labels
+from cliptune.data.locating import checksum_of
 from cliptune.data.manifest import Reading
 from pages import CLASSES, classes_on_disk, rows_of
 from windows import other_drive
@@ -173,6 +175,30 @@ def test_a_file_that_another_program_is_still_writing_is_not_replaced(open_label
     assert list(classes_on_disk(labels.folder).values()) == ["star", "cross"]
 
 
+def test_only_a_first_answer_brings_its_reason_and_its_guess(open_labels):
+    give(labels := open_labels(), 0, SKIPPED, "random", ("star",))
+    give(labels, 0, ("cross",), "chosen", ("circle",))
+    for answer, is_undo in ((("star",), False), (None, False), (("star",), True)):
+        give(labels, 0, answer, "unsure", ("cross",), is_undo=is_undo)
+    assert labels.now.entries[labels.pictures[0]][:3] == (("star",), "chosen", ("circle",))
+
+
+def test_a_folder_of_the_third_release_goes_on_though_its_file_is_saved_again(
+    open_labels, tmp_path
+):
+    (folder := tmp_path / "mine").mkdir()
+    stored = {"format": 1, "classes": ["NA", "sun"], "typed": CLASSES, "multi_label": False}
+    (folder / "classes.json").write_text(json.dumps(stored))
+    old = "path,class,guess,reason,status\n../photos/0.png,sun,NA,random,confirmed\n"
+    (folder / "labels.csv").write_text(old := f"{old}../photos/1.png,NA,,,\n")
+    labels = open_labels()
+    first = ("sun",), "random", ("NA",), True, ""
+    assert list(labels.now.entries.values()) == [first, (("NA",), "chosen", None, False, "")]
+    give(labels, 0, ("NA",))
+    (folder / "labels.csv").write_text(old)
+    assert list(answers(labels).values()) == [("NA",)] * 2 and labels.now.classes == ("NA", "sun")
+
+
 def test_a_confirmation_can_be_undone(open_labels):
     labels, found = open_labels(), []
     give(labels, 0, ("star",))
@@ -247,8 +273,10 @@ def test_a_stale_save_brings_its_edits_and_undoes_nothing(open_labels):
     [notice] = labels.refresh().notices
     assert "0.png is cross, not sun" in notice and "1.png is cross, not circle" in notice
     assert classes_on_disk(labels.folder) == expected and "star" not in labels.now.classes
-    save(labels, stale, p3="")  # The spreadsheet is still open, and takes an edit back.
-    assert answers(labels)["2.png"] == ("sun",) and "3.png" not in answers(labels)
+    save(labels, stale, p2="cross", p3="")  # The spreadsheet is still open, and edits again.
+    assert answers(labels)["2.png"] == ("cross",) and "3.png" not in answers(labels)
+    save(labels, stale)  # This may as well be an older copy.
+    assert answers(labels)["2.png"] == ("cross",) and "2.png is cross" in labels.now.notices[0]
     save(labels, rows_of(labels.folder), p0="sun")
     assert answers(labels)["0.png"] == ("sun",) and not labels.now.notices
 
@@ -356,6 +384,16 @@ class Sitting:
         answer = self.random.choice([SKIPPED, *((one,) for one in self.labels.now.classes)])
         self.steps += filter(None, [self.set(self.any_picture(), answer)])
 
+    def edit_the_file(self):
+        self.labels.close()
+        rows = rows_of(self.labels.folder)
+        row, name = self.random.choice(rows), self.random.choice(self.labels.now.classes)
+        picture = self.labels.folder / row["path"]
+        if checksum_of(picture) == row["checksum"]:
+            row["class"], self.truth[picture.read_text()] = name, (name,)
+            save(self.labels, rows)
+            self.labels.refresh()
+
     def undo(self):
         if self.steps:
             self.set(*self.steps.pop(), is_undo=True)
@@ -400,13 +438,18 @@ class Sitting:
         return {picture: answer for picture, answer in found.items() if answer}
 
 
-@pytest.mark.parametrize("seed", range(40))
+@pytest.mark.parametrize("seed", [*range(30), 103, 121])  # The last two found faults.
 def test_after_any_sitting_every_acknowledged_label_is_on_its_own_picture(
     seed, open_labels, photos
 ):
     user = Sitting(random := Random(seed), open_labels, photos)
     acts = [user.undo, user.rename, user.move, user.exchange, user.replace, user.kill]
-    acts += [user.open_a_spreadsheet, user.save_a_stale_copy, user.remove_the_file]
+    acts += [
+        user.open_a_spreadsheet,
+        user.save_a_stale_copy,
+        user.remove_the_file,
+        user.edit_the_file,
+    ]
     for act in random.choices([*acts, *[user.label] * 5], k=50):
         act()
     if not user.file.exists():

@@ -60,7 +60,7 @@ def are_same_classes(first: str, second: str) -> bool:
 def reason_in(cells: Mapping[str, str]) -> str:
     """Of a row, by heading. One that was added by hand to a file of ours is no random picture."""
     is_ours = REASON in cells and (CHECKSUM in cells or STATUS in cells)
-    return cells.get(REASON, "").lower() or CHOSEN * (is_ours and not cells.get(CHECKSUM))
+    return label_key(cells.get(REASON, "")) or CHOSEN * (is_ours and not cells.get(CHECKSUM))
 
 
 def is_picked(reason: str) -> bool:

@@ -40,8 +40,9 @@ class Journal:
         self.entries: dict[str, Entry] = {}  # In the order of their latest answers.
         self.revisions: dict[str, int] = {}  # When each entry last changed.
         self.paths: dict[tuple[str, str], None] = {}  # Each path and checksum that went together.
-        # By checksum and revision. With a path as well, it is what that row has been edited to.
-        self.earlier: dict[tuple[Any, ...], Answer] = {}
+        # By checksum and revision: the answer then, and what its row has since been edited to.
+        self.written: dict[tuple[str, int], Answer] = {}
+        self.edited: dict[tuple[str, int], Answer] = {}
         self.classes: dict[str, tuple[int, str]] = {}  # Each one's key, and its first name.
         self.renamings: list[tuple[int, str, str]] = []
         self.typed: list[str] = []  # What --classes has ever listed.
@@ -49,7 +50,7 @@ class Journal:
         for line in self.file.read_bytes().splitlines() if self.file.exists() else ():
             # A line that a kill cut short was never acknowledged. One that was damaged later
             # comes back from labels.csv.
-            with suppress(ValueError, LookupError, TypeError):
+            with suppress(ValueError, LookupError, TypeError, AttributeError):
                 self._apply(json.loads(line))
         if not self.revision:
             self._apply({"format": JOURNAL_FORMAT, "revision": 0, **first_event(folder)})
@@ -89,21 +90,22 @@ class Journal:
         for checksum, revision, entry in (*event.get("kept", ()), *answered):
             self.entries.pop(checksum, None)
             self._enter(checksum, revision, Entry(*map(_frozen, entry)))
-        self.earlier |= {tuple(row): _frozen(answer) for *row, answer in event.get("edits", ())}
+        self.edited |= {(one, at): _frozen(answer) for one, at, answer in event.get("edits", ())}
         if "renamed" in event:
             self._rename(*event["renamed"])
 
     def _enter(self, checksum: str, revision: int, entry: Entry) -> None:
         self.entries[checksum], self.revisions[checksum] = entry, revision
-        self.earlier[checksum, revision] = entry.answer
+        self.written[checksum, revision] = entry.answer
 
     def _rename(self, old: str, new: str) -> None:
+        """Every entry gets the new revision, by which a file shows that it has the new name."""
         self.renamings.append((self.revision, old, new))
-        self.earlier = {key: renamed(answer, old, new) for key, answer in self.earlier.items()}
+        for answers in (self.written, self.edited):
+            answers.update({key: renamed(answer, old, new) for key, answer in answers.items()})
         for checksum, entry in self.entries.items():
             answer, guess = renamed(entry.answer, old, new), renamed(entry.guess, old, new)
-            if (changed := entry._replace(answer=answer, guess=guess)) != entry:
-                self._enter(checksum, self.revision, changed)
+            self._enter(checksum, self.revision, entry._replace(answer=answer, guess=guess))
 
     def classes_with(self, names: Iterable[str]) -> dict[str, tuple[int, str]]:
         """A new class takes the lowest free key, and the others keep theirs."""

@@ -178,8 +178,9 @@ class Labels:
         return checksum
 
     def _entry(self, change: Change, checksum: str) -> Entry:
-        """A correction keeps the reason and the guess of the first answer."""
-        if (entry := self._journal.entries.get(checksum, Entry())).answer is None:
+        """A correction keeps the reason and the guess of the first answer, and so does an undo."""
+        entry = self._journal.entries.get(checksum, Entry())
+        if entry == Entry() or (entry.answer in (None, SKIPPED) and not change.is_undo):
             entry = entry._replace(reason=change.reason, guess=change.guess)
         stays = entry.is_confirmed and change.answer == entry.answer and not change.is_undo
         return entry._replace(answer=change.answer, is_confirmed=change.confirms or stays)

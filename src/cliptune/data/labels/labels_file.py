@@ -1,7 +1,7 @@
 """`label`'s labels.csv: a view of the journal, which the user may edit, replace or remove."""
 
 import logging
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -83,8 +83,9 @@ class LabelsFile:
             "label to the file that has the name now, empty its checksum. Or delete its row."
         )
         disputes = (
-            f"{LABELS_FILE} was saved from an older copy, and disagrees with later answers, which "
-            f"stay: {some_of(self.disputes.values())}. Open it again before you edit it."
+            f"{LABELS_FILE} disagrees with answers that were given since it was opened, or to a "
+            f"picture's copy. Those stay: {some_of(self.disputes.values())}. To change one, open "
+            "the file again."
         )
         return [missing] * bool(self.missing) + [disputes] * bool(self.disputes)
 
@@ -107,8 +108,10 @@ class LabelsFile:
 
     def _find(self, rows: list[tuple[Path, str]], known: Collection[tuple[Path, str]]) -> None:
         """The pictures of the rows, and those that only the journal has."""
-        listed = [*rows, *(one for one in known if checksum_of(one[0]) == one[1])]
-        unlisted = self._journal.entries.keys() - {checksum for _, checksum in listed}
+        placed = set(self.places.values())
+        listed = [one for one in rows if one[1] not in placed]
+        listed += (one for one in (*rows, *known) if checksum_of(one[0]) == one[1])
+        unlisted = self._journal.entries.keys() - placed - {checksum for _, checksum in listed}
         listed += {one[1]: one for one in known if one[1] in unlisted}.values()  # The last paths.
         new = [one for one in dict.fromkeys(listed) if one[1] and one not in self._looked_for]
         self._looked_for.update(new)
@@ -133,45 +136,60 @@ class LabelsFile:
     ) -> dict[str, object]:
         """A merge of three: what a row showed when we wrote it, what it says, and the journal."""
         journal, entries, edits = self._journal, dict[str, Entry](), []
-        spelled, self.disputes = {label_key(name): name for name in journal.classes}, {}
+        self.disputes = {}
+        for checksum, path, revision, theirs in self._entries_in(sheet, rows):
+            before = journal.entries.get(checksum, Entry())
+            ours = entries.get(checksum, before)  # A copy's row may just have changed it.
+            shown = self._shown(checksum, revision, theirs.answer)
+            if is_edit := theirs.answer != shown and ours.answer in (shown, theirs.answer):
+                edits.append((checksum, revision or 0, theirs.answer))
+            elif theirs.answer not in (before.answer, ours.answer) and (theirs.answer or shown):
+                self.disputes[checksum] = f"{path} is {_words(ours)}, not {_words(theirs)}"
+            is_current = revision == journal.revisions.get(checksum, -1) and ours is before
+            if is_edit and ours.answer is None:
+                ours = theirs._replace(reason=theirs.reason or CHOSEN * bool(journal.entries))
+            elif is_edit and theirs.answer != ours.answer:
+                ours = ours._replace(answer=theirs.answer, is_confirmed=False)
+            elif is_current:
+                ours = theirs._replace(reason=theirs.reason or ours.reason, guess=ours.guess)
+            if (ours := ours._replace(group=theirs.group or before.group)) != before:
+                entries[checksum] = ours
+        answers = (entry.answer for entry in (journal.entries | entries).values())
+        classes = journal.classes_with(chain(*(one for one in answers if isinstance(one, tuple))))
+        is_news = entries or edits or classes != journal.classes
+        return {"entries": entries, "edits": edits, "classes": classes} if is_news else {}
+
+    def _shown(self, checksum: str, revision: int | None, says: Answer) -> Answer:
+        """What a row had before the user last touched it."""
+        journal, key = self._journal, (checksum, revision or 0)
+        if key in journal.written:  # A spreadsheet that stays open saves this revision again.
+            written = journal.written[key]
+            return written if says == written else journal.edited.get(key, written)
+        is_added = revision is not None and revision <= journal.revisions.get(checksum, 0)
+        latest = journal.entries.get(checksum, Entry()).answer
+        return journal.edited.get(key, None if is_added else latest)
+
+    def _entries_in(
+        self, sheet: EditableSheet, rows: Mapping[tuple[Path, str], list[Row]]
+    ) -> Iterator[tuple[str, str, int | None, Entry]]:
+        """With each one's checksum, path, and revision: None if the file has lost that column."""
+        journal = self._journal
+        spelled = {label_key(name): name for name in journal.classes}
         newest = max((_revision(sheet, row) for row in sheet.rows), default=0) or journal.revision
         renamings = [names for revision, *names in journal.renamings if revision > newest]
         may_have_several = self.multi_label or any(
             JOINER in sheet.text(row, "class").strip(JOINER) for row in sheet.rows
         )
         for (_, checksum), own in rows.items():
-            path, revision = sheet.text(own[0], "path"), max(_revision(sheet, row) for row in own)
-            theirs = _entry_in([sheet.cells(row) for row in own], spelled, renamings)
-            if isinstance(theirs.answer, tuple) and len(theirs.answer) > 1 and not may_have_several:
+            entry = _entry_in(cells := [sheet.cells(row) for row in own], spelled, renamings)
+            if isinstance(entry.answer, tuple) and len(entry.answer) > 1 and not may_have_several:
                 raise CliptuneError(
-                    f"{self.path} gives {path} several classes: {some_of(theirs.answer)}. Keep "
-                    "one, or add --multi-label."
+                    f"{self.path} gives {cells[0]['path']} several classes: "
+                    f"{some_of(entry.answer)}. Keep one, or add --multi-label."
                 )
-            if not checksum:
-                continue
-            before = journal.entries.get(checksum, Entry())
-            ours = entries.get(checksum, before)  # A copy's row may just have changed it.
-            # A row of unknown age that lacks only its own revision was added by hand.
-            is_newer = revision > journal.revisions.get(checksum, 0)
-            shown = before.answer if is_newer or REVISION not in sheet.cells(own[0]) else None
-            shown = journal.earlier.get((checksum, revision), shown)
-            shown = journal.earlier.get((checksum, revision, path), shown)
-            if is_edit := theirs.answer != shown and ours.answer in (shown, theirs.answer):
-                edits.append((checksum, revision, path, theirs.answer))
-            elif theirs.answer not in (before.answer, ours.answer) and (theirs.answer or shown):
-                self.disputes[checksum] = f"{path} is {_words(ours)}, not {_words(theirs)}"
-            is_current = revision == journal.revisions.get(checksum) and ours is before
-            if is_edit and ours.answer is None:
-                ours = theirs._replace(reason=theirs.reason or CHOSEN * bool(journal.entries))
-            elif is_current and theirs.answer == ours.answer:
-                ours = theirs._replace(reason=theirs.reason or ours.reason, guess=ours.guess)
-            elif is_edit and theirs.answer != ours.answer:
-                ours = ours._replace(answer=theirs.answer, is_confirmed=False)
-            if (ours := ours._replace(group=theirs.group or before.group)) != before:
-                entries[checksum] = ours
-        answers = (entry.answer for entry in entries.values() if isinstance(entry.answer, tuple))
-        classes = journal.classes_with(name for answer in answers for name in answer)
-        return {"entries": entries, "edits": edits, "classes": classes} if entries or edits else {}
+            revision = max(_revision(sheet, row) for row in own) if REVISION in cells[0] else None
+            if checksum:
+                yield checksum, cells[0]["path"], revision, entry
 
 
 def journalled_sheet(file: Path) -> Sheet | None:
@@ -201,7 +219,7 @@ def _entry_in(
             names = renamed(names, old, new)
         return tuple(sorted({spelled.setdefault(label_key(name), name) for name in names}))
 
-    status, names = rows[0].get(STATUS, "").lower(), names_in("class")
+    status, names = label_key(rows[0].get(STATUS, "")), names_in("class")
     blank: Answer = SKIPPED if status == SKIPPED else () if status == NONE_OF_THESE else None
     answer, group = blank if names is None else names, rows[0].get("group", "")
     return Entry(answer, reason_in(rows[0]), names_in(GUESS), status == CONFIRMED, group)

@@ -52,16 +52,18 @@ class SuggestionsFile:
                 sheet.update(row, {"path": sheet.cell_of(now)})
             elif now and not sheet.text(row, CHECKSUM):
                 sheet.update(row, {REASON: reason_in(sheet.cells(row)), CHECKSUM: checksum_of(now)})
+        labelled = (
+            now for row, now in zip(sheet.rows, found, strict=True) if sheet.text(row, "class")
+        )
+        self._labelled = set(map(checksum_of, filter(None, labelled)))
         return [path for path in found if path and is_file(path)]
 
     def _carry(self, root: Path, examples: list[dict[str, Any]]) -> int:
-        sheet = self._sheet
-        known = {sheet.text(row, CHECKSUM) for row in sheet.rows if sheet.text(row, "class")}
         listed = [(root / one["path"], one.get(CHECKSUM, "")) for one in examples]
         found = zip(follow(listed, self._folder, self._candidates), examples, strict=True)
         there = [(picture, one) for picture, one in found if picture and is_file(picture)]
         for picture, one in there:
-            if checksum_of(picture) not in known:
+            if checksum_of(picture) not in self._labelled:
                 cells = {key: one.get(key) for key in ("class", GUESS, "split", "group")}
                 self._add(picture, cells | {REASON: TYPICAL * one["picked"]})
         return len(there)
