@@ -19,7 +19,8 @@ logger = logging.getLogger(__name__)
 SENSOR_WHITES = tuple(2**bits - 1 for bits in (10, 12, 14, 16))
 MAX_HEADROOM = 4  # White lies at most this many times above the brightest value.
 HOT_PIXEL_SHARE, STRAY_PICTURE_SHARE = 0.001, 0.05
-NO_DATA = -9999  # Maps mark their gaps with this, or with something lower.
+# Maps mark their gaps with this, or with something lower. NumPy 2.1 crashes on it as an integer.
+NO_DATA = -9999.0
 
 Extent = tuple[float, float]  # The darkest and the brightest value.
 
