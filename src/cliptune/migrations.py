@@ -69,11 +69,11 @@ def _encoders(about: Record, old: Record) -> list[Record]:
     backbone = {"name": old["backbone"], "weights_sum": old.get("image_weights_sum")}
     encoders = [{"kind": "backbone", "blocks": about.get("blocks") or blocks, **backbone}]
     if second := about.get("encoder"):
-        encoders.append({"kind": "second", **second})
+        encoders.append({"kind": "second", "with_registers": True, **second})
     elif "second encoder" in kept:
         name = old["options"]["ENCODER"]
         name = "facebook/dinov2-small" if name.lower() == "auto" else name
-        encoders.append({"kind": "second", "name": name, "is_read": False})
+        encoders.append({"kind": "second", "with_registers": True, "name": name, "is_read": False})
     return encoders
 
 

@@ -1,5 +1,8 @@
 """Middle blocks and second encoders, against their own libraries."""
 
+import shutil
+from pathlib import Path
+
 import pytest
 import timm
 import torch
@@ -8,9 +11,10 @@ from safetensors.torch import load_file, save_file
 from torch.nn import functional as F
 from torch.testing import assert_close
 
-from cliptune import CliptuneError
+from cliptune import Classifier, CliptuneError
 from cliptune.backbone import load_clip
 from cliptune.backbone.image_only import load_image_only
+from release.frozen import RELEASES
 from transformers_models import PIXELS, save_tiny, save_tiny_dino
 
 PICTURES = torch.randint(256, (3, 3, 32, 32), generator=torch.Generator().manual_seed(0))
@@ -28,7 +32,10 @@ def test_middle_blocks_are_transformers_hidden_states(kind, fast, tmp_path, monk
     monkeypatch.setattr("cliptune.backbone.image_model.CPU_CHUNK", 0.05)  # Two pictures.
     model, *_ = save_tiny(kind, tmp_path)
     clip = load_clip(tmp_path, fast=fast)
-    states = model.vision_model(as_input(32), output_hidden_states=True).hidden_states
+    states = []
+    for layer in model.vision_model.encoder.layers:
+        layer.register_forward_pre_hook(lambda _, inputs: states.append(inputs[0]))
+    model.vision_model(as_input(32))
     embedding, *blocks = clip.encode_with_blocks(clip.normalize(PICTURES), clip.middle_blocks)
     assert_close(blocks, [states[1].mean(1), states[2].mean(1)], atol=1e-4, rtol=0)
     assert_close(embedding, clip.encode_pixels(PICTURES), atol=1e-4, rtol=0)
@@ -101,6 +108,36 @@ def test_the_mean_token_is_of_all_the_patches_and_nothing_else(kind, settings, t
     expected = torch.cat([tokens[:, 0], tokens[:, -16:].mean(1)], 1)
     assert_close(encoder.encode_pixels(PICTURES), expected)
     assert torch.equal(torch.get_rng_state(), state)
+
+
+@torch.no_grad()
+def test_a_classifier_of_format_2_keeps_the_registers_that_it_was_fitted_on(tmp_path, monkeypatch):
+    """The frozen one, whose encoder gains two registers. They are zero, so its sum stays."""
+    monkeypatch.chdir(shutil.copytree(RELEASES[2], tmp_path / "v3"))
+    plain = transformers.Dinov2Model.from_pretrained("tiny/dino")
+    settings = plain.config.to_diff_dict() | {"num_register_tokens": 2}
+    del settings["model_type"]
+    model = transformers.Dinov2WithRegistersModel(
+        transformers.Dinov2WithRegistersConfig(**settings)
+    )
+    model.load_state_dict(plain.state_dict(), strict=False)
+    model.embeddings.register_tokens.zero_()
+    model.save_pretrained("tiny/dino")
+    pictures = sorted(Path("pictures/test").glob("*/0.png"))
+
+    def answers(classifier):
+        return [one.logits for one in classifier.predict(pictures)]
+
+    Classifier.load("fitted/two_encoders").save("again.pt")
+    ours = [answers(Classifier.load(path)) for path in ("fitted/two_encoders", "again.pt")]
+
+    def as_released(encoder, images):
+        tokens = encoder.model(pixel_values=images).last_hidden_state
+        return torch.cat([tokens[:, 0], tokens[:, 1:].mean(1)], 1)
+
+    monkeypatch.setattr("cliptune.backbone.image_only._Tokens.forward", as_released)
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "empty"))
+    assert_close(ours, [answers(Classifier.load("fitted/two_encoders"))] * 2)
 
 
 def test_an_encoder_that_draws_at_random_is_refused(toy, monkeypatch):

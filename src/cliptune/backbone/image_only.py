@@ -22,16 +22,20 @@ ROUNDING = 1e-3
 
 
 @torch.inference_mode(False)
-def load_image_only(name: str, beside: ImageModel) -> ImageModel:
+def load_image_only(name: str, beside: ImageModel, with_registers: bool = False) -> ImageModel:
     """`timm/NAME`, or the Hub name or folder of a model of transformers'.
 
     It gets the pixels that `beside` gets, at its own size and with its own mean and spread. So it
     sees as much of the picture as the backbone does, and an export still has one input.
+    `with_registers` averages a transformer's registers with its patches.
     """
-    load = _from_timm if name.startswith("timm/") else _from_transformers
     try:
         with torch.random.fork_rng(devices=[]):
-            network, pinned_name = load(name)
+            network, pinned_name = (
+                _from_timm(name)
+                if name.startswith("timm/")
+                else _from_transformers(name, with_registers)
+            )
         for layer in network.model.modules():
             if type(layer) is nn.Linear:
                 layer.__class__ = _Linear
@@ -79,7 +83,7 @@ def _from_timm(name: str) -> tuple[Network, str]:
     return Network(model, own["input_size"][1:], tuple(own["mean"]), tuple(own["std"])), pinned_name
 
 
-def _from_transformers(name: str) -> tuple[Network, str]:
+def _from_transformers(name: str, with_registers: bool) -> tuple[Network, str]:
     if network := load_dinov2(folder := folder_of(name), None):
         return network, pinned(name, folder)
 
@@ -100,20 +104,23 @@ def _from_transformers(name: str) -> tuple[Network, str]:
             weight.data.zero_()
     size = processor.crop_size if getattr(processor, "do_center_crop", False) else processor.size
     height, width = (size.get(side) or size["shortest_edge"] for side in ("height", "width"))
-    return Network(_Tokens(model), (height, width), *normalization(processor)), pinned(name, folder)
+    return Network(
+        _Tokens(model, with_registers), (height, width), *normalization(processor)
+    ), pinned(name, folder)
 
 
 class _Tokens(nn.Module):
     """The mean token, after the class token if there is one, as DINOv2's own probe has them."""
 
-    def __init__(self, model: Any) -> None:
+    def __init__(self, model: Any, with_registers: bool) -> None:
         super().__init__()
         self.model = model
         names = [name for name, _ in model.named_parameters()]
         self._has_class_token = any(one.endswith(("cls_token", "class_embedding")) for one in names)
         # Registers and DeiT's distillation token stand between the class token and the patches.
-        self._other_tokens = getattr(model.config, "num_register_tokens", 0)
-        self._other_tokens += any(one.endswith("distillation_token") for one in names)
+        others = getattr(model.config, "num_register_tokens", 0)
+        others += any(one.endswith("distillation_token") for one in names)
+        self._other_tokens = 0 if with_registers else others
         self._masks = model.config.model_type == "vit_mae"
         if self._masks:  # It would hide most patches, also in evaluation.
             model.config.mask_ratio = 0.0

@@ -155,7 +155,10 @@ class Fitter:
             and last.names[0] in widths
         ):
             is_read = starts[encoders.SECOND] < head.width
-            records.append(EncoderRecord.of(SECOND, last.model, is_read=is_read))
+            with_registers = bool((kept := model.config.encoder(SECOND)) and kept.with_registers)
+            records.append(
+                EncoderRecord.of(SECOND, last.model, is_read=is_read, with_registers=with_registers)
+            )
         options = for_any_method(own.options) | HeadModel(own, model.runtime).kept_options
         learned = Checkpoint(Path(), head.state(), 1, None, None, metadata)
         return replace(

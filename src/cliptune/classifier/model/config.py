@@ -37,6 +37,7 @@ class EncoderRecord:
     preprocessing: dict[str, Any] | None = None
     blocks: Sequence[int] = ()  # Those whose mean token it gives too.
     is_read: bool = True  # If the head does not read it, only the kept examples have its features.
+    with_registers: bool = False  # Whether its mean token takes those in.
 
     @classmethod
     def of(cls, kind: str, model: ImageModel, **more: Any) -> Self:

@@ -124,7 +124,8 @@ class HeadModel(Model):
         advice = f"This classifier needs {record.name}. If that has moved, give --set ENCODER PATH."
         with advising(advice):
             name = record.name if is_as_stored else given
-            record.check(model := self.runtime.networks.second(name, self.image_model))
+            model = self.runtime.networks.second(name, self.image_model, record.with_registers)
+            record.check(model)
         return model
 
     @cached_property

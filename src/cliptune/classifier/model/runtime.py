@@ -21,11 +21,11 @@ class Networks:
         self._loaded: dict[tuple[Precision, bool], Clip] = {}
         self._is_lent: set[tuple[Precision, bool]] = set()
         self._towers: dict[Precision, ImageTower] = {}
-        self._seconds: dict[tuple[str, Precision], ImageModel] = {}
+        self._seconds: dict[tuple[str, Precision, bool], ImageModel] = {}
 
-    def second(self, name: str, clip: ImageTower) -> ImageModel:
-        if (key := (name, clip.precision)) not in self._seconds:
-            self._seconds[key] = load_image_only(name, clip)
+    def second(self, name: str, clip: ImageTower, with_registers: bool = False) -> ImageModel:
+        if (key := (name, clip.precision, with_registers)) not in self._seconds:
+            self._seconds[key] = load_image_only(name, clip, with_registers)
         return self._seconds[key]
 
     def image_tower(self, precision: Precision) -> ImageTower:
