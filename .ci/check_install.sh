@@ -6,6 +6,7 @@ scratch="$(mktemp -d)"
 trap 'rm -rf "$scratch"' EXIT
 cd "$scratch"
 export XDG_CACHE_HOME="$scratch/cache"
+unset PYTHONDONTWRITEBYTECODE  # So the modules that are used get compiled once, and no others.
 
 use_it() {
     rm -rf output
@@ -60,7 +61,7 @@ rm -rf source
 python3 -m venv clean
 
 echo "From the wheel:"
-clean/bin/pip install --quiet dist/cliptune-*.whl datasets
+clean/bin/pip install --quiet --no-compile dist/cliptune-*.whl datasets
 use_it
 use_a_plugin
 

@@ -27,6 +27,7 @@ install() {
         fi
         "$PYTHON" -m pip install --quiet --editable "$REPO${1:+[$1]}" >&2
         echo "$wanted" >"$stamp"
+        [ "${1:-}" != dev ] || cp "$stamp" "${stamp%dev}test"  # The one includes the other.
     fi
 }
 
