@@ -15,11 +15,13 @@ def pages_that_changed():
     The blocks before that one stay, because it may need what they made.
     """
     today = {block for page in pages(REPO) for block in examples(page)}
+    run = []  # Two releases may have the same page.
     for release in RELEASES:
         for name, blocks in stored(release, "manual.json").items():
             gone = [at for at, block in enumerate(blocks) if tuple(block) not in today]
-            if gone:
-                yield pytest.param(name, blocks[: gone[-1] + 1], id=f"{release.name}-{name}")
+            if gone and (page := (name, blocks[: gone[-1] + 1])) not in run:
+                run.append(page)
+                yield pytest.param(*page, id=f"{release.name}-{name}")
 
 
 @pytest.mark.slow
