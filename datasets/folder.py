@@ -28,6 +28,7 @@ class Folder(DatasetBase):
         self._layout = getattr(cfg.DATASET, "LAYOUT", "auto")
         if self._layout not in LAYOUTS:
             raise unknown_name("DATASET.LAYOUT value", self._layout, LAYOUTS)
+        self._held_out = getattr(cfg.DATASET, "HELD_OUT", "auto")
         super().__init__(cfg, training)
 
     def find_root(self, given: str) -> Path:
@@ -91,7 +92,7 @@ class Folder(DatasetBase):
         if given["val"]:
             self.note("There is no test split, so the validation images are the test set.")
             return {"train": given["train"], "test": given["val"]}
-        if self.training is False:
+        if self._held_out == "none" or (self._held_out == "auto" and self.training is False):
             return {"test": given["train"]}
         held_out = {
             datum

@@ -12,6 +12,8 @@ EPOCHS, IMAGENET_EPOCHS = 200, 50
 
 @dataclass(frozen=True)
 class CoOpOptions(ContextOptions):
+    """Extend it as a frozen dataclass to give a variant of CoOp options of its own."""
+
     N_CTX: int = option(16, least=1)
     CTX_INIT: str = ""
     CSC: bool = False  # A context for each class.

@@ -117,7 +117,7 @@ def pretended_reports(cli, folder, names):
     found = {}
     for name in names:
         cells = plan_cells(replace(read_protocol(name), seeds=[1]), {})
-        listed = [(cell.row, str(make(cell.step))) for cell in cells]
+        listed = [(cell.row, cell.step.dataset, str(make(cell.step))) for cell in cells]
         write_index(folder / name, listed, name=name, title=name, baseline="")
         for row in reported(cli, folder / name):
             found[name, row["backbone"], row["method"], row["dataset"], row["part"]] = row

@@ -131,7 +131,10 @@ def test_results_on_different_test_sets_get_a_note(
     make_run("b", 10, dataset="Cars")
     edit(make_run("c", 10, trainer="TPT", **fields), *change)
     rows = report()
-    note = rows["CoOp", "Pets", ""]["note"]
+    columns = {method: data for method, data, _ in rows if data.startswith("Pets")}
+    is_apart = "total" in fields or "jpg" in change[0]
+    assert (columns["CoOp"] != columns["TPT"]) == is_apart
+    note = rows["CoOp", columns["CoOp"], ""]["note"]
     assert not rows["CoOp", "Cars", ""]["note"]
     assert described in note if described else not note
     for style in ("terminal", "markdown", "latex"):

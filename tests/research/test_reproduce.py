@@ -58,6 +58,8 @@ def test_every_protocol_runs_to_a_finished_report(
     # Glass blur is compiled on first use, for seconds. The corruptions have tests of their own.
     monkeypatch.setattr("cliptune.data.corruptions.Corruption.__call__", lambda _, image: image)
     protocol = read_protocol(name)
+    if protocol.leave_one_domain_out:
+        pytest.skip("test_domains.py runs it")
     datasets = OWN_DATASETS.get(name, ["caltech101"])
     quick = {"OPTIM.MAX_EPOCH": 1, "DATALOADER.NUM_WORKERS": 0}
     for method in protocol.methods.values():

@@ -38,8 +38,12 @@ def add_arguments(parser: ArgumentParser) -> None:
     add_approximate(parser)
     add_hardware(parser)
     parser.add_argument("--transforms", nargs="+", metavar="NAME", help="training augmentations")
-    parser.add_argument("--source-domains", nargs="+", help=SUPPRESS)
-    parser.add_argument("--target-domains", nargs="+", help=SUPPRESS)
+    parser.add_argument(
+        "--source-domains", nargs="+", metavar="NAME", help="default: all but the targets"
+    )
+    parser.add_argument(
+        "--target-domains", nargs="+", metavar="NAME", help="default: all but the sources"
+    )
     parser.add_argument("--head", help=SUPPRESS)
     parser.add_argument("--tpt", action="store_true", help=SUPPRESS)  # PromptAlign's scripts.
     parser.add_argument("overrides", nargs="*", metavar="KEY VALUE", help="such as OPTIM.LR 0.001")

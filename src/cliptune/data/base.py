@@ -65,6 +65,9 @@ class DatasetBase:
     is_benchmark = False
     reads_test_early = True
     folder: Path | None = None  # where `cliptune data check` looks for unlisted images
+    domains: Sequence[str] = ()  # See `DomainDataset`, which chooses among them:
+    source_domains: Sequence[str] = ()
+    target_domains: Sequence[str] = ()
     train_u = None  # Dassl's unlabelled images
 
     def __init__(self, cfg: Any, training: bool | None = None) -> None:

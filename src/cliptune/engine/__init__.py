@@ -20,4 +20,5 @@ from .config.plugin_files import load_plugin
 from .config.registry import DATASET_REGISTRY, EVALUATOR_REGISTRY, TRAINER_REGISTRY
 from .evaluation.scoring import Examples, Scored, Skipped
 from .run.dassl_bridge import compute_accuracy, load_checkpoint
+from .training.epochs import EpochLoop
 from .training.optimization import build_lr_scheduler, build_optimizer

@@ -102,9 +102,15 @@ class FinishedRun:
 
     @property
     def dataset(self) -> str:
-        """A corrupted dataset is another test, and has a column of its own in a table."""
-        corruption = self.config.get("DATASET.CORRUPTION")
-        return self.results["dataset"] + (f", {corruption}" if corruption else "")
+        return self.results["dataset"] + self.shift
+
+    @property
+    def shift(self) -> str:
+        """A target domain or a corruption is another test, with a column of its own in a table."""
+        targets = " + ".join(self.results.get("domains", {}).get("target", ()))
+        return "".join(
+            f", {one}" for one in (targets, self.config.get("DATASET.CORRUPTION")) if one
+        )
 
     @property
     def saw_other_images(self) -> bool:

@@ -13,13 +13,14 @@ from cliptune.grouping import grouped
 from cliptune.report.finished import FinishedRun, readable_run, recipe_of
 from cliptune.report.runs import RESULTS_FILE
 
+from .columns import short_names
 from .sheet import INDEX_FILE, Entry, Row, Sheet, protocol_sheet
 
 logger = logging.getLogger(__name__)
 
 BASELINE = "ZeroshotCLIP"
 # These often change from one dataset to another, so they name a row only if one cell has several.
-_BY_DATASET = ("OPTIM.MAX_EPOCH", "max_samples")
+_BY_DATASET = ("OPTIM.MAX_EPOCH", "max_samples", "sources")
 
 
 def collect_sheets(top: Path) -> list[Sheet]:
@@ -73,9 +74,14 @@ class _Experiment:
             details.append(f"trained on {self.source}")
         return f"{self.method} ({', '.join(details)})" if details else self.method
 
-    def family(self) -> tuple[str, bool]:
+    def family(self) -> tuple[str, bool, bool]:
         """Its trainer and its table: base and new classes have a table of their own."""
-        return self.run.results["trainer"], self.run.results["classes"] == "all"
+        results = self.run.results
+        return (
+            results["trainer"],
+            "trainer" in results.get("plugins", ()),
+            results["classes"] == "all",
+        )
 
     def cell(self) -> tuple[str, ...]:
         return self.label(), self.run.results["backbone"], self.dataset, self.run.results["classes"]
@@ -104,7 +110,7 @@ def _sheet_of(runs: list[FinishedRun], top: Path) -> Sheet:
                 entries.append(Entry(row, item.dataset, item.run))
     return Sheet(
         "runs", f"Runs in {top.resolve().name}", sorted(entries, key=_reading_order), BASELINE
-    )
+    ).keep_apart()
 
 
 def _experiment(run: FinishedRun) -> _Experiment:
@@ -112,10 +118,18 @@ def _experiment(run: FinishedRun) -> _Experiment:
     settings = recipe_of(training.config, training.trains) or dict(results.get("options", {}))
     settings |= {"split": results.get("split"), "max_samples": results.get("max_samples")}
     item = _Experiment(run, results["trainer"], run.dataset, settings)
+    if file := results.get("plugins", {}).get("trainer"):
+        folders = (folder.name for folder in Path(file).parents if folder.name != "trainers")
+        item.method += f" [{next(folders)}]"
+        settings |= results["options"]
+    if "domains" in results and training.trains:
+        settings["sources"] = " + ".join(results["domains"]["source"])
     if "tasks" in results:
         settings |= {key: value for key, value in run.config.items() if key.startswith("TASKS.")}
     if training is not run and training.config["DATASET.NAME"] != results["dataset"]:
         item.source = training.config["DATASET.NAME"]
+    elif training is not run and (learned := _other_folder(training, run)):
+        item.source = learned
     if training is run and (starts := results.get("started_from")):
         trainers = dict.fromkeys(start.get("trainer") or "checkpoint" for start in starts)
         item.method = " + ".join([item.method, *trainers])
@@ -132,18 +146,34 @@ def _tell_folders_apart(experiments: list[_Experiment]) -> None:
     """A user's own datasets all have one name, so add the folder where there are several."""
     own = (item for item in experiments if not item.run.results.get("official_data"))
     for same_name in grouped(own, lambda item: item.dataset).values():
-        if "DATASET.ROOT" in _differing(item.run.config for item in same_name):
-            for item in same_name:
-                item.dataset += f" ({item.run.config.get('DATASET.ROOT')})"
+        if len(set(roots := [_root(item.run) for item in same_name])) > 1:
+            for item, name in zip(same_name, short_names(roots), strict=True):
+                item.dataset += f" ({name})"
+
+
+def _root(run: FinishedRun) -> str:
+    """As it was found, since one relative path may mean several folders, or a table in one."""
+    typed = Path(run.config.get("DATASET.ROOT") or "")
+    found = Path(run.results.get("root") or typed)
+    return str(found / typed.name if typed.suffix and found.name != typed.name else found)
+
+
+def _other_folder(training: FinishedRun, run: FinishedRun) -> str:
+    """The folder that the model learned from, if it is not the one that it is tested on."""
+    learned, tested = (Path(one.config.get("DATASET.ROOT") or "") for one in (training, run))
+    is_other = run.results["dataset"] == "Folder" and learned.resolve() != tested.resolve()
+    return short_names([str(learned), str(tested)])[0] if is_other else ""
 
 
 def _with_source_columns(family: list[_Experiment]) -> list[_Experiment]:
     """Puts a model's result on its own dataset into the row of its results on others."""
     transfers = [item for item in family if item.source]
     at_home = [item for item in family if not item.source]
-    models = {item.run.training.folder.resolve() for item in transfers}
+    models = {item.run.training.folder.resolve(): item.source for item in transfers}
     moved = [item for item in at_home if item.run.training.folder.resolve() in models]
-    transfers += [replace(item, source=item.run.results["dataset"]) for item in moved]
+    transfers += [
+        replace(item, source=models[item.run.training.folder.resolve()]) for item in moved
+    ]
     return transfers if len(moved) == len(at_home) else at_home + transfers
 
 

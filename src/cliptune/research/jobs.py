@@ -13,7 +13,7 @@ from yacs.config import CfgNode
 from cliptune.engine import TRAINER_REGISTRY, Trainer
 from cliptune.engine.config.defaults import INCIDENTAL
 from cliptune.engine.config.plugin_files import loaded_plugins
-from cliptune.engine.config.settings import resolve_config
+from cliptune.engine.config.settings import added_settings, resolve_config
 from cliptune.engine.run.job import Job, build_config
 
 Settings = Mapping[str, Any]
@@ -32,10 +32,12 @@ def in_full(key: str, trainer: str) -> str:
 def meant_for(trainer: str, settings: Settings, approximates: bool) -> dict[str, Any]:
     """Another trainer's options would change nothing but the folder, and so repeat the run."""
     others = ("TRAINER.",) if approximates else ("TRAINER.", "APPROXIMATE.")
+    added = added_settings(TRAINER_REGISTRY.overrides.get(trainer)) or ()
+    own = (section_of(trainer), *map(str.upper, added))
     return {
         key: value
         for key, value in settings.items()
-        if key.startswith(section_of(trainer)) or not key.startswith(others)
+        if key.startswith(own) or not key.startswith(others)
     }
 
 

@@ -91,6 +91,7 @@ def _note(entries: list[Entry]) -> str:
     )
     if len(test_sets) == 1 or fair_subsets:
         return ""
+    held_out = any("held out" in note for e in entries for note in e.run.results.get("notes", ()))
     described = [
         f"{test_set.images:,} images of {test_set.classes or len(test_set.classnames):,} classes "
         f"for {some_of(labels)}"
@@ -99,6 +100,8 @@ def _note(entries: list[Entry]) -> str:
     return (
         f"The results on {entries[0].tested_on} with {entries[0].backbone} are on different images "
         f"or class names, and do not compare directly: {some_of(described, separator='; ')}."
+        + " With DATASET.HELD_OUT fifth, every method is tested on one part of a folder."
+        * held_out
     )
 
 

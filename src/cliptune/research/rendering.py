@@ -140,7 +140,7 @@ def _csv(sheets: Sequence[Sheet], metric: str) -> str:
 
 def _scores(sheet: Sheet, metric: str) -> Iterator[Record]:
     mixed = mixed_columns(sheet)
-    notes = {(e.backbone, e.dataset, e.half): mixed.get(e.column) for e in sheet.entries}
+    notes = {(e.backbone, e.heading, e.half): mixed.get(e.column) for e in sheet.entries}
     for block in score_blocks(sheet, metric):
         for place, score in block.scores.items():
             values = (
@@ -156,7 +156,7 @@ def _scores(sheet: Sheet, metric: str) -> Iterator[Record]:
 
 def _gains(sheet: Sheet) -> Iterator[Record]:
     def record(entry: Entry, metric: str, seeds: int, points: Estimate) -> Record:
-        names = sheet.name, entry.backbone, entry.row.label, entry.dataset, entry.half
+        names = sheet.name, entry.backbone, entry.row.label, entry.heading, entry.half
         values = *names, metric, points.value, None, seeds, points.low, points.high
         return dict(zip(CSV_COLUMNS, values, strict=False), baseline=sheet.baseline)
 

@@ -69,7 +69,7 @@ def score_blocks(sheet: Sheet, metric: str = "accuracy") -> list[Block]:
         if metric == "accuracy":
             blocks.append(Block(backbone, "realistic tasks", *_by_task(whole)))
         with_groups = (e for e in whole if metric == "accuracy" and "per_group" in e.run.results)
-        for dataset, members in grouped(with_groups, lambda entry: entry.dataset).items():
+        for dataset, members in grouped(with_groups, lambda entry: entry.heading).items():
             blocks.append(Block(backbone, f"groups of {dataset}", *_by_group(members, dataset)))
     return [block for block in blocks if block.scores]
 
@@ -124,7 +124,7 @@ def _published_summary(
 
 
 def _measured(entries: list[Entry], metric: str) -> dict[Place, Score]:
-    cells = grouped(entries, lambda entry: Place(entry.row.label, entry.dataset, entry.half))
+    cells = grouped(entries, lambda entry: Place(entry.row.label, entry.heading, entry.half))
     return {place: measure(seeds, metric) for place, seeds in cells.items()}
 
 
@@ -133,6 +133,12 @@ def _by_dataset(entries: list[Entry], metric: str) -> tuple[dict[Place, Score], 
     datasets = list(dict.fromkeys(place.dataset for place in scores))
     datasets.sort(key=lambda dataset: dataset != IMAGENET)
     averages = dict(_averages(datasets, transfers=any(entry.row.source for entry in entries)))
+    if any(entry.pictures for entry in entries):  # One dataset would count twice.
+        averages = {}
+    of_domains = (entry for entry in entries if "domains" in entry.run.results and averages)
+    by_set = grouped(of_domains, lambda entry: entry.dataset.removesuffix(entry.run.shift))
+    for name, members in by_set.items() if len(by_set) > 1 else ():
+        averages[f"{name} average"] = list(dict.fromkeys(entry.heading for entry in members))
     for method in dict.fromkeys(place.method for place in scores):
         for name, members in averages.items():
             places = [Place(method, dataset) for dataset in members]
@@ -154,8 +160,9 @@ def _averages(datasets: list[str], transfers: bool) -> Iterator[tuple[str, list[
 def _base_and_new(entries: list[Entry], metric: str) -> tuple[dict[Place, Score], list[str]]:
     scores = _measured(entries, metric)
     datasets = list(dict.fromkeys(place.dataset for place in scores))
+    is_split = any(entry.pictures for entry in entries)
     for method in dict.fromkeys(place.method for place in scores):
-        for half in ("Base", "New") if len(datasets) > 1 else ():
+        for half in ("Base", "New") if len(datasets) > 1 and not is_split else ():
             places = [Place(method, dataset, half) for dataset in datasets]
             _add_summary(scores, Place(method, AVERAGE, half), places)
         for dataset in (*datasets, AVERAGE):
@@ -181,7 +188,7 @@ def _by_task(entries: list[Entry]) -> tuple[dict[Place, Score], list[str]]:
     """The mean over each kind of task, and beside it the mean of the worst tenth."""
     scores = {}
     with_tasks = (entry for entry in entries if "tasks" in entry.run.results)
-    for cell, seeds in grouped(with_tasks, lambda entry: (entry.row.label, entry.dataset)).items():
+    for cell, seeds in grouped(with_tasks, lambda entry: (entry.row.label, entry.heading)).items():
         for kind in seeds[0].run.results["tasks"]:
             for figure, suffix in (("mean", ""), ("worst_tenth", ", worst")):
                 by_seed = {e.seed: e.run.results["tasks"][kind][figure] for e in seeds}

@@ -11,6 +11,7 @@ from cliptune.files import read_text, write_atomically
 from cliptune.grouping import grouped
 from cliptune.report.finished import FinishedRun, readable_run
 
+from .columns import pictures_of, short_names
 from .estimates import Gain
 
 INDEX_FILE = "protocol.json"
@@ -47,6 +48,11 @@ class Entry:
     # Against the baseline's run with that seed.
     gain: Gain | None = None
     baseline_seed: int | None = None
+    pictures: str = ""  # Which of the dataset's, where the runs on it differ in that.
+
+    @property
+    def heading(self) -> str:
+        return f"{self.dataset} ({self.pictures})" if self.pictures else self.dataset
 
     @property
     def backbone(self) -> str:
@@ -81,14 +87,26 @@ class Sheet:
     notes: list[str] = field(default_factory=list)
     trials: list[Path] = field(default_factory=list)  # Runs that only served to make a choice.
 
+    def keep_apart(self) -> "Sheet":
+        """No two sets of pictures share a column, and no two runs of one seed a cell."""
+        for column in grouped(self.entries, lambda entry: entry.column).values():
+            for entry, name in zip(column, pictures_of([e.run for e in column]), strict=True):
+                entry.pictures = name
+            for cell in grouped(column, lambda e: (e.row.label, e.pictures, e.seed)).values():
+                folders = [str(entry.run.folder.resolve()) for entry in cell]
+                for entry, name in zip(cell, short_names(folders), strict=True):
+                    if len(set(folders)) > 1:
+                        entry.row = Row(f"{entry.row.label} [{name}]", source=entry.row.source)
+        return self
+
     def by_backbone(self) -> "dict[str, Sheet]":
         backbones = grouped(self.entries, lambda entry: entry.backbone)
         return {name: replace(self, entries=entries) for name, entries in backbones.items()}
 
 
-def write_index(folder: Path, cells: Iterable[tuple[Row, str]], **fields: Any) -> None:
-    """Record a protocol's rows, each with a run folder relative to `folder`, finished or not."""
-    listed = [{"row": row._asdict(), "run": run} for row, run in cells]
+def write_index(folder: Path, cells: Iterable[tuple[Row, str, str]], **fields: Any) -> None:
+    """Record a protocol's cells: a row, a dataset, and a run folder relative to `folder`."""
+    listed = [{"row": row._asdict(), "dataset": data, "run": run} for row, data, run in cells]
     index = {"format": INDEX_FORMAT, **fields, "cells": listed}
     write_atomically(folder / INDEX_FILE, json.dumps(index, indent=1) + "\n")
 
@@ -108,10 +126,19 @@ def read_index(folder: Path) -> dict[str, Any]:
 def protocol_sheet(folder: Path) -> Sheet:
     """The finished runs among those that the index in `folder` lists."""
     index = read_index(folder)
-    entries = [
-        Entry(Row(**cell["row"]), run.dataset, run)
-        for cell in index["cells"]
-        if (run := readable_run(folder / cell["run"]))
-    ]
+    entries, given = [], []
+    for cell in index["cells"]:
+        if run := readable_run(folder / cell["run"]):
+            entries.append(Entry(Row(**cell["row"]), run.dataset, run))
+            given.append(cell.get("dataset") or Path(cell["run"]).parts[-3])
+    # Several of the protocol's datasets may be of one class, as all folders are.
+    pairs = zip(entries, given, strict=True)
+    for kind, alike in grouped(pairs, lambda pair: pair[0].run.results["dataset"]).items():
+        names = short_names([name for _, name in alike])
+        if len(set(names)) > 1 or (kind == "Folder" and names[0] != "folder"):
+            for (entry, _), name in zip(alike, names, strict=True):
+                entry.dataset = name.removesuffix(".yaml") + entry.run.shift
     notes, trials = index.get("notes", []), [folder / run for run in index.get("trials", ())]
-    return Sheet(index["name"], index["title"], entries, index["baseline"], notes, trials)
+    return Sheet(
+        index["name"], index["title"], entries, index["baseline"], notes, trials
+    ).keep_apart()

@@ -23,6 +23,7 @@ class PromptTrainer(FewShotTrainer):
     options: ContextOptions
 
     def build_prompt(self) -> PromptModule:
+        """The module that learns, and gives the class features."""
         raise NotImplementedError
 
     def loss(self, logits: Tensor, labels: Tensor, class_features: Tensor) -> Tensor:

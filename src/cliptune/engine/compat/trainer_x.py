@@ -111,9 +111,9 @@ class TrainerX:
         raise AttributeError(f"Neither {type(self).__name__} nor cliptune's TrainerX has {name!r}")
 
     def build_data_loader(self) -> None:
-        dataset, sources = self._host.dataset, len(self.cfg.DATASET.SOURCE_DOMAINS)
+        dataset = self._host.dataset
         self.num_classes, self.lab2cname = dataset.num_classes, dataset.lab2cname
-        self.num_source_domains = sources
+        self.num_source_domains = len(dataset.source_domains)
         self.dm = DataManager(dataset=dataset, make_loader=self._host.make_loader)
         for name in ("num_classes", "lab2cname", "num_source_domains"):
             setattr(self.dm, name, getattr(self, name))

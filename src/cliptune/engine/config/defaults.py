@@ -23,6 +23,11 @@ _KEYS: dict[str, Any] = {
     "DATASET.LAYOUT": "auto",  # `literal` takes every folder but train, val and test for a class.
     "DATASET.NUM_SHOTS": -1,  # Training images a class, with at most 4 for validation. -1 is all.
     "DATASET.SUBSAMPLE_CLASSES": "all",  # Or `base`, the first half rounded up, or `new`.
+    "DATASET.SOURCE_DOMAINS": (),  # Those to learn from. By default, all but the targets.
+    "DATASET.TARGET_DOMAINS": (),  # Those to test on. By default, all but the sources.
+    # Whether a folder without splits is tested on a fifth of it, or whole. `auto` holds that fifth
+    # out if the model learns from this folder.
+    "DATASET.HELD_OUT": Setting("auto", choices=("auto", "fifth", "none")),
     "DATASET.SKIP_UNREADABLE": False,  # Skip and count an unreadable image, in place of stopping.
     # Writes a name on each test picture, in Latin letters: its own class's on half of them, and
     # another on the rest. The halves replace the dataset's groups.
@@ -122,8 +127,6 @@ DASSL_ONLY: dict[str, Any] = {
     "INPUT.RGS_P": 0.2,
     "INPUT.GB_P": 0.5,
     "INPUT.GB_K": 21,
-    "DATASET.SOURCE_DOMAINS": (),
-    "DATASET.TARGET_DOMAINS": (),
     "DATASET.NUM_LABELED": -1,
     "DATASET.VAL_PERCENT": 0.1,
     "DATASET.STL10_FOLD": -1,

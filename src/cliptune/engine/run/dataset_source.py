@@ -12,6 +12,7 @@ from yacs.config import CfgNode
 from cliptune.data import DatasetBase, Datum, read_image
 from cliptune.data.corruptions import corrupt_split
 from cliptune.data.cue import add_cues
+from cliptune.data.domains import DomainFolder, choose_domains
 from cliptune.dotted import flatten
 from cliptune.engine.config.registry import DATASET_REGISTRY
 from cliptune.engine.config.repository import repository_of
@@ -26,7 +27,16 @@ def dataset_class(cfg: CfgNode) -> type:
         raise CliptuneError(
             "No dataset was named. Give --dataset-config-file; `cliptune list` shows them."
         )
-    return DATASET_REGISTRY.get(cfg.DATASET.NAME)
+    kind = DATASET_REGISTRY.get(cfg.DATASET.NAME)
+    if not (cfg.DATASET.get("SOURCE_DOMAINS") or cfg.DATASET.get("TARGET_DOMAINS")):
+        return kind
+    if not issubclass(kind, DatasetBase) or kind.domains:
+        return kind
+    if cfg.DATASET.NAME == "Folder":
+        return DomainFolder
+    raise CliptuneError(
+        f"{cfg.DATASET.NAME} has no domains. Leave out DATASET.SOURCE_DOMAINS and TARGET_DOMAINS."
+    )
 
 
 def build_dataset(cfg: CfgNode, training: bool) -> DatasetBase:
@@ -56,6 +66,11 @@ class _DasslDataset(DatasetBase):
             done_there = {key: value for key, value in whole.items() if key in code}
             theirs = repository_of(kind).added_settings(kind) | flatten(cfg) | theirs
         theirs |= {key: value for key, value in whole.items() if key not in done_there}
+        chosen = cfg.DATASET.SOURCE_DOMAINS, cfg.DATASET.TARGET_DOMAINS
+        if any(chosen) and not all(chosen) and (known := getattr(kind, "domains", ())):
+            chosen = choose_domains(cfg, known)
+        self.source_domains, self.target_domains = chosen
+        theirs |= {"DATASET.SOURCE_DOMAINS": chosen[0], "DATASET.TARGET_DOMAINS": chosen[1]}
         for ours in DATASET_REGISTRY.own_classes():  # Our trainers keep their wording for it.
             if ours.__name__ == kind.__name__:
                 self.template = getattr(ours, "template", self.template)

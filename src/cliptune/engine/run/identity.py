@@ -26,7 +26,7 @@ def of_settings(cfg: CfgNode, options: Any) -> Settings:
     """With the automatic options as they turned out."""
     section = f"TRAINER.{cfg.TRAINER.NAME.upper()}"
     # The names and the images count by their digests, however they were read.
-    left_out = (*INCIDENTAL, "DATASET.NAMES", "DATASET.LAYOUT")
+    left_out = (*INCIDENTAL, "DATASET.NAMES", "DATASET.LAYOUT", "DATASET.HELD_OUT")
     own = {key: value for key, value in own_settings(cfg).items() if not key.startswith(left_out)}
     return own | {f"{section}.{name}": value for name, value in asdict(options).items()}
 

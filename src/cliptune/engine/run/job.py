@@ -24,6 +24,8 @@ from cliptune.engine.config.settings import (
     merge_settings,
 )
 from cliptune.errors import CliptuneError
+from cliptune.files import data_root
+from cliptune.report.runs import CONFIG_FILE
 
 from .dassl_bridge import build_dassl_trainer, dassl_settings
 from .folder import is_of_first_release
@@ -78,8 +80,8 @@ def build_config(job: Job) -> CfgNode:
 
     A trainer's `authors_table` comes between the files and the flags.
     """
-    from_dataset = _from_file(job.dataset_config_file, "datasets")
-    from_method = _from_file(job.config_file, f"trainers/{job.trainer}")
+    from_dataset = settings_in_file(job.dataset_config_file, "datasets")
+    from_method = settings_in_file(job.config_file, f"trainers/{job.trainer}")
     typed = [*_from_flags(job).items(), *_pairs(job.overrides)]
     from_files = [*from_dataset.items(), *from_method.items()]
     changes = [*from_files, *typed]
@@ -114,7 +116,27 @@ def build_config(job: Job) -> CfgNode:
     if _is_ours(trainer) and "DATASET.LAYOUT" not in given:
         resumed = settings["RESUME"], "" if job.overwrite else settings["OUTPUT_DIR"]
         settings["DATASET.LAYOUT"] = layout_for(settings["DATASET.ROOT"], resumed, job.model_dir)
+    if job.eval_only and "DATASET.HELD_OUT" not in given and _is_new_folder(job, settings):
+        settings["DATASET.HELD_OUT"] = "none"
     return frozen_config(settings)
+
+
+def _is_new_folder(job: Job, settings: Settings) -> bool:
+    """Whether a model is evaluated on a folder that it has not learned from.
+
+    A run that has begun keeps its pictures: earlier releases held out a fifth here too.
+    """
+    if settings["DATASET.NAME"] != "Folder" or not job.model_dir:
+        return False
+    own = Path(settings["OUTPUT_DIR"], CONFIG_FILE).expanduser()
+    if own.is_file() and not job.overwrite:
+        return read_config(own).get("DATASET.HELD_OUT") == "none"
+    place = Path(job.model_dir).expanduser()
+    for file in (folder / CONFIG_FILE for folder in (place, *place.parents[:2])):
+        if file.is_file():
+            then, now = read_config(file).get("DATASET.ROOT") or "", settings["DATASET.ROOT"]
+            return data_root(then).resolve() != data_root(now).resolve()
+    return True
 
 
 def _is_ours(trainer: type) -> bool:
@@ -134,7 +156,7 @@ def _own_key(trainer: Any, key: str) -> str:
     return key
 
 
-def _from_file(name: str, folder: str) -> Settings:
+def settings_in_file(name: str, folder: str) -> Settings:
     if not name:
         return {}
     theirs = None if Path(name).is_file() else config_in_repositories(str(name), folder)
@@ -184,6 +206,9 @@ def _warn_of_other_trainers_options(trainer: type, keys: list[str]) -> None:
 
 def _default_folder(job: Job, settings: Settings) -> str:
     dataset = Path(job.dataset_config_file).stem or settings["DATASET.NAME"].lower()
+    sources, targets = settings["DATASET.SOURCE_DOMAINS"], settings["DATASET.TARGET_DOMAINS"]
+    for word, domains in (("from", sources), ("to", targets)):
+        dataset = "-".join([dataset, word, *map(str, domains)]) if domains else dataset
     backbone = settings["MODEL.BACKBONE.NAME"]
     if backbone and (path := Path(backbone).expanduser()).exists():
         backbone = path.resolve().name

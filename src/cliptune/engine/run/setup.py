@@ -155,11 +155,13 @@ class Setup:
             "trainer": TRAINER_REGISTRY.overriding_file(cfg.TRAINER.NAME),
             "dataset": DATASET_REGISTRY.overriding_file(cfg.DATASET.NAME),
         }
+        domains = {"source": list(dataset.source_domains), "target": list(dataset.target_domains)}
         plugins = {kind: file for kind, file in files.items() if file}
         return {
             "trainer": cfg.TRAINER.NAME,
             "dataset": cfg.DATASET.NAME,
             **({"plugins": plugins} if plugins else {}),
+            **({"domains": domains} if dataset.target_domains else {}),
             "backbone": cfg.MODEL.BACKBONE.NAME,
             "seed": cfg.SEED,
             "split": cfg.TEST.SPLIT,
@@ -177,6 +179,7 @@ class Setup:
             "approximate": self.precision.approximate or bool(self.approximation),
             "official_data": dataset.official and not skipped,
             "max_samples": tested if tested < whole else None,
+            **({"drawn_from": whole} if tested < whole else {}),
             "notes": notes,
             "skipped": skipped,
             "started_from": [

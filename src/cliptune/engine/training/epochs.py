@@ -101,6 +101,7 @@ class EpochLoop(Setup):
         return self.stepper.gradients(self.optim, loss, retain_graph)
 
     def apply_gradients(self, gradients: Mapping[Tensor, Tensor]) -> None:
+        """One step of the optimiser along these."""
         self.stepper.apply(self.optim, gradients)
 
     @cached_property

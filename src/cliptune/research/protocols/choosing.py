@@ -6,7 +6,7 @@ from pathlib import Path
 from cliptune.grouping import grouped
 from cliptune.report.finished import readable_run
 
-from .planning import CLASSES, CORRUPTION, Cell
+from .planning import CLASSES, CORRUPTION, TARGETS, Cell
 
 
 def settle(cell: Cell, output: Path) -> Cell:
@@ -21,7 +21,9 @@ def settle(cell: Cell, output: Path) -> Cell:
 def choices_in_words(cells: Iterable[Cell]) -> Iterator[str]:
     def place(cell: Cell) -> str:
         step = cell.step
-        shift = [step.settings.get(key) for key in (CORRUPTION, CLASSES)]
+        shift = [*step.settings.get(TARGETS, ())] + [
+            step.settings.get(key) for key in (CORRUPTION, CLASSES)
+        ]
         data = ", ".join(filter(None, [Path(step.dataset).stem, *shift]))
         return f"{cell.row.label} on {data} with {step.backbone}"
 

@@ -8,17 +8,19 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from cliptune.engine import TRAINER_REGISTRY
+from cliptune.engine import DATASET_REGISTRY, TRAINER_REGISTRY
 from cliptune.engine.run.job import Job
 from cliptune.errors import CliptuneError, unknown_name
 from cliptune.research.jobs import folder_name, in_full, meant_for, slug, with_settings
 from cliptune.research.sheet import Row
 
+from .datasets import Data
 from .reading import Method, Protocol, names, plain
 
 CLASSES = "DATASET.SUBSAMPLE_CLASSES"
 NO_TEST, SPLIT, CORRUPTION = "TEST.NO_TEST", "TEST.SPLIT", "DATASET.CORRUPTION"
 ONLY_FOR_TESTING = ("TEST.MAX_SAMPLES", SPLIT, CORRUPTION, "TASKS.")
+TARGETS, HELD_OUT = "DATASET.TARGET_DOMAINS", "DATASET.HELD_OUT"
 MAX_CELLS = 100_000
 
 
@@ -43,20 +45,26 @@ class Step:
     @cached_property
     def folder(self) -> Path:
         """Relative to the output folder. The seed is left out of the hash: seeds lie together."""
-        identity = (
+        identity: tuple[Any, ...] = (
             *(self.trainer, self.dataset, self.backbone, self.eval_only),
             sorted((key, str(value)) for key, value in self.settings.items()),
             [(str(need.folder.parent), self._seed_of(need)) for need in self.needs],
         )
+        theirs = [TRAINER_REGISTRY.overriding_file(self.trainer)]  # They may have names of ours.
+        if DATASET_REGISTRY.overrides:
+            theirs.append(DATASET_REGISTRY.overriding_file(Data.of(self.dataset).name))
+        identity += tuple(Path(file).parts[-3:] for file in theirs if file)
         dataset, backbone = slug(Path(self.dataset).stem), slug(Path(self.backbone).as_posix())
         name = folder_name(self.trainer, identity)
         return Path("runs", backbone, dataset, name, f"seed{self.seed}")
 
     def job(self, output: Path = Path(), root: str = "", overwrite: bool = False) -> Job:
+        data = Data.of(self.dataset)
         job = Job(
             trainer=self.trainer,
-            dataset_config_file=self.dataset,
-            root=root,
+            dataset_config_file=data.config_file,
+            root=data.root or root,
+            overrides=data.overrides,
             output_dir=str(output / self.folder),
             seed=self.seed,
             backbone=self.backbone,
@@ -94,9 +102,9 @@ class Cell(NamedTuple):
         return [*(trial.validation for trial in self.trials), *[self.step] * self.is_settled]
 
 
-def plan_cells(protocol: Protocol, overrides: Mapping[str, Any]) -> list[Cell]:
+def plan_cells(protocol: Protocol, overrides: Mapping[str, Any], root: str = "") -> list[Cell]:
     """Every cell of the protocol's tables, at every seed, in reading order."""
-    planner = _Planner(protocol, overrides)
+    planner = _Planner(protocol, overrides, root)
     cells, runs = [], 0
     for cell in planner.cells():
         cells.append(cell)
@@ -136,17 +144,41 @@ def wanted_steps(cells: Iterable[Cell], methods: Sequence[str], first_seed: int)
 class _Planner:
     protocol: Protocol
     overrides: Mapping[str, Any]
+    root: str
+    target: tuple[str, str] = ("", "")  # A dataset, and the domain of it that is left out.
 
     def cells(self) -> Iterator[Cell]:
         protocol = self.protocol
         for backbone, method in itertools.product(protocol.backbones, protocol.methods.values()):
             datasets = [d for d in protocol.datasets if d in (method.datasets or [d])]
-            axes = datasets, protocol.corruptions, protocol.classes, protocol.seeds
+            tests = [(dataset, domain) for dataset in datasets for domain in self._domains(dataset)]
+            axes = tests, protocol.corruptions, protocol.classes, protocol.seeds
             for row, points in self._rows(method):
-                for dataset, corruption, *rest in itertools.product(*axes):
+                for target, corruption, *rest in itertools.product(*axes):
                     shift = {CORRUPTION: corruption} if corruption else {}
                     variants = {name: _with(one, shift) for name, one in points.items()}
-                    yield self._cell(row, method, variants, backbone, dataset, *rest)
+                    self.target = target
+                    yield self._cell(row, method, variants, backbone, target[0], *rest)
+
+    def _domains(self, dataset: str) -> list[str]:
+        return Data.of(dataset).domains(self.root) if self.protocol.leave_one_domain_out else [""]
+
+    @cached_property
+    def _learned_folders(self) -> set[str]:
+        """Those of which some method learns a part, so that every row is tested on the rest."""
+        protocol = self.protocol
+        learned = {
+            dataset
+            for method in protocol.methods.values()
+            if _trains(method)
+            for dataset in method.train_on or method.datasets or protocol.datasets
+        }
+        return {dataset for dataset in learned if Data.of(dataset).name == "Folder"}
+
+    def _of_data(self, dataset: str, learns_here: bool) -> dict[str, Any]:
+        if self.target[0] == dataset and self.target[1]:
+            return {TARGETS: [self.target[1]]}
+        return {HELD_OUT: "fifth"} if not learns_here and dataset in self._learned_folders else {}
 
     def _cell(self, row: Row, method: Method, variants: dict[str, Method], *test: Any) -> Cell:
         if not method.choose:
@@ -190,7 +222,9 @@ class _Planner:
         def trained(name: str, seed: int) -> Step:
             return self._training(self.protocol.methods[name], backbone, dataset, classes, seed)
 
-        step = Step(method.trainer, dataset, backbone, seed, self._settings(method, classes))
+        learns_here = _trains(method) and dataset in (method.train_on or [dataset])
+        settings = self._of_data(dataset, learns_here) | self._settings(method, classes)
+        step = Step(method.trainer, dataset, backbone, seed, settings)
         if self._trains_apart(method):
             model = self._training(method, backbone, dataset, classes, seed)
             return replace(step, model=model, eval_only=True)
@@ -214,13 +248,13 @@ class _Planner:
             if not key.startswith(ONLY_FOR_TESTING)
         }
         source = method.train_on[0] if method.train_on else dataset
-        return Step(method.trainer, source, backbone, seed, settings | {NO_TEST: True})
+        settings |= self._of_data(source, learns_here=True) | {NO_TEST: True}
+        return Step(method.trainer, source, backbone, seed, settings)
 
     def _trains_apart(self, method: Method) -> bool:
         """Whether one training serves several tests."""
-        trains = getattr(TRAINER_REGISTRY.get(method.trainer), "trains", False)
         is_tested_again = method.choose or self.protocol.corruptions != [""]
-        has_own_start = trains and not method.start_from
+        has_own_start = _trains(method) and not method.start_from
         return bool(method.train_on or method.train_classes or (has_own_start and is_tested_again))
 
     def _settings(self, method: Method, classes: str) -> dict[str, Any]:
@@ -228,6 +262,10 @@ class _Planner:
         shared = {**self.protocol.options, **self.overrides}
         overrides = meant_for(method.trainer, shared, approximates)
         return overrides | method.options | ({} if classes == "all" else {CLASSES: classes})
+
+
+def _trains(method: Method) -> bool:
+    return getattr(TRAINER_REGISTRY.get(method.trainer), "trains", False)
 
 
 def _with(method: Method, options: Mapping[str, Any]) -> Method:

@@ -54,6 +54,7 @@ class Protocol:
     seeds: list[int]
     classes: list[str]
     corruptions: list[str]  # "" is none.
+    leave_one_domain_out: bool
     options: dict[str, Any]  # For every method.
     baseline: str
     methods: dict[str, Method]
@@ -74,10 +75,20 @@ def read_protocol(name_or_path: str) -> Protocol:
 
 
 def dataset_config(name: str) -> str:
-    """A bundled dataset's name as it is spelled, or the path of a dataset's YAML file."""
+    """A bundled or a plugin's dataset as it is spelled, or the path of a YAML file or a folder."""
+    bundled = bundled_names("datasets")
     if Path(name).is_file():
         return name
-    return _choice("dataset", name, bundled_names("datasets"), "Or give the path of its YAML file.")
+    if plain(name) not in map(plain, bundled):
+        from cliptune.engine import DATASET_REGISTRY
+
+        if theirs := [
+            one for one in DATASET_REGISTRY.registered_names() if plain(one) == plain(name)
+        ]:
+            return theirs[0]
+        if Path(name).expanduser().is_dir():
+            return name
+    return _choice("dataset", name, bundled, "Or give the path of its YAML file, or of its folder.")
 
 
 def seed_numbers(value: object) -> list[int]:
@@ -128,6 +139,7 @@ def _protocol(name: str, tree: object) -> Protocol:
             _choice("classes", c, CLASS_SETS) for c in names(fields.get("classes")) or ["all"]
         ],
         corruptions=list(map(_corruption, names(fields.get("corruptions")))) or [""],
+        leave_one_domain_out=_switch(fields, "leave_one_domain_out"),
         options=_settings(fields.get("options", {}), "", "`options`"),
         baseline=baseline and _choice("baseline", baseline, methods),
         methods=methods,
@@ -140,10 +152,7 @@ def _method(name: str, tree: object, earlier: Mapping[str, Method]) -> Method:
     sweep = _settings(fields.get("sweep", {}), trainer, "`sweep`")
     if not all(isinstance(values, list) and values for values in sweep.values()):
         raise CliptuneError("`sweep` gives each key a list of values: {N_VIEWS: [8, 16]}.")
-    for switch in ("one_seed", "choose"):
-        if not isinstance(fields.setdefault(switch, False), bool):
-            raise CliptuneError(f"`{switch}` is true or false, not {fields[switch]!r}.")
-    if fields["choose"] and not sweep:
+    if _switch(fields, "choose") and not sweep:
         raise CliptuneError("`choose` needs a `sweep` to choose from.")
     if "start_from" in fields and fields.keys() & {"train_on", "train_classes"}:
         raise CliptuneError("A method either trains or has `start_from`. Remove one of them.")
@@ -161,15 +170,21 @@ def _method(name: str, tree: object, earlier: Mapping[str, Method]) -> Method:
         trainer=trainer,
         options=_settings(fields.get("options", {}), trainer, "`options`"),
         sweep=sweep,
-        choose=fields["choose"],
+        choose=_switch(fields, "choose"),
         datasets=_datasets(fields.get("datasets")),
-        one_seed=fields["one_seed"],
+        one_seed=_switch(fields, "one_seed"),
         train_on=_datasets(fields.get("train_on")),
         train_classes=train_classes and _choice("classes", train_classes, CLASS_SETS),
         start_from=trained(fields["start_from"]) if "start_from" in fields else "",
         members=[trained(m) for m in (members if isinstance(members, list) else names(members))],
         member_seeds=seed_numbers(fields.get("member_seeds")),
     )
+
+
+def _switch(fields: Mapping[str, Any], name: str) -> bool:
+    if not isinstance(value := fields.get(name, False), bool):
+        raise CliptuneError(f"`{name}` is true or false, not {value!r}.")
+    return value
 
 
 def _keys_of(kind: type[Protocol | Method]) -> list[str]:

@@ -71,7 +71,7 @@ class Reproduction:
         left_out = set(self.protocol.datasets) - set(asked.datasets)
         cells = [
             settle(cell, self.output) if settled else cell
-            for cell in plan_cells(asked, self.changes)
+            for cell in plan_cells(asked, self.changes, self.root)
             if len(cell.method.train_on) < 2 or cell.row.source not in left_out
         ]
         steps = wanted_steps(cells, self.methods, asked.seeds[0])
@@ -149,12 +149,12 @@ class Reproduction:
         with FileLock(self.folder / f".{INDEX_FILE}.lock"):
             earlier = read_index(self.folder) if (self.folder / INDEX_FILE).exists() else {}
             axes = {axis: self._ever_asked(axis, earlier) for axis in _AXES}
-            planned = plan_cells(replace(self.protocol, **axes), self.changes)
+            planned = plan_cells(replace(self.protocol, **axes), self.changes, self.root)
             cells = [one for cell in planned if (one := settle(cell, self.output)).is_settled]
             changes = ", ".join(f"{key} {value}" for key, value in self.changes.items())
             write_index(
                 self.folder,
-                ((cell.row, f"../{cell.step.folder.as_posix()}") for cell in cells),
+                ((c.row, c.step.dataset, f"../{c.step.folder.as_posix()}") for c in cells),
                 name=self.protocol.name,
                 title=self.protocol.title + (f" ({changes})" if changes else ""),
                 baseline=self.protocol.baseline,
