@@ -32,7 +32,8 @@ PUBLIC = {
         solve_bongard CliptuneError register_with_dassl extend_cfg""",
     "cliptune.engine": """TRAINER_REGISTRY DATASET_REGISTRY EVALUATOR_REGISTRY load_plugin
         Trainer(build_model,classify_features,model_inference,automatic_options,features_of,score)
-        FewShotTrainer(load_weights) EpochLoop(forward_backward,before_train,before_epoch,after_epoch,after_train,register_model,model_backward_and_update,gradients,apply_gradients)
+        FewShotTrainer(load_weights) EpochLoop(forward_backward,before_train,before_epoch,
+        after_epoch,after_train,register_model,model_backward_and_update,gradients,apply_gradients)
         PromptTrainer(build_prompt,loss) ModelTrainer
         FittedTrainer(fit_features,validation_examples,augmented_features)
         AdaptiveTrainer(adapt,untuned_logits,answer_reach) OnlineTrainer(initial_state,step)
