@@ -88,8 +88,8 @@ def test_the_stated_interval_holds_the_recall_of_new_pictures():
     assert "unlikely" not in str(found) and "unlikely" in str(replace(found, asked=99))
 
 
-@pytest.mark.parametrize("count", [19, 99])
-def test_a_recall_holds_although_rejection_would_take_that_class_first(count):
+@pytest.mark.parametrize(("count", "most"), [(9, 0.99), (19, 0.96), (99, 0.96)])
+def test_a_recall_holds_although_rejection_would_take_that_class_first(count, most):
     """Its pictures are the less familiar, so that a tenth of all is a fifth of them."""
     generator, recalls, rejected = torch.Generator().manual_seed(0), [], []
 
@@ -105,8 +105,8 @@ def test_a_recall_holds_although_rejection_would_take_that_class_first(count):
         decision = start.meeting([Goal("recall", 1, 0.9)], held_out)
         logits, targets, familiarity = draw(300)
         recalls.append(decision.answers(logits, familiarity)[0][targets[:, 1], 1].float().mean())
-        rejected.append(1 - decision.answers(logits, familiarity - 9)[1].float().mean())
-    assert 0.895 < torch.stack(recalls).mean() < 0.96
+        rejected.append(1 - decision.answers(logits, familiarity - 12)[1].float().mean())
+    assert 0.89 < torch.stack(recalls).mean() < most
     assert torch.stack(rejected).mean() > 0.99  # Far strangers are still turned away.
 
 

@@ -16,6 +16,7 @@ from .task import Task
 
 PRIOR_ROUNDS = 100
 DOUBT_OF_POOL = 0.25  # In standard deviations of an even share's count, added to each class.
+FAR_BELOW = 2.0  # In standard deviations of a class's familiarity.
 MAX_ROUNDS = 20  # Of setting thresholds in turn, where each moves the others.
 
 
@@ -101,14 +102,17 @@ class Decision:
     def _floor(self, familiarity: Tensor, recall: float) -> tuple[float, int]:
         """A new picture of a class falls below the k-th lowest of n with probability k / (n + 1).
 
-        Rejection may take up to half of that k. Returns its floor, and the rest for the threshold.
+        Rejection may take up to half of that k. If that is none, it still takes what lies far below
+        all n. Returns its floor, and the rest of k for the threshold.
         """
         allowed = max(int((len(familiarity) + 1) * (1 - recall) + 1e-9), 1)
-        taken = min(allowed // 2, int((familiarity < self.unknown_below).sum()) + 1)
-        if not taken or self.unknown_below == -math.inf:
+        if self.unknown_below == -math.inf:
             return -math.inf, allowed
-        floor = float(familiarity.sort().values[taken - 1])
-        return min(floor, self.unknown_below), allowed - taken
+        taken = min(allowed // 2, int((familiarity < self.unknown_below).sum()) + 1)
+        floor = familiarity.sort().values[max(taken - 1, 0)]
+        if not taken:
+            floor -= FAR_BELOW * familiarity.std() if len(familiarity) > 1 else math.inf
+        return min(float(floor), self.unknown_below), allowed - taken
 
 
 def estimate_prior(logits: Tensor) -> Tensor:

@@ -158,6 +158,14 @@ class FitSummary:
                     f"Of the held-out pictures, {share:.1f}% are answered unknown, which the "
                     "estimate counts as wrong."
                 )
+        if (
+            decision.floors is not None
+            and (spared := decision.floors < decision.unknown_below).any()
+        ):
+            names = some_of(
+                [label for label, is_spared in zip(labels, spared, strict=True) if is_spared]
+            )
+            remarks.append(f"To keep its recall, less of what looks like {names} is rejected.")
         return replace(self, estimate=estimate, thresholds=thresholds, remarks=remarks)
 
     def record(self) -> dict[str, Any]:
