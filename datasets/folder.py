@@ -12,6 +12,7 @@ from cliptune.data.class_folders import UnclearClasses
 from cliptune.data.layouts import read_own_images
 from cliptune.data.manifest import Reading
 from cliptune.data.names import Names, warn_of_doubtful_names
+from cliptune.data.viewing import scale_of
 from cliptune.engine import DATASET_REGISTRY
 from cliptune.errors import CliptuneError, some_of, unknown_name
 from cliptune.files import relative_path
@@ -70,6 +71,9 @@ class Folder(DatasetBase):
             for split in SPLITS
         }
         self._splits = self._with_test_split(given)
+        self.scale = scale_of(
+            one.impath for one in self._splits.get("train") or self._splits["test"]
+        )
         self.can_train = bool(self._splits.get("train"))
         return names
 

@@ -23,6 +23,8 @@ def upgraded(path: Path, weights: dict[str, Tensor], about: Record) -> tuple[Rec
         content = b"".join(tensor.numpy().tobytes() for tensor in weights.values())
         about = about | {"digest": hashlib.sha256(content).hexdigest()[:16]}
         weights = _with_key_values(**weights)
+    if "classifier" in about or about.get("dataset") in ("Folder", "PictureDataset"):
+        about = {"scale": {"version": 1, "ranges": {}}} | about  # Each deep picture had its own.
     version = about.get("classifier", {}).get("format", CLASSIFIER_FORMAT)
     if version > CLASSIFIER_FORMAT:
         raise CliptuneError(f"{path} was saved by a newer cliptune. Upgrade to read it.")

@@ -8,9 +8,9 @@ import pytest
 import tifffile
 from PIL import Image
 
-from cliptune.data.images import is_ordinary
-from cliptune.data.pictures import listed, open_picture, scale_of
+from cliptune.data.pictures import listed, open_picture
 from cliptune.data.scale import Scale
+from cliptune.data.viewing import is_plain, scale_of
 
 RAMP = np.linspace(0, 1, 600).reshape(20, 30)
 
@@ -101,7 +101,7 @@ def test_only_files_of_8_bits_and_one_frame_are_ordinary(tmp_path):
     for suffix in ("png", "tif"):
         deep.save(tmp_path / f"deep.{suffix}")
         grey.save(tmp_path / f"film.{suffix}", save_all=True, append_images=[grey.point([9] * 256)])
-    assert {(path.stem, is_ordinary(path)) for path in tmp_path.iterdir()} == {
+    assert {(path.stem, is_plain(path)) for path in tmp_path.iterdir()} == {
         ("plain", True),
         ("deep", False),
         ("film", False),

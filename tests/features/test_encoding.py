@@ -9,7 +9,7 @@ import pytest
 import torch
 from PIL import Image
 
-from cliptune.data import UnreadableImage, images
+from cliptune.data import UnreadableImage, images, pictures
 from cliptune.features import encoders
 from cliptune.features.encoders import Encoder
 from cliptune.features.encoding import encode, gather
@@ -44,7 +44,7 @@ def store(tmp_path):
 
 @pytest.fixture
 def decoded(monkeypatch):
-    monkeypatch.setattr(encoders, "read_image", spy := mock.Mock(side_effect=images.read_image))
+    monkeypatch.setattr(pictures, "read_image", spy := mock.Mock(side_effect=images.read_image))
     return spy
 
 

@@ -1,7 +1,8 @@
 """A backbone's test transform: from a picture to the pixels that its image tower takes."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,7 @@ from torch import Tensor
 from cliptune.errors import CliptuneError
 
 MAX_ASPECT = 100
+UNCROPPED = "uncropped"  # The key in the `info` of a picture whose edges are to be kept.
 
 
 @dataclass(frozen=True)
@@ -21,6 +23,14 @@ class Preprocess:
     std: tuple[float, ...]
     interpolation: str
     centre_view: Callable[[Image.Image], Image.Image]
+
+    @cached_property
+    def uncropped(self) -> "Preprocess":
+        """It squeezes where this crops; else it is this one."""
+        own = self.record()
+        if not own["crop_rounding"] or own["resizing"] == "longer side":
+            return self
+        return replace(self, centre_view=ResizeAndCrop(self.size, self.interpolation, self.size))
 
     def record(self) -> dict[str, Any]:
         """As plain values. A picture is resized, and then cut or padded to `size`."""
@@ -51,6 +61,8 @@ def as_pixels(image: Image.Image) -> Tensor:
 
 def centre_pixels(image: Image.Image, preprocess: Preprocess) -> Tensor:
     """The test transform: uint8 [3, H, W]."""
+    if image.info.get(UNCROPPED) and preprocess.uncropped is not preprocess:
+        return as_pixels(preprocess.uncropped.centre_view(image))
     longest = MAX_ASPECT * min(image.size)
     if max(image.size) > longest:  # Resizing all of a thin strip would take gigabytes.
         width, height = (min(side, longest) for side in image.size)

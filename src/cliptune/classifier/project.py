@@ -53,6 +53,8 @@ class Project:
     """
 
     def __init__(self, model: Model, pictures: Sequence[Picture], cheap: bool = False) -> None:
+        if not model.config.learned:
+            model = model.viewing_as(model.config.viewing.covering(pictures))
         own, is_head = model.config, isinstance(model, HeadModel)
         options = own.options if is_head else for_any_method(own.options)
         self.model = model

@@ -53,6 +53,17 @@ def add_classes(parser: ArgumentParser, default: str = "those of the learned pro
     )
 
 
+def add_exclude(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "--exclude",
+        nargs="+",
+        action="extend",
+        default=[],
+        metavar="PATTERN",
+        help="leave out these folders and files, such as old or '*_copy.jpg'",
+    )
+
+
 def add_backbone(parser: ArgumentParser) -> None:
     parser.add_argument("--backbone", help=f"the model: a name, folder or file (default: {SIGLIP})")
 

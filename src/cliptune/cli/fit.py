@@ -12,6 +12,7 @@ from typing import Any
 from cliptune.report.table import table
 
 from .arguments import (
+    add_exclude,
     add_goals,
     add_hardware,
     add_head_arguments,
@@ -34,6 +35,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     several: dict[str, Any] = {"action": "append", "default": []}
     add("pictures", type=Path, metavar="FOLDER_OR_CSV", help="class folders, or a table of labels")
     add("--pool", type=Path, metavar="FOLDER", help="pictures without labels", **several)
+    add_exclude(parser)
     add("--output", type=Path, default=Path("classifier"), help="a folder (default: classifier)")
     add("--overwrite", action="store_true", help="replace another classifier in --output")
     add_head_arguments(parser, "the folders' names")
@@ -54,10 +56,12 @@ def run(args: Namespace) -> None:
     from cliptune.data.manifest import Reading
 
     reading = Reading(typed_labels(args), multi_label=args.multi_label)
-    inputs = read_inputs(args.pictures.expanduser(), reading, args.names, args.unlabelled)
+    inputs = read_inputs(
+        args.pictures.expanduser(), reading, args.names, args.unlabelled, args.exclude
+    )
     if args.shots:
         inputs = inputs.with_shots(args.shots, args.seed)
-    inputs = inputs.with_pool([folder.expanduser() for folder in args.pool])
+    inputs = inputs.with_pool([folder.expanduser() for folder in args.pool], args.exclude)
     config = head_config(args, inputs.classes)
     options = config.options | (LINEAR if args.linear else {})
     model = model_for(args, replace(config, options=options, goals=typed_goals(args, config)))

@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from .arguments import (
+    add_exclude,
     add_hardware,
     add_head_arguments,
     add_templates,
@@ -34,6 +35,7 @@ INPUTS = ("pictures", "names")
 def add_arguments(parser: ArgumentParser) -> None:
     add = parser.add_argument
     add("pictures", type=Path, metavar="FOLDER", help="the pictures to label")
+    add_exclude(parser)
     add("--output", type=Path, default=Path("classifier"), help="a folder (default: classifier)")
     add("--port", type=_port, default=0, help="the page's port (default: any that is free)")
     add("--host", help="the address to listen on, as 0.0.0.0 in a container (default: 127.0.0.1)")
@@ -52,7 +54,10 @@ def run(args: Namespace) -> None:
     from cliptune.labelling.ending import ending_of
     from cliptune.labelling.session import Session
 
-    pictures, folder = pictures_in(args.pictures.expanduser()), args.output.expanduser()
+    pictures, folder = (
+        pictures_in(args.pictures.expanduser(), args.exclude),
+        args.output.expanduser(),
+    )
     config = head_config(args)
     with alone_in(folder):
         check_folder(folder, is_labelling=is_labelled(folder))

@@ -18,6 +18,7 @@ from cliptune.errors import CliptuneError
 from .arguments import (
     SIGLIP,
     add_approximate,
+    add_exclude,
     add_goals,
     add_method_arguments,
     add_multi_label,
@@ -46,6 +47,7 @@ INPUTS = ("images", "classifier", "prompt", "names")
 def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("images", nargs="+", metavar="IMAGE_OR_FOLDER", help="what to classify")
     parser.add_argument("--classifier", metavar="PATH", help="`fit`'s output, or a finished run")
+    add_exclude(parser)
     add_method_arguments(parser, SIGLIP)
     parser.add_argument(
         "--method", help="default: ZeroshotCLIP; with --prompt, --approximate or N_VIEWS, TPT"
@@ -83,7 +85,7 @@ def run(args: Namespace) -> None:
     paths, unread = PathList(), 0
     if int(os.environ.get("RANK", 0)) and int(os.environ.get("WORLD_SIZE", 1)) > 1:
         show_messages(logging.ERROR)
-    elif not (paths := PathList(chain.from_iterable(map(_pictures_at, args.images)))):
+    elif not (paths := PathList(one for name in args.images for one in _pictures_at(name, args))):
         raise CliptuneError("There is nothing to classify. Name a picture, or a folder with some.")
     model = _model(args)
     with _exiting_on_sigterm(), ranks.process_group(model.image_model.device), ExitStack() as stack:
@@ -92,6 +94,8 @@ def run(args: Namespace) -> None:
                 f"{model.config.method} learns from all the pictures together, so processes cannot "
                 "share them. Run it without torchrun."
             )
+        if not (args.classifier or args.prompt):
+            model = model.viewing_as(ranks.on_first(lambda: model.config.viewing.covering(paths)))
         results = stack.enter_context(closing(_results(args, model, paths))) if paths else None
         left = results.remaining if results and args.output else paths
         left = paths if left and model.sees_other_pictures else left
@@ -172,11 +176,12 @@ def _exiting_on_sigterm() -> Iterator[None]:
         signal.signal(signal.SIGTERM, previous)
 
 
-def _pictures_at(name: str) -> Iterator[Path]:
+def _pictures_at(name: str, args: Namespace) -> Iterator[Path]:
     from cliptune.data.listing import each_image
+    from cliptune.data.sifting import not_excluded
 
     pictures = each_image(path) if (path := Path(name).expanduser()).is_dir() else iter([path])
     if first := next(pictures, None):
-        yield from chain([first], pictures)
+        yield from not_excluded(chain([first], pictures), path, args.exclude)
     else:
         logger.warning("There are no pictures in %s.", path)

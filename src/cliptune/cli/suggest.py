@@ -13,6 +13,7 @@ from cliptune.errors import CliptuneError
 
 from .arguments import (
     SIGLIP,
+    add_exclude,
     add_hardware,
     add_head_arguments,
     head_config,
@@ -44,6 +45,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     )
     add("--classifier", metavar="PATH", help="`fit`'s output: suggest what it is unsure of")
     add_head_arguments(parser, "the classifier's; with none there is no guess")
+    add_exclude(parser)
     add_hardware(parser)
 
 
@@ -60,7 +62,7 @@ def run(args: Namespace) -> None:
         )
     if (output := args.output.expanduser()).suffix.lower() != ".csv":
         raise CliptuneError(f"--output {output} is not a CSV file. Give one such as labels.csv.")
-    pictures = pictures_in(args.pictures.expanduser())
+    pictures = pictures_in(args.pictures.expanduser(), args.exclude)
     config = stored_config(args) if args.classifier else head_config(args)
     model, fit = model_for(args, config), Path(args.classifier or "").expanduser()
     results = read_results(fit) if args.classifier and (fit / RESULTS_FILE).is_file() else {}

@@ -18,6 +18,7 @@ from cliptune.files import data_root
 from .images import read_image
 from .names import Names, names_for
 from .names_file import read_names
+from .scale import EACH_ALONE
 
 logger = logging.getLogger(__name__)
 
@@ -64,6 +65,7 @@ class DatasetBase:
     can_train = True
     is_benchmark = False
     reads_test_early = True
+    scale = EACH_ALONE  # of pictures that have more than 8 bits
     folder: Path | None = None  # where `cliptune data check` looks for unlisted images
     domains: Sequence[str] = ()  # See `DomainDataset`, which chooses among them:
     source_domains: Sequence[str] = ()
@@ -113,7 +115,7 @@ class DatasetBase:
 
     def read(self, datum: Datum) -> Image.Image:
         """The RGB picture. Benchmarks keep the conversion behind their published figures."""
-        return read_image(datum.impath, as_displayed=not self.is_benchmark)
+        return read_image(datum.impath, not self.is_benchmark, scale=self.scale)
 
     def note(self, sentence: str) -> None:
         """Record, and warn of, one way in which this is not the official benchmark."""

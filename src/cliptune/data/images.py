@@ -5,7 +5,7 @@ import re
 import threading
 import warnings
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from functools import cache, partial
 from pathlib import Path
 from typing import IO
@@ -81,16 +81,14 @@ def decode_image(
         return whole
 
 
-def is_ordinary(path: Path) -> bool:
-    """Whether every `Scale` reads it alike: it has 8 bits and one frame, or is unreadable."""
-    with suppress(UnreadableImage), naming_failures(path), path.open("rb") as file:
-        if file.peek(len(JPEG_START)).startswith(JPEG_START):
-            return True
-        if has_sensor_values(file):
-            return False
-        file.seek(0)
-        return not (is_deep(image := open_header(file)) or has_frames(image))
-    return True
+def is_ordinary(file: IO[bytes]) -> bool:
+    """By its header, whether it has 8 bits and one frame."""
+    is_jpeg = file.read(len(JPEG_START)) == JPEG_START
+    file.seek(0)
+    if is_jpeg or has_sensor_values(file):
+        return is_jpeg
+    file.seek(0)
+    return not (is_deep(image := open_header(file)) or has_frames(image))
 
 
 def is_deep(image: Image.Image) -> bool:

@@ -23,6 +23,10 @@ CODE = re.compile(r"(class|label)?[ _]?\d+|n\d{8}.*|\d{3}\.\D.*|/[mg]/\w+", re.I
 WNID = re.compile(r"n\d{8}(?!\d)")
 NEGATION = re.compile(r"(?:not[ -].+|neither.*|none of .+)|(?:no[ -]|non|not|without )(.+)")
 COMPLEMENT = ("something else", "anything else")  # The names of a class such as "not a dog".
+GENERAL_WORDS = (
+    *("object", "thing", "animal", "plant", "person", "vehicle", "building", "landscape", "food"),
+    *("tool", "furniture", "document", "texture", "room"),
+)
 
 Names = tuple[str, ...]
 NameTable = dict[str, Names]  # By label, as it was typed.
@@ -105,6 +109,13 @@ def with_complement(names: list[Names]) -> list[Names]:
         logger.info("%r is taken for whatever fits none of the other classes.", names[at][0])
         return [*names[:at], COMPLEMENT, *names[at + 1 :]]
     return names
+
+
+def general_words(names: Iterable[str]) -> list[str]:
+    """For whatever is none of these classes."""
+    keys = {re.sub("^an? |s$", "", spelling_key(name)) for name in names}
+    keys |= {"person"} if keys & {"people", "human"} else set()
+    return [word for word in GENERAL_WORDS if word not in keys] or [*COMPLEMENT]
 
 
 def _is_negation(name: str, names: Sequence[str]) -> bool:

@@ -1,13 +1,10 @@
 """Pictures as callers hold them: paths, uploads, PIL images or arrays."""
 
 import hashlib
-import heapq
 import inspect
 import io
 import os
-from collections import defaultdict
 from collections.abc import Iterable
-from contextlib import suppress
 from pathlib import Path
 from typing import IO, Any, Generic, NamedTuple, TypeVar
 
@@ -19,22 +16,18 @@ from cliptune.errors import CliptuneError
 from cliptune.files import bytes_digest, content_digest
 
 from .images import (
-    JPEG_START,
-    UnreadableImage,
     decode_image,
     is_deep,
-    is_ordinary,
     naming_failures,
     read_image,
     to_rgb,
 )
-from .scale import EACH_ALONE, Extent, Scale, extent_of, kind_of
+from .scale import EACH_ALONE, Scale
 
 Encoded = bytes | bytearray | memoryview
 Picture = str | os.PathLike[str] | Encoded | IO[bytes] | Image.Image | np.ndarray | Tensor
 CHANNELS = (1, 3, 4)
 IN_MEMORY = "<in memory>"
-MAX_PICTURES_MEASURED = 100
 
 Label = TypeVar("Label", int, str)  # A class's index, or its name until the classes are numbered.
 
@@ -110,38 +103,6 @@ def open_picture(picture: Picture, scale: Scale = EACH_ALONE, reduced_to: int = 
         if 0 in picture.size:
             raise ValueError("it has no pixels")
         return to_rgb(picture, scale)
-
-
-def scale_of(pictures: Iterable[Picture]) -> Scale:
-    """One for all the deep pictures among them, from a sample that their order does not change."""
-    extents = defaultdict[str, list[Extent]](list)
-
-    class Measuring(Scale):
-        def to_8_bits(self, values: np.ndarray, bits: int = 0) -> np.ndarray:
-            if (kind := kind_of(values, bits)) != "uint8" and (extent := extent_of(values)):
-                extents[kind].append(extent)
-            return np.zeros(values.shape, np.uint8)
-
-    for picture in heapq.nsmallest(MAX_PICTURES_MEASURED, filter(_may_be_deep, pictures), _lot):
-        with suppress(UnreadableImage):  # It is named when it is encoded.
-            open_picture(picture, Measuring())
-    return Scale.covering(extents)
-
-
-def _may_be_deep(picture: Picture) -> bool:
-    if isinstance(picture, str | os.PathLike):
-        return not is_ordinary(Path(picture).expanduser())
-    if isinstance(picture, Encoded):
-        return picture[: len(JPEG_START)] != JPEG_START
-    return isinstance(picture, Image.Image) and is_deep(picture)
-
-
-def _lot(picture: Picture) -> str:
-    return (
-        hashlib.sha256(picture).hexdigest()
-        if isinstance(picture, Encoded)
-        else identity_of(picture)
-    )
 
 
 def _secured(picture: Any, lasting: bool) -> Picture:

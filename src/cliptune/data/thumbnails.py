@@ -39,7 +39,9 @@ def thumbnail_if_small(picture: Picture) -> Tensor | None:
 def are_copies(one: Picture, other: Picture) -> bool:
     """Whether the detail in the middle of one is in the other, however flipped, scaled or cut."""
     with suppress(UnreadableImage):
-        first, second = (open_picture(picture).convert("F") for picture in (one, other))
+        first, second = (
+            open_picture(own, reduced_to=4 * COMPARED_SIDE).convert("F") for own in (one, other)
+        )
         matches = (
             _best_match(first, second, keeps_shape, zoom)
             for zoom in sorted(ZOOMS, key=lambda zoom: abs(np.log(zoom)))

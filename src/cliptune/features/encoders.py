@@ -12,9 +12,11 @@ from PIL import Image
 from torch import Tensor
 
 from cliptune.backbone import ImageModel, ImageTower
-from cliptune.backbone.preprocessing import centre_pixels
+from cliptune.backbone.preprocessing import UNCROPPED, centre_pixels
 from cliptune.data.images import DECODING_VERSION, read_image
 from cliptune.data.pictures import Encoded, Picture, image_digest, open_picture
+from cliptune.data.scale import EACH_ALONE, Scale
+from cliptune.data.viewing import Viewed, Viewing, is_plain
 from cliptune.files import bytes_digest, content_digest
 
 EMBEDDING = "embedding"  # The name of the feature that the class names are compared with.
@@ -39,7 +41,7 @@ class Encoder:
         """All that the features depend on, beside the picture."""
         raise NotImplementedError
 
-    def source_of(self, picture: Picture) -> "Source":
+    def source_of(self, picture: Picture | Viewed) -> "Source":
         return Source.of(picture)
 
     def preprocess(self, image: Image.Image) -> Any:
@@ -68,8 +70,9 @@ class TowerEncoder(Encoder):
         clip = self.clip
         return f"{clip.image_digest} {clip.device.type} {clip.precision.name} {clip.fast}"
 
-    def source_of(self, picture: Picture) -> "Source":
-        return Source.of(picture, DECODING_MARGIN * max(self.clip.preprocess.size))
+    def source_of(self, picture: Picture | Viewed) -> "Source":
+        own = self.clip.preprocess
+        return Source.of(picture, DECODING_MARGIN * max(own.size), own.uncropped is not own)
 
     def preprocess(self, image: Image.Image) -> Any:
         return centre_pixels(image, self.clip.preprocess)
@@ -137,18 +140,32 @@ class Source:
         self._digest = self._file_digest = ""
 
     @classmethod
-    def of(cls, picture: Picture, reduced_to: int = 0) -> Self:
-        if isinstance(picture, str | os.PathLike):
-            return cls.of_file(Path(picture).expanduser(), reduced_to=reduced_to)
-        source = cls(partial(open_picture, picture, reduced_to=reduced_to))
+    def of(cls, given: Picture | Viewed, reduced_to: int = 0, crops: bool = True) -> Self:
+        """`crops` is whether its encoder would cut off the edges."""
+        plain = Viewing(keeps_edges=False)
+        picture, viewing = vars(given).values() if isinstance(given, Viewed) else (given, plain)
+        scale, is_uncropped = viewing.scale, viewing.keeps_edges and crops
+
+        def decode() -> Image.Image:
+            image = open_picture(picture, scale, reduced_to)
+            image.info[UNCROPPED] = is_uncropped
+            return image
+
+        if not isinstance(picture, str | os.PathLike | Encoded):
+            return cls(decode)
+        decoding = _decoding(picture, True, reduced_to, scale) + f" {UNCROPPED}" * is_uncropped
         if isinstance(picture, Encoded):  # As its file would be known.
-            source._digest = f"{bytes_digest(picture)} {DECODING_VERSION} True {reduced_to}"
-        return source
+            source = cls(decode)
+            source._digest = f"{bytes_digest(picture)} {decoding}"
+            return source
+        return cls(decode, Path(picture).expanduser(), decoding)
 
     @classmethod
-    def of_file(cls, path: Path, as_displayed: bool = True, reduced_to: int = 0) -> Self:
-        decode = partial(read_image, path, as_displayed=as_displayed, reduced_to=reduced_to)
-        return cls(decode, path, f"{DECODING_VERSION} {as_displayed} {reduced_to}")
+    def of_file(
+        cls, path: Path, as_displayed: bool = True, reduced_to: int = 0, scale: Scale = EACH_ALONE
+    ) -> Self:
+        decode = partial(read_image, path, as_displayed, reduced_to=reduced_to, scale=scale)
+        return cls(decode, path, _decoding(path, as_displayed, reduced_to, scale))
 
     @property
     def image(self) -> Image.Image:
@@ -166,10 +183,21 @@ class Source:
         if not self._digest:
             self._file_digest = (self._file and content_digest(self._file)) or ""
             described = self._file_digest and f"{self._file_digest} {self._decoding}"
-            self._digest = described or image_digest(self.image)
+            self._digest = described or _digest_of(self.image)
         return self._digest
 
     @property
     def is_stale(self) -> bool:
         """Whether the file was replaced after its digest was taken."""
         return bool(self._file and content_digest(self._file) != self._file_digest)
+
+
+def _decoding(file: Any, as_displayed: bool, reduced_to: int, scale: Scale) -> str:
+    """All that a file's pixels depend on, beside its bytes."""
+    is_scaled = as_displayed and not is_plain(file)
+    return f"{DECODING_VERSION} {as_displayed} {reduced_to}" + f" {scale.state()}" * is_scaled
+
+
+def _digest_of(image: Image.Image) -> str:
+    pixels = image_digest(image)
+    return bytes_digest(f"{pixels} {UNCROPPED}".encode()) if image.info.get(UNCROPPED) else pixels

@@ -45,7 +45,8 @@ def page_routes(session: Session) -> Blueprint:
     @page.get("/pictures/<int:index>/<any(tile, stage, large):size>")
     def picture(index: int, size: str) -> Response:
         try:
-            content = thumbnail(_picture_at(session, index), SIDES[size])
+            scale = session.project.config.viewing.scale
+            content = thumbnail(_picture_at(session, index), SIDES[size], scale)
         except UnreadableImage:
             session.queue.lose(index)
             raise

@@ -7,14 +7,15 @@ from pathlib import Path
 from statistics import median
 
 from cliptune.data import UnreadableImage, read_image
+from cliptune.data.scale import Scale
 
 SIDES = {"tile": 400, "stage": 900, "large": 2000}
 TALLEST, WIDEST = 0.7, 1.6  # Of a tile, as width over height.
 
 
-def thumbnail(picture: Path, side: int) -> bytes:
+def thumbnail(picture: Path, side: int, scale: Scale) -> bytes:
     """A new JPEG, so that neither the file's own bytes nor its tags reach the browser."""
-    image, content = read_image(picture, reduced_to=side), io.BytesIO()
+    image, content = read_image(picture, reduced_to=side, scale=scale), io.BytesIO()
     image.thumbnail((side, side))
     image.save(content, "JPEG", quality=90)
     return content.getvalue()

@@ -22,6 +22,7 @@ from cliptune.data.classes import (
     plain_text,
 )
 from cliptune.data.pictures import Encoded, Item, Picture, is_one_picture, listed
+from cliptune.data.viewing import Viewing
 from cliptune.errors import CliptuneError, some_of
 from cliptune.files import write_atomically
 from cliptune.heads.task import task_for
@@ -216,7 +217,8 @@ class Classifier:
         label is None too, or goes without labels. Pictures of one of the `groups`, such as a
         patient, are held out together.
         """
-        model, own = self._model, self._model.config
+        model = self._model.viewing_as(Viewing())
+        own = model.config
         examples, pool = inputs.readable(*inputs.items(own, images, labels, groups))
         prior = prior if isinstance(prior, str) else dict(prior)
         goals = Goals(prior, dict(recall or {}), dict(precision or {}), self.reject)

@@ -50,7 +50,7 @@ class _Graph(nn.Module):
 def as_onnx(model: Model) -> bytes:
     graph = _Graph(model).eval()
     clip = graph.fixed.clip
-    describe_resizing(clip.preprocess)  # If it has to refuse, it should do so before the work.
+    describe_resizing(model.preprocess)  # If it has to refuse, it should do so before the work.
     if clip.precision.approximate:
         raise CliptuneError(f"It runs in {clip.precision.name}. To export it, set PREC to fp32.")
     _check_size(graph, model)
@@ -60,7 +60,7 @@ def as_onnx(model: Model) -> bytes:
     logger.info("Tracing the classifier...")
     with _plain(clip):
         proto = traced(graph, "pixels", trace_pixels, list(expected))
-    describe(proto, model, clip.preprocess, model.config.decision, clip.name)
+    describe(proto, model, model.preprocess, model.config.decision, clip.name)
     if kept := graph.fixed.kept_pictures:
         proto.metadata_props.add(key="training_embeddings", value=str(kept))
         warnings.warn(
@@ -126,6 +126,8 @@ def describe(
         "method": model.config.method,
         "backbone": Path(backbone).name if Path(backbone).is_absolute() else backbone,
     }
+    if model.viewing.scale.ranges:
+        described["scale"] = model.viewing.scale.state()
     if not decision.task.is_exclusive:
         described |= {"cliptune_format": LABEL_SETS_FORMAT, "multi_label": True}
     onnx.helper.set_model_props(graph, {key: json.dumps(one) for key, one in described.items()})

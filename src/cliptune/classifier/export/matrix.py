@@ -10,11 +10,12 @@ from torch import Tensor
 
 from cliptune.backbone import ImageTower
 from cliptune.backbone.names import OPENAI_ARCHITECTURES
+from cliptune.backbone.preprocessing import describe_resizing
 from cliptune.errors import CliptuneError
 from cliptune.prompts import unit
 
 from ..model.base import FixedClassifier, Model
-from ..model.config import AUTO, ModelConfig
+from ..model.config import AUTO
 
 # The first has unit rows and no bias for each class. Its readers must not be given one silently.
 COSINE_FORMAT, LINEAR_FORMAT = 1, 2
@@ -40,11 +41,11 @@ def as_matrix(model: Model, instead: str) -> bytes:
     def logits(features: Tensor) -> Tensor:
         return model.outputs(head(features.to(fixed.clip.device)).cpu(), None)["logits"]
 
-    if not (layer := as_linear(logits, _trial_features(fixed))):
+    if model.has_complement or not (layer := as_linear(logits, _trial_features(fixed))):
         raise CliptuneError(f"{name} is not linear in the features. {instead}")
     if model.config.goals.reject:
         raise CliptuneError("A matrix cannot reject pictures. Add --reject 0, or export ONNX.")
-    return _serialized(fixed.clip, model.config, layer)
+    return _serialized(fixed.clip, model, layer)
 
 
 def _trial_features(fixed: FixedClassifier) -> Tensor:
@@ -66,8 +67,9 @@ def as_linear(logits: Callable[[Tensor], Tensor], trial: Tensor) -> Linear | Non
     return None
 
 
-def _serialized(clip: ImageTower, config: ModelConfig, layer: Linear) -> bytes:
+def _serialized(clip: ImageTower, model: Model, layer: Linear) -> bytes:
     """In the first format if that can hold it."""
+    config = model.config
     metadata = {
         "format": "pt",  # The key that other readers of safetensors expect.
         "backbone": clip.name,
@@ -75,6 +77,10 @@ def _serialized(clip: ImageTower, config: ModelConfig, layer: Linear) -> bytes:
     }
     if not config.task.is_exclusive:
         metadata["multi_label"] = "true"
+    if config.viewing.scale.ranges:
+        metadata["scale"] = json.dumps(config.viewing.scale.state())
+    if model.preprocess is not clip.preprocess:
+        metadata["resize"] = json.dumps(describe_resizing(model.preprocess))
     if architecture := OPENAI_ARCHITECTURES.get(clip.name):
         # The like-named architecture without -quickgelu would load too, and score worse.
         metadata |= {"open_clip_model": architecture, "open_clip_pretrained": "openai"}

@@ -144,7 +144,7 @@ def _check_count(count: int) -> None:
 
 def trials(teacher: Model, taught: TeacherAnswers) -> Iterator[Trial]:
     """From the fastest on. Each is made only when it is asked for."""
-    pictures, resizing = taught.pictures, describe_resizing(teacher.image_model.preprocess)
+    pictures, resizing = teacher.viewed(taught.pictures), describe_resizing(teacher.preprocess)
     for student in STUDENTS:
         logger.info("Trying %s...", student)
         encoder = StudentEncoder(student, resizing, pictures[:CALIBRATION_PICTURES])

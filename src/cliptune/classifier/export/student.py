@@ -20,6 +20,7 @@ from cliptune.backbone.preprocessing import Preprocess, ResizeAndCrop, centre_pi
 from cliptune.backbone.quick_loading import Network
 from cliptune.backbone.students import load_student
 from cliptune.data.pictures import Picture
+from cliptune.data.viewing import Viewed
 from cliptune.features.encoders import DECODING_MARGIN, Encoder, Source
 from cliptune.progress import only_errors_from
 
@@ -45,7 +46,7 @@ class StudentEncoder(Encoder):
     names = (FEATURES,)
 
     def __init__(
-        self, student: Student, resizing: dict[str, Any], calibration: Sequence[Picture]
+        self, student: Student, resizing: dict[str, Any], calibration: Sequence[Viewed]
     ) -> None:
         self.student, network, side = student, load_student(*student), student.side
         shorter = resizing["shorter_side"] and side * resizing["shorter_side"] // resizing["width"]
@@ -61,8 +62,8 @@ class StudentEncoder(Encoder):
     def fingerprint(self) -> str:
         return f"{hashlib.sha256(self._content).hexdigest()} {self.preprocessing.centre_view}"
 
-    def source_of(self, picture: Picture) -> Source:
-        return Source.of(picture, DECODING_MARGIN * self.preprocessing.size[0])
+    def source_of(self, picture: Picture | Viewed) -> Source:
+        return Source.of(picture, DECODING_MARGIN * self.preprocessing.size[0], crops=False)
 
     def preprocess(self, image: Image.Image) -> Tensor:
         return centre_pixels(image, self.preprocessing).permute(1, 2, 0)

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from cliptune.data.names import likely_slips
 from cliptune.data.pictures import Item, name_of
-from cliptune.data.thumbnails import thumbnail_if_small
+from cliptune.data.thumbnails import are_copies, thumbnail_if_small
 from cliptune.errors import CliptuneError, some_of
 from cliptune.features import encoders
 from cliptune.heads import Fit, Head, TrainingSet, find_groups
@@ -194,7 +194,12 @@ class Fitter:
             if row.item and (small := thumbnail_if_small(row.item.picture)) is not None
         }
         given = [row.group for row in rows]
-        training, conflicts = find_groups(plain, given, device, thumbnails)
+
+        def confirm(*pair: int) -> bool:
+            one, other = (rows[at].item for at in pair)
+            return bool(one and other and are_copies(one.picture, other.picture))
+
+        training, conflicts = find_groups(plain, given, device, thumbnails, confirm)
         if any(given) and (training.sizes > 1).sum() < 2:
             # All look alike, as a fixed camera's do. Only the user's groups tell them apart.
             first: dict[str, int] = {}

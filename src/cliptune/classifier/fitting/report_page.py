@@ -8,6 +8,7 @@ from typing import Any
 from PIL import Image
 
 from cliptune.data import UnreadableImage, read_image
+from cliptune.data.viewing import Viewing
 from cliptune.errors import CliptuneError
 from cliptune.files import data_root, write_atomically
 from cliptune.report.finished import FinishedRun
@@ -41,11 +42,11 @@ def write_run_report(run: Path, folder: Path, root: str = "") -> Path:
 
 
 def report_page(results: dict[str, Any], rows: Sequence[PredictionRow], root: Path) -> str:
-    missing = []
+    missing, scale = [], Viewing.recorded(results).scale
 
     def read(path: str) -> Image.Image | None:
         try:
-            return read_image(root / path)
+            return read_image(root / path, scale=scale)
         except UnreadableImage:
             missing.append(path)
             return None

@@ -13,6 +13,7 @@ from cliptune.data.collection import FitInputs, Item
 from cliptune.data.labels.cells import NO_CLASS
 from cliptune.data.locating import checksum_of
 from cliptune.data.names import join_labels
+from cliptune.data.thumbnails import are_copies
 from cliptune.errors import some_of
 from cliptune.files import digest, relative_path
 from cliptune.heads.copies import has_copy
@@ -83,6 +84,7 @@ def results_of(
         "unlabelled": len(inputs.pool),
         "multi_label": not task.is_exclusive,
         "official_data": False,
+        "scale": own.viewing.scale.state(),
         "approximate": result.model.image_model.precision.approximate,
         "versions": {"cliptune": __version__},
         **own.summary.record(),
@@ -109,8 +111,17 @@ def test_results(result: FitResult, inputs: FitInputs) -> tuple[dict[str, Any] |
         gallery = Project.encoded(result.model, [one.picture for one in inputs.test], True).gallery
     except UnreadableImage as error:
         return None, [f"No test picture could be read. {error}"]
-    is_copy = has_copy(gallery.embeddings, result.training.leading().features).tolist()
     read = [(one, at) for one in inputs.test if (at := gallery.index_of(one.picture)) is not None]
+    by_index, known = {at: item for item, at in read}, result.examples.labelled
+
+    def confirm(at: int, row: int) -> bool:
+        """To leave out a picture that is only near one of another class would hide a mistake."""
+        item, other = by_index[at], known[row].item
+        return bool(
+            other and (item.labels == other.labels or are_copies(item.picture, other.picture))
+        )
+
+    is_copy = has_copy(gallery.embeddings, result.training.leading().features, confirm).tolist()
     tested, notes = [item for item, at in read if not is_copy[at]], []
     if copies := [_path_of(item, inputs) for item, at in read if is_copy[at]]:
         notes.append(

@@ -118,7 +118,14 @@ class TrainedCandidates:
             for side in (split.train, split.held_out)
         ]
         code = __version__, of_trainer(trainer_class(method)), self._auto.encoders[0].fingerprint
-        settings = own.options, self._resolved(method), self._epochs, own.seed, own.classes
+        settings = (
+            own.options,
+            self._resolved(method),
+            self._epochs,
+            own.seed,
+            own.classes,
+            own.viewing,
+        )
         return key_of(method, code, settings, sides)
 
     def _confidence(self, model: TrainerModel, pictures: Tensor) -> Confidence:

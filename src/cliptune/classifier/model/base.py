@@ -7,15 +7,18 @@ from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple, Self, cast
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from cliptune.backbone import ImageModel, ImageTower
+from cliptune.backbone.preprocessing import Preprocess
 from cliptune.data import UnreadableImage
+from cliptune.data.names import COMPLEMENT, general_words
 from cliptune.data.pictures import Picture
+from cliptune.data.viewing import Viewed, Viewing
 from cliptune.errors import CliptuneError
 from cliptune.features.encoders import EMBEDDING, Encoder
 from cliptune.features.encoding import encode, gather
@@ -23,7 +26,7 @@ from cliptune.features.store import FeatureStore
 from cliptune.files import digest
 from cliptune.heads import Confidence
 from cliptune.heads.training_set import targets_of
-from cliptune.prompts import Checkpoint, unit
+from cliptune.prompts import Checkpoint, template_features, unit
 from cliptune.report.metrics import accuracy_interval
 
 from ..prediction import NO_LABEL, UNKNOWN, Prediction, predictions_of
@@ -117,6 +120,21 @@ class Model(ABC):
         return None if (text := self.name_features()) is None else Confidence.of_names(text)
 
     @property
+    def has_complement(self) -> bool:
+        """A class such as "not a dog", for which only words speak."""
+        return not self.config.learned and COMPLEMENT in self.config.classes.names
+
+    @cached_property
+    def _general_words(self) -> Tensor | None:
+        """Unit [K, D], of what a picture of the complement may show."""
+        if not self.has_complement:
+            return None
+        classes = self.config.classes
+        words = [(word,) for word in general_words(classes.first_names)]
+        clip: Any = self.image_model
+        return template_features(clip, [classes.template], words, cache=self.store).cpu()
+
+    @property
     def backbone_digest(self) -> str:
         """Of as much of the backbone as its answers depend on."""
         return self.image_model.fingerprint
@@ -139,12 +157,39 @@ class Model(ABC):
         twin.config = self.config.deciding(goals)
         return twin
 
+    def viewing_as(self, viewing: Viewing) -> Self:
+        """It keeps what it has loaded."""
+        twin = copy.copy(self)
+        twin.config = replace(self.config, viewing=viewing)
+        return twin
+
+    @property
+    def viewing(self) -> Viewing:
+        return self.config.viewing
+
+    def viewed(self, pictures: Sequence[Picture]) -> list[Viewed]:
+        """For an encoder."""
+        viewing = self.viewing
+        return [Viewed(picture, viewing) for picture in pictures]
+
+    @property
+    def preprocess(self) -> Preprocess:
+        """The backbone's, as it applies to this classifier."""
+        own = self.image_model.preprocess
+        return own.uncropped if self.viewing.keeps_edges else own
+
     def calibrated(self, logits: Tensor, features: Tensor | None) -> tuple[Tensor, Tensor]:
         """[B, C], and [B, D] not of unit length -> the logits and familiarity to decide on."""
         sure = self.confidence
         logits = sure.calibrated(logits) if sure else logits
         if not sure or (features := self._comparable(features)) is None:
             return logits, logits.amax(1)
+        if (general := self._general_words) is not None:
+            # The method read a neutral name. In its place come all those words together.
+            names, scale = self.config.classes.names, cast(Any, self.image_model).logit_scale
+            is_complement = torch.tensor([own == COMPLEMENT for own in names])
+            together = (scale * features @ general.T).logsumexp(1, keepdim=True)
+            logits = logits + is_complement * (together - scale * features @ sure.name_features.T)
         return logits, sure.familiarity(features)
 
     def outputs(self, logits: Tensor, features: Tensor | None) -> dict[str, Tensor]:
@@ -205,7 +250,7 @@ class Model(ABC):
         """Unit [N, D] on the CPU, from the centre view alone."""
         if not pictures:
             return torch.empty(0, getattr(self.image_model, "feature_width", 0))
-        encoded = gather(encode(pictures, self.encoders[:1]), len(pictures))
+        encoded = gather(encode(self.viewed(pictures), self.encoders[:1]), len(pictures))
         if encoded.unreadable:
             raise next(iter(encoded.unreadable.values()))
         return unit(encoded.features[EMBEDDING]).cpu()

@@ -12,6 +12,7 @@ from torch import Tensor
 from cliptune.backbone import ImageModel
 from cliptune.backbone.names import from_anywhere
 from cliptune.data.classes import Classes
+from cliptune.data.viewing import Viewing
 from cliptune.errors import CliptuneError
 from cliptune.heads import ONE_LABEL, Confidence
 from cliptune.heads.decision import Decision, HeldOut
@@ -68,6 +69,7 @@ class ModelConfig:
     learned: Checkpoint | None = None  # A head's weights, or a trainer's.
     task: Task = ONE_LABEL
     goals: Goals = field(default_factory=Goals)
+    viewing: Viewing = field(default_factory=Viewing)
     # The rest is there once it has been fitted or saved.
     encoders: Sequence[EncoderRecord] = ()  # The backbone first.
     confidence: Confidence | None = None
@@ -92,7 +94,9 @@ class ModelConfig:
     def unfitted(self, **changes: Any) -> Self:
         """With only what was asked for."""
         asked = self.classes, self.backbone, self.method, self.options, self.seed
-        return replace(type(self)(*asked, task=self.task, goals=self.goals), **changes)
+        return replace(
+            type(self)(*asked, task=self.task, goals=self.goals, viewing=self.viewing), **changes
+        )
 
     def having_learned(self, learned: Checkpoint) -> Self:
         """In memory, without the optimizer, and on the CPU, so that a pickle opens anywhere."""

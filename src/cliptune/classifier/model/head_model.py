@@ -158,7 +158,9 @@ class HeadModel(Model):
         size, workers = (
             self.settings[f"DATALOADER.{key}"] for key in ("TEST.BATCH_SIZE", "NUM_WORKERS")
         )
-        for batch in encode(pictures, self.encoders, self.store, size=size, workers=workers):
+        for batch in encode(
+            self.viewed(pictures), self.encoders, self.store, size=size, workers=workers
+        ):
             if batch.unreadable and not self.settings["DATASET.SKIP_UNREADABLE"]:
                 raise next(iter(batch.unreadable.values()))
             yield batch.to("cpu")

@@ -4,6 +4,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from cliptune.backbone.names import BackboneSource
+from cliptune.data.viewing import Viewing
 from cliptune.errors import CliptuneError
 from cliptune.prompts import open_checkpoint
 from cliptune.report.runs import CONFIG_FILE, RUN_FILE
@@ -24,7 +25,8 @@ def read_config(place: Path, epoch: int | None = None) -> ModelConfig:
         from .run_config import config_of_run  # It needs the engine.
 
         measured = config_of_run(place, epoch)
-        return _as_stored(measured) or measured
+        viewing = Viewing.recorded(measured.learned.metadata if measured.learned else {})
+        return _as_stored(measured) or replace(measured, viewing=viewing)
     if not place.exists():
         raise CliptuneError(
             f"{place} does not exist. Give the --output of `fit` or `label`, or a run folder."
@@ -38,7 +40,11 @@ def with_its_prompt(config: ModelConfig) -> ModelConfig:
         return stored
     if config.learned and sorted(config.learned.labels) == sorted(config.classes.labels):
         config.learned.check_has_no_decision()
-    return config
+    return (
+        replace(config, viewing=Viewing.recorded(config.learned.metadata))
+        if config.learned
+        else config
+    )
 
 
 def _as_stored(config: ModelConfig) -> ModelConfig | None:

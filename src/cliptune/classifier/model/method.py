@@ -11,13 +11,15 @@ from cliptune.data import DatasetBase, Datum, UnreadableImage
 from cliptune.data.classes import Classes
 from cliptune.data.collection import Collection
 from cliptune.data.names import Names
-from cliptune.data.pictures import Picture, name_of, open_picture
+from cliptune.data.pictures import Picture, name_of
+from cliptune.data.viewing import Viewed
 from cliptune.engine import TRAINER_REGISTRY, Skipped, Trainer
 from cliptune.engine.config.options import section_name
 from cliptune.engine.config.settings import Settings, resolve_config
 from cliptune.engine.run.backbones import BackboneLoader, own_clip
 from cliptune.engine.run.job import Job, build_config
 from cliptune.errors import CliptuneError
+from cliptune.features.encoders import Source
 from cliptune.heads.head import checked
 from cliptune.prompts.checkpoints import Checkpoint
 
@@ -26,11 +28,12 @@ from .base import Scores
 
 @dataclass(frozen=True, kw_only=True)
 class PictureDatum(Datum):
-    picture: Picture
+    picture: Picture | Viewed
 
     @classmethod
-    def of(cls, picture: Picture, label: int = 0) -> "PictureDatum":
-        return cls(name_of(picture) or ".", label, picture=picture)
+    def of(cls, picture: Picture | Viewed, label: int = 0) -> "PictureDatum":
+        name = name_of(picture.picture if isinstance(picture, Viewed) else picture)
+        return cls(name or ".", label, picture=picture)
 
 
 class PictureDataset(DatasetBase):
@@ -56,7 +59,7 @@ class PictureDataset(DatasetBase):
 
     def read(self, datum: Datum) -> Image.Image:
         if isinstance(datum, PictureDatum):
-            return open_picture(datum.picture)
+            return Source.of(datum.picture).image
         return cast(DatasetBase, self._classes.source).read(datum)
 
     @property
@@ -110,7 +113,9 @@ def build_method(
     return trainer
 
 
-def classify(trainer: Trainer, pictures: Sequence[Picture]) -> Iterator[Scores | UnreadableImage]:
+def classify(
+    trainer: Trainer, pictures: Sequence[Picture | Viewed]
+) -> Iterator[Scores | UnreadableImage]:
     """A batch at a time, in order."""
     items = [PictureDatum.of(picture) for picture in pictures]
     for batch in trainer.score(items):

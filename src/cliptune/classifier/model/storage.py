@@ -10,6 +10,7 @@ import numpy as np
 from torch import Tensor
 
 from cliptune.data.classes import Classes
+from cliptune.data.viewing import Viewing
 from cliptune.errors import CliptuneError
 from cliptune.heads import Confidence
 from cliptune.heads.decision import Decision, HeldOut
@@ -46,6 +47,7 @@ def as_checkpoint(config: ModelConfig, path: Path) -> Checkpoint:
     }
     confidence = config.confidence and config.confidence.state()
     metadata = learned.metadata | {"classifier": _plain(own), "confidence": confidence}
+    metadata |= config.viewing.state()
     return replace(learned, path=path, optimizer=None, metadata=metadata)
 
 
@@ -53,6 +55,7 @@ def of_checkpoint(checkpoint: Checkpoint) -> ModelConfig:
     """A plain checkpoint is the classifier of the method that trained it."""
     metadata = checkpoint.metadata
     confidence: Any = metadata.get("confidence") and Confidence.from_state(metadata["confidence"])
+    viewing = Viewing.recorded(metadata)
     if not (own := metadata.get("classifier")):
         if not {"trainer", "backbone", "classnames"} <= metadata.keys():
             raise CliptuneError(
@@ -60,7 +63,7 @@ def of_checkpoint(checkpoint: Checkpoint) -> ModelConfig:
                 "--prompt, with --method and --classes."
             )
         asked = Classes.recorded(metadata), metadata["backbone"], metadata["trainer"]
-        return ModelConfig(*asked, learned=checkpoint, confidence=confidence)
+        return ModelConfig(*asked, learned=checkpoint, viewing=viewing, confidence=confidence)
     task, goals = task_named(own["task"]), Goals(**own["goals"])
     decision = Decision(task, **own["decision"])
     if goals.reject:
@@ -71,6 +74,7 @@ def of_checkpoint(checkpoint: Checkpoint) -> ModelConfig:
         learned=checkpoint if checkpoint.weights else None,
         task=task,
         goals=goals,
+        viewing=viewing,
         encoders=[EncoderRecord(**record) for record in own["encoders"]],
         confidence=confidence,
         decided=decision,

@@ -8,7 +8,7 @@ from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import Tensor
@@ -17,6 +17,7 @@ from cliptune.backbone import ImageModel
 from cliptune.data import UnreadableImage
 from cliptune.data.collection import Collection
 from cliptune.data.pictures import Picture
+from cliptune.data.viewing import Viewed, Viewing
 from cliptune.engine import AdaptiveTrainer, OnlineTrainer
 from cliptune.errors import CliptuneError
 from cliptune.features.encoders import Encoder, TowerEncoder
@@ -67,13 +68,19 @@ class TrainerModel(Model):
         return trainer_class(self.config.method).trains
 
     @property
+    def viewing(self) -> Viewing:
+        """A method that draws views of a picture does so as in its paper, and sees its edges."""
+        own, is_adaptive = self.config.viewing, isinstance(self.trainer, AdaptiveTrainer)
+        return replace(own, keeps_edges=False) if is_adaptive else own
+
+    @property
     def changes_image_tower(self) -> bool:
         return bool(self.trainer.learned_encoder() or self.trainer.clip.has_updates)
 
     def score(self, pictures: Sequence[Picture]) -> Iterator[Scores | UnreadableImage]:
         if self.trainer.trains:
             self._check_learned()
-        return classify(self.trainer, pictures)
+        return classify(self.trainer, self.viewed(pictures))
 
     def name_features(self) -> Tensor | None:
         if not hasattr(self.image_model, "text"):  # MEMO's ImageNet classifiers.
@@ -147,13 +154,18 @@ class TrainerModel(Model):
             method, own = "CoOp", self.trainer.options
             kept = ("N_CTX", "CTX_INIT", "CLASS_TOKEN_POSITION")
             options = for_any_method(options) | {name: getattr(own, name) for name in kept}
-        learner = self._build(method, {"OPTIM.MAX_EPOCH": epochs, **options}, examples=examples)
+        viewing = self.config.viewing.covering(item.picture for item in examples)
+        data = [
+            item._replace(picture=cast(Any, Viewed(item.picture, viewing))) for item in examples
+        ]
+        learner = self._build(method, {"OPTIM.MAX_EPOCH": epochs, **options}, examples=data)
         learner.fit()
         if self.config.goals != Goals():
             logger.warning(
                 "Only the method %s has thresholds or `reject`, so they are dropped.", AUTO
             )
-        config = self.config.unfitted(goals=Goals()).having_learned(learner.checkpoint(Path()))
+        config = self.config.unfitted(goals=Goals(), viewing=viewing)
+        config = config.having_learned(learner.checkpoint(Path()))
         return TrainerModel(config, self.runtime)
 
     def _build(self, method: str, options: Mapping[str, Any], **inputs: Any) -> Any:

@@ -84,6 +84,7 @@ class FewShotTrainer(Trainer, EpochLoop):
             "backbone": self.clip.name,
             "first_token": first_token(self.clip),
             "dataset": self.dataset.name,
+            "scale": self.dataset.scale.state(),
             "official_data": self.dataset.official,
             "classnames": self.dataset.classnames,
             "labels": self.dataset.shown_labels,

@@ -87,7 +87,7 @@ def _source(dataset: DatasetBase, encoder: ViewEncoder, datum: Datum) -> Source:
     if encoder.views == 1 and (picture := getattr(datum, "picture", None)) is not None:
         return encoder.source_of(picture)
     if encoder.views == 1 and getattr(dataset.read, "__func__", None) is DatasetBase.read:
-        return Source.of_file(Path(datum.impath), as_displayed=not dataset.is_benchmark)
+        return Source.of_file(Path(datum.impath), not dataset.is_benchmark, scale=dataset.scale)
     return Source(partial(dataset.read, datum))
 
 
