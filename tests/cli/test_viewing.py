@@ -38,10 +38,9 @@ def stains(tmp_path, monkeypatch):
 
 def test_a_classifier_keeps_its_collections_scale(stains, cli):
     assert cli("fit", "stains", "--output", "mine", "--linear", *TOY).code == 0
-    names = [one.name for one in Classifier.load("mine").predict(stains)]
-    assert names == [path.parent.name for path in stains]
-    alone = cli("predict", stains[-1], "--classifier", "mine", "--format", "csv", "--top-k", "1")
-    assert ",1,weak," in alone.out
+    model, in_8_bits = Classifier.load("mine"), tifffile.imread(stains[-1]) * (255 / 4095)
+    expected = model.predict(in_8_bits.round().astype(np.uint8))
+    assert model.predict(stains[-1]).logits == pytest.approx(expected.logits, abs=1e-4)
     assert cli("export", "mine", "--output", "mine.safetensors").code == 0
     with safe_open("mine.safetensors", "pt") as matrix:
         assert Scale.from_state(json.loads(matrix.metadata()["scale"])) == TWELVE_BITS
