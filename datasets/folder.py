@@ -64,7 +64,7 @@ class Folder(DatasetBase):
                 "folder just above two or more class folders, or a CSV file of path and class."
             )
         if rest := [Path(str(item.picture)) for own in unlabelled.values() for item in own]:
-            paths = [relative_path(path, self.folder) for path in rest]
+            paths = [relative_path(path, self.root) for path in rest]
             logger.warning("Without a label, so left out: %s.", some_of(paths))
         given = {
             split: [Datum(str(one.picture), one.labels[0], group=one.group) for one in items[split]]
