@@ -109,6 +109,7 @@ def test_pictures_that_cannot_be_read_say_why(zero_shot, sketches):
             zero_shot.predict(picture)
 
 
+@pytest.mark.slow
 def test_it_answers_as_a_run_does(tmp_path, coop_run):
     run_toy("TPT", tmp_path, model_dir=str(coop_run))
     rows = read_predictions(tmp_path)
@@ -132,6 +133,7 @@ def test_any_registered_method(method, sketches, coop_run):
     assert [p.name for p in classifier.predict([sketches[0], sketches[40]])] == ["circle", "cross"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("method", "options"),
     [
@@ -193,6 +195,7 @@ def test_a_name_given_twice_is_warned_of(caplog):
     assert "cross, cross" in caplog.text
 
 
+@pytest.mark.slow
 def test_fit_teaches_names_that_mean_nothing(sketches):
     labels = ["star"] * 8 + ["circle"] * 8  # The wrong way round.
     classifier = Classifier(["circle", "star"], "toy", "CoOp", options={"CSC": True})
@@ -200,6 +203,7 @@ def test_fit_teaches_names_that_mean_nothing(sketches):
     assert [p.name for p in classifier.predict([sketches[10], sketches[170]])] == ["star", "circle"]
 
 
+@pytest.mark.slow
 def test_a_model_that_the_user_holds(sketches):
     model = open_clip.create_model(f"local-dir:{TOY_FOLDER}")
     held, named = (Classifier(NAMES, backbone, options=FEW_VIEWS) for backbone in (model, "toy"))

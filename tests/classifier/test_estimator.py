@@ -24,6 +24,7 @@ def data(sketches):
     return np.array(list(map(str, sketches[:40]))), np.repeat(list(NAMES), 20)
 
 
+@pytest.mark.slow
 def test_it_is_an_estimator(data):
     (X, y), estimator = data, ImageClassifier(backbone="toy", names=NAMES)
     with pytest.raises(NotFittedError):
@@ -39,6 +40,7 @@ def test_it_is_an_estimator(data):
     assert not hasattr(clone(estimator), "classes_")
 
 
+@pytest.mark.slow
 def test_none_is_a_picture_without_a_label(data):
     X, y = data[0], [NAMES[label] if at % 4 == 0 else None for at, label in enumerate(data[1])]
     estimator = ImageClassifier(backbone="toy").fit(X, y)

@@ -56,6 +56,7 @@ def test_a_large_jpeg_is_decoded_smaller_and_keeps_its_answer(
     assert len(sizes) == 1 and 3 * side <= sizes[0][1] < 6 * side
 
 
+@pytest.mark.slow
 def test_two_processes_and_short_stretches_write_what_one_does(
     cli, home, sketches, tmp_path, monkeypatch
 ):

@@ -91,6 +91,7 @@ def test_train_takes_flags_after_overrides(cli, tmp_path):
     assert (tmp_path / "output/toy/ZeroshotCLIP/toy/seed3/results.json").exists()
 
 
+@pytest.mark.slow
 def test_the_demo_prints_what_it_measured(cli, tmp_path, short_demo):
     out = cli("demo", "--samples", 20, "--output-dir", "runs").out
     for line, run in zip(
@@ -134,6 +135,7 @@ def test_predict_takes_classes_and_backbone_from_the_prompt(cli, coop_run, sketc
     assert "is one name" in cli("predict", sketches[0], *QUICK, "--classes", "cat,dog").err
 
 
+@pytest.mark.slow
 @needs_shared
 def test_predict_names_real_photographs(cli):
     names = ["accordion", "elephant", "pizza", "umbrella"]
@@ -192,6 +194,7 @@ def in_bare_open_clip(file, folder, photos):
     return [names[label] for label in best.indices], best.values.tolist()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("model", ["toy", pytest.param("stand-in", marks=needs_shared)])
 def test_an_export_predicts_the_same_in_bare_open_clip(cli, coop_run, sketches, model):
     prompt, folder, photos, names = coop_run, TOY_FOLDER, sketches[::10], list(SHAPES)
@@ -229,6 +232,7 @@ def test_benchmark_cases_run(tmp_path, case, paths):
     assert set(cases.CASES[case](Workload(tmp_path, toy=True), 1).seconds) == paths
 
 
+@pytest.mark.slow
 def test_the_benchmark_command(cli):
     out = cli("benchmark", "tpt-rn50-200", "--toy", "--repeats", 1).out
     assert all(
@@ -236,6 +240,7 @@ def test_the_benchmark_command(cli):
     )
 
 
+@pytest.mark.slow
 def test_the_gpu_check_passes_on_a_device_that_makes_its_own_views(monkeypatch):
     pair = agreement._pair
 

@@ -66,6 +66,7 @@ def rows_of(path):
     return list(csv.DictReader(path.read_text().splitlines()))
 
 
+@pytest.mark.slow
 def test_outputs_keep_the_labels(home):
     classifier = Classifier.load(home / "mine")
     new = [pictures_of(shape)[0] for shape in ("circle", "cross", "star")]
@@ -78,6 +79,7 @@ def test_outputs_keep_the_labels(home):
     )
 
 
+@pytest.mark.slow
 def test_a_second_fit_encodes_nothing_and_new_words_no_picture(
     fit, cli, home, tmp_path, monkeypatch
 ):
@@ -130,6 +132,7 @@ def test_one_label_a_class_and_a_class_with_none(fit, cli, tmp_path):
     assert np.mean([one.name == "04" for one in answers]) > 0.6
 
 
+@pytest.mark.slow
 def test_without_labels_it_learns_and_claims_nothing(cli, toy, tmp_path, sketches):
     command = ("fit", toy_folder() / "test", "--classes", *SHAPES, *TOY, "--output", tmp_path)
     done = cli(*command, "--unlabelled")
@@ -149,6 +152,7 @@ def test_without_labels_it_learns_and_claims_nothing(cli, toy, tmp_path, sketche
     assert ours == pytest.approx(expected.numpy(), abs=0.01)
 
 
+@pytest.mark.slow
 def test_a_trained_method_is_tried_and_kept_if_it_wins(monkeypatch, tmp_path):
     pictures = pictures_of("circle")[1:3] + pictures_of("star")[:2]
     classifier = Classifier(["circle", "star"], "toy", "Auto")
@@ -192,6 +196,7 @@ def test_it_replaces_no_run_and_survives_a_broken_picture(fit, coop_run, tmp_pat
     assert fit("--set", "DATASET.SKIP_UNREADABLE", False, "--output", "strict").code == 1
 
 
+@pytest.mark.slow
 def test_the_same_fit_again_keeps_corrected_predictions(fit, tmp_path):
     assert fit().code == fit().code == 0
     file = tmp_path / "classifier/predictions.csv"
@@ -357,6 +362,7 @@ def test_a_prompt_keeps_its_names_beside_a_new_class(home):
     ]
 
 
+@pytest.mark.slow
 def test_fit_predict_and_export_never_import_the_engine(home, tmp_path):
     commands = [
         ["fit", home / "photos", "--names", home / "names.json", *TOY, "--set", "PREC", "fp32"],
@@ -467,6 +473,7 @@ def fit_fickle():
     return classifier.fit(pictures, [0, 0, 0, 1, 1, 1], methods=["Fickle"]).summary
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("turn", [2, 4])
 def test_a_method_that_fails_in_a_fold_or_at_last_is_left_out(trainings, turn):
     trainings.errors[turn] = RuntimeError("out of luck")
@@ -476,6 +483,7 @@ def test_a_method_that_fails_in_a_fold_or_at_last_is_left_out(trainings, turn):
     assert (summary.candidates[-1].name, summary.candidates[-1].accuracy) == ("Fickle", None)
 
 
+@pytest.mark.slow
 def test_a_stopped_fit_keeps_the_folds_that_it_has_trained(trainings):
     trainings.errors[3] = KeyboardInterrupt
     with pytest.raises(KeyboardInterrupt):
@@ -483,6 +491,7 @@ def test_a_stopped_fit_keeps_the_folds_that_it_has_trained(trainings):
     assert fit_fickle().chosen == "Fickle" and trainings.sizes == [4, 4, 4, 4, 6]
 
 
+@pytest.mark.slow
 def test_a_method_that_changes_the_tower_rejects_the_share_asked(register, monkeypatch):
     @register
     class Memoriser(LinearProbe):

@@ -49,6 +49,7 @@ def onnx_outputs(path, pictures, name):
     return onnxruntime.InferenceSession(path).run([name], {"pixels": np.stack(pixels)})[0]
 
 
+@pytest.mark.slow
 def test_two_encoders_are_stored_checked_and_exported(cli, tiny_vit, photos, monkeypatch):
     save_tiny_dino("dino")
     monkeypatch.setattr(choice, "COSTLY_GAIN", -0.9)
@@ -74,6 +75,7 @@ def test_two_encoders_are_stored_checked_and_exported(cli, tiny_vit, photos, mon
     assert "as an image encoder" in cli("fit", "photos", *flags, "--output", "other").err
 
 
+@pytest.mark.slow
 def test_without_its_default_encoder_it_goes_on_and_says_so(cli, tiny_vit, monkeypatch):
     def offline(name):
         raise CliptuneError(f"Cannot load {name}: huggingface.co cannot be reached.")
@@ -88,6 +90,7 @@ def test_without_its_default_encoder_it_goes_on_and_says_so(cli, tiny_vit, monke
     assert "encoder" not in done.out + done.err and "middle" not in done.out
 
 
+@pytest.mark.slow
 def test_a_prior_moves_the_logits_by_its_logarithm_and_a_matrix_keeps_it(cli, photos, monkeypatch):
     Path("shares.csv").write_text("class;count\nCrescent;60\ncircle;30\ncross;10\n")
     for name, prior in (("even", "even"), ("file", "shares.csv"), ("labelled", "Labeled")):
@@ -104,6 +107,7 @@ def test_a_prior_moves_the_logits_by_its_logarithm_and_a_matrix_keeps_it(cli, ph
     assert "another classifier" in other.err
 
 
+@pytest.mark.slow
 def test_a_pools_prior_and_a_threshold_and_the_reports_tables(cli, photos, sketches):
     Path("pool").mkdir()
     for path in sketches[30:40]:
@@ -153,6 +157,7 @@ def test_what_cannot_be_honoured_is_refused(flags, message, cli):
     assert not Path("classifier/classifier.pt").exists()
 
 
+@pytest.mark.slow
 def test_several_labels_from_the_table_to_the_export(cli, sketches, capsys):
     names = ["circle|round"] * 20 + ["round"] * 20 + ["none"] * 20
     rows = [

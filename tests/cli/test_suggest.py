@@ -44,6 +44,7 @@ def vit(tiny_vit):
     return "--backbone", tiny_vit
 
 
+@pytest.mark.slow
 def test_the_loop(truth, vit, cli, monkeypatch):
     first = cli("suggest", "photos", "--count", 8, *vit)
     assert first.out.endswith(f"cliptune fit labels.csv --pool photos --backbone {vit[1]}\n")
@@ -73,6 +74,7 @@ def test_the_loop(truth, vit, cli, monkeypatch):
     assert read_results(Path("classifier"))["unlabelled"] == 32
 
 
+@pytest.mark.slow
 def test_nothing_is_suggested_twice_nor_a_copy_nor_what_is_labelled(truth, vit, cli):
     for at, (path, shape) in enumerate(truth.items()):
         shutil.copy(path, f"photos/copy {at}.png")
@@ -89,6 +91,7 @@ def test_nothing_is_suggested_twice_nor_a_copy_nor_what_is_labelled(truth, vit, 
     assert sorted(numbers) == [at for at in range(80) if at % 20 >= 5] and "already" in done.err
 
 
+@pytest.mark.slow
 def test_labels_from_folders_are_carried_into_the_file(truth, vit, cli):
     for at, path in enumerate(list(truth)[::8]):
         (folder := Path("photos", "test" if at % 5 == 4 else "train", truth[path])).mkdir(

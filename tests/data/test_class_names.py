@@ -139,6 +139,7 @@ def test_any_plain_list_comes_back_unchanged_or_is_refused(tmp_path_factory, nam
         assert read(tmp_path_factory.getbasetemp(), "\n".join(names)) == names
 
 
+@pytest.mark.slow
 @settings(max_examples=100)
 @given(names=NAMES, indent=st.sampled_from([None, 2]))
 def test_any_json_list_comes_back_unchanged_or_has_a_name_twice(tmp_path_factory, names, indent):

@@ -53,6 +53,7 @@ def test_noise_has_imagenet_cs_spread_and_follows_the_seed_and_the_picture():
         assert abs(np.corrcoef(noise(1).ravel(), other.ravel())[0, 1]) < 0.02
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "said"),
     [("fog", "severity from 1 to 5"), ("fog-6", "severity"), ("gausian_noise-5", "gaussian_noise")],
@@ -62,6 +63,7 @@ def test_a_wrong_name_is_refused(name, said):
         toy_trainer("ZeroshotCLIP", "DATASET.CORRUPTION", name)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("split", ["test", "val"])
 def test_only_the_split_that_is_tested_is_corrupted(split):
     data = toy_trainer("CoOp", "DATASET.CORRUPTION", "fog-1", "TEST.SPLIT", split).dataset
@@ -69,6 +71,7 @@ def test_only_the_split_that_is_tested_is_corrupted(split):
     assert [name for name, side in sides.items() if side == 224] == [split]
 
 
+@pytest.mark.slow
 def test_a_corrupted_run_takes_no_clean_features_and_has_a_column_of_its_own(cli, tmp_path):
     clean = run_toy("ZeroshotCLIP", tmp_path / "clean")
     shifted = run_toy("ZeroshotCLIP", tmp_path / "shifted", "DATASET.CORRUPTION", "zoom_blur-5")

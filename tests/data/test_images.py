@@ -154,6 +154,7 @@ def jpeg_claiming(width, height):
     return content[:at] + struct.pack(">HH", height, width) + content[at + 4 :]
 
 
+@pytest.mark.slow
 def test_a_200_megapixel_photograph_is_read_at_half_size(tmp_path):
     limit = Image.MAX_IMAGE_PIXELS
     assert read(tmp_path, jpeg_claiming(16320, 12240)).size == (8160, 6120)

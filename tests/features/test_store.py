@@ -25,6 +25,7 @@ def encoded(monkeypatch, tmp_path):
     return counts
 
 
+@pytest.mark.slow
 def test_methods_share_views_and_anything_that_changes_them_misses(encoded, coop_run, cli):
     def run(trainer, *overrides, **flags):
         encoded.clear()

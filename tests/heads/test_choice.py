@@ -117,6 +117,7 @@ def guessers(count, pictures, classes, seed=0):
     return {f"{at}": lambda split, own=own: own[split.held_out] for at, own in enumerate(guesses)}
 
 
+@pytest.mark.slow
 def test_choosing_among_many_guessers_does_not_inflate_the_estimate():
     best, estimates = [], []
     for seed in range(12):

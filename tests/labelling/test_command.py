@@ -16,6 +16,7 @@ from cliptune.data.labels.journal import JOURNAL_FILE
 from pages import CLASSES, change, classes_on_disk, copy_pictures, truth, wait_for
 
 
+@pytest.mark.slow
 def test_no_label_that_was_answered_as_saved_is_lost_in_twenty_kills(serve, tmp_path):
     rng, saved, in_doubt = random.Random(0), {}, {}
     for _ in range(20):
@@ -45,6 +46,7 @@ def test_no_label_that_was_answered_as_saved_is_lost_in_twenty_kills(serve, tmp_
     assert len(saved) >= 12
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM])
 def test_stopping_saves_all_labels_and_the_same_command_goes_on_with_new_pictures(
     serve, cli, photos, sketches, tmp_path, stop
@@ -72,6 +74,7 @@ def test_stopping_saves_all_labels_and_the_same_command_goes_on_with_new_picture
     assert {card["name"] for card in cards}.isdisjoint(card["name"] for card in state["queue"])
 
 
+@pytest.mark.slow
 def test_a_taken_output_or_port_is_refused_and_it_listens_on_loopback(serve, cli, photos, tmp_path):
     port = re.match(r"http://127\.0\.0\.1:(\d+)/[\w-]{32}/$", serve().address)[1]
     command = ("label", photos, "--backbone", "toy", "--no-browser", "--output")
