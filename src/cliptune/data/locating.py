@@ -8,7 +8,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from functools import cached_property, partial
-from itertools import chain, takewhile
+from itertools import chain, islice, takewhile
 from pathlib import Path, PurePosixPath
 from urllib.parse import unquote
 
@@ -18,13 +18,14 @@ from cliptune.grouping import grouped
 
 from .base import Split
 from .folder_names import is_for_annotations, split_in
-from .listing import is_named_as_image, named_images
+from .listing import is_named_as_image, named_images, walk
 from .names import label_key
 
 logger = logging.getLogger(__name__)
 
 # Letters come first, or a spreadsheet would take some for numbers. The file's size may follow.
 CHECKSUM_FORM, DIGEST_END = re.compile(r"sha-[0-9a-f]{16}(-\d+)?"), 20
+MAX_FILES_AROUND = 50_000  # The folder around a table may be someone's whole home.
 ESCAPED_BYTE = re.compile(r"\\u(dc[89a-f][0-9a-f])")  # Of a name that is not UTF-8.
 # Label Studio puts eight hexadecimal digits before the name of an upload.
 UPLOAD_MARK = re.compile(r"(?<=/)[0-9a-f]{8}-(?=[^/]+$)")
@@ -99,7 +100,8 @@ def _pictures_around(paths: Sequence[Path], folder: Path) -> Iterator[Path]:
         if top.is_dir() and top != top.parent:
             logger.info("Looking below %s for pictures that have moved...", top)
             with suppress(CliptuneError):  # A folder may be closed to us.
-                yield from map(Path, named_images(top))
+                files = islice(walk(top), None if top == shared else MAX_FILES_AROUND)
+                yield from map(Path, filter(is_named_as_image, files))
 
 
 def _size_of(file: Path) -> str:
