@@ -12,6 +12,7 @@ import torch
 from PIL import Image
 from torch.testing import assert_close
 
+from cliptune.classifier.fitting.report_page import write_run_report
 from cliptune.classifier.model.config import AUTO, ModelConfig
 from cliptune.classifier.model.head_model import HeadModel
 from cliptune.classifier.model.loading import build_model, read_config
@@ -56,8 +57,8 @@ class Page:
 def open_page(photos, tmp_path):
     sessions = []
 
-    def opened(classes=CLASSES, multi_label=False):
-        config = ModelConfig(Classes.named(classes), "toy", AUTO)
+    def opened(classes=CLASSES, multi_label=False, names=None):
+        config = ModelConfig(Classes.named(classes, names), "toy", AUTO)
         labels = Labels(tmp_path / "mine", sorted(photos.iterdir()), classes, multi_label)
         sessions.append(Session(build_model(config), labels))
         sessions[-1].start()
@@ -241,3 +242,29 @@ def test_the_guards(open_page, photos):
 def test_scripts_have_their_type_whatever_the_system_says(open_page):
     mimetypes.add_type("text/plain", ".js")
     assert open_page().http.get("/token/page/page.js").mimetype == "text/javascript"
+
+
+def test_the_report_has_all_labels_and_the_doubts_of_review(open_page, tmp_path):
+    page, report = open_page(), tmp_path / "mine/report.html"
+    page.label(22)
+    earlier = write_run_report(report.parent, report.parent).read_text()
+    wrong = [page.cards(f"class={name}")[0] for name in CLASSES]
+    page.post("labels", [change(card, [CLASSES[at - 1]]) for at, card in enumerate(wrong)])
+    page.when_saved()
+    page.post("labels", [change(wrong[0], ["star"], ["star"], confirms=True)])
+    assert report.read_text() == earlier
+    page.session.finish()
+    review = [card["name"] for card in page.cards("view=review")]
+    assert {*review} >= {card["name"] for card in wrong[1:]} and wrong[0]["name"] not in review
+    text = report.read_text()
+    doubted = text.split("probably wrong</h2>")[1].split("<h2>")[0]
+    assert re.findall(r"<br>\S*?([\w-]+\.png)", doubted) == review
+    assert "<b>25 labelled pictures</b>" in text
+
+
+def test_a_renamed_class_keeps_the_words_that_it_was_given(open_page, tmp_path):
+    page = open_page(names={"star": ["a spiky shape"]})
+    for old, new in (("star", "sun"), ("circle", "ring")):
+        page.post("classes", {"rename": old, "to": new, "merge": False})
+    page.when_saved()
+    assert read_results(tmp_path / "mine")["names"] == [["ring"], ["cross"], ["a spiky shape"]]

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from torch import Tensor
 
-from cliptune.classifier.fitting.folder import LABELLING, count_learned_from, write_fit
+from cliptune.classifier.fitting.folder import count_learned_from, write_fit
 from cliptune.classifier.model.base import Model
 from cliptune.classifier.model.summary import FitSummary
 from cliptune.classifier.project import Project
@@ -23,6 +23,7 @@ from cliptune.errors import CliptuneError
 from cliptune.heads import Fit, Head
 from cliptune.heads.pool import MAX_POOL
 from cliptune.heads.task import Task, task_for
+from cliptune.report.runs import LABELLING
 
 from .ending import Ending
 from .jobs import SECONDS_BETWEEN_LOOKS, Jobs
@@ -142,7 +143,7 @@ class Session:
             if self.jobs.stopping.is_set():
                 return
 
-    def _guessing_state(self) -> Hashable:
+    def _guessing_state(self) -> int:
         now = self.labels.now
         return self._has_the_first and len(now.classes) > 1 and now.revision
 
@@ -184,9 +185,7 @@ class Session:
         has_enough = self.is_encoded or (has_waited and ready >= FIRST_READY)
         guessed = self.guesser.labels.revision if self.guesser else 0
         # With nothing left to show, a moment's wait lets the round follow from all the labels.
-        may_wait = (
-            not waiting and guessed < (self._guessing_state() or 0) and not self.jobs.failures
-        )
+        may_wait = not waiting and guessed < self._guessing_state() and not self.jobs.failures
         is_due = self._has_the_first and has_enough and waiting < self.queue.wanted and not may_wait
         return is_due and (now.revision, ready, waiting)
 

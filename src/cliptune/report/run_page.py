@@ -14,10 +14,10 @@ from cliptune.grouping import grouped
 from .canvas import GAIN_COLOUR, draw_reliability, new_chart, users_text
 from .metrics import accuracy_interval, calibration
 from .page import figure_url, picture_url, render_page
-from .runs import PredictionRow
+from .runs import LABELLING, PredictionRow
 
 # The page stays a few megabytes, however many classes and pictures there are.
-MAX_GROUPS, PICTURES_A_GROUP, MAX_SUSPECTS, MAX_NAMES = 20, 7, 28, 20
+MAX_GROUPS, PICTURES_A_GROUP, MAX_SUSPECTS, MAX_NAMES = 20, 7, 56, 20
 MAX_CLASSES_LISTED, MAX_IN_MATRIX = 200, 20
 SURE_ENOUGH_TO_SUSPECT = 0.8
 FONT_SIZE = 10
@@ -33,14 +33,19 @@ def run_page(results: dict[str, Any], rows: Rows, read: Callable[[str], Image.Im
     common: dict[str, Any] = {"results": results, "thumbnail": thumbnail, "shown": PICTURES_A_GROUP}
     priced = [one for one in results.get("thresholds", ()) if one.get("curve")][:MAX_GROUPS]
     common["prices"] = [(one["label"], figure_url(_price(one))) for one in priced]
-    if "accuracy" not in results:  # A classifier that was fitted without labels.
-        answers = _largest(surest_first, lambda row: row.prediction)
-        return render_page("unlabelled.html", **common, answers=answers, most=MAX_GROUPS)
-
     errors = [row for row in surest_first if row.prediction != row.label]
     # A fit has judged its labels before any prior or threshold.
     doubts = [PredictionRow(**one) for one in results["doubts"]] if "doubts" in results else errors
-    suspects = [row for row in doubts if row.confidence >= SURE_ENOUGH_TO_SUSPECT]
+    # The labelling page's Review shows them all, and so does its report.
+    least = 0 if results.get("fit") == LABELLING else SURE_ENOUGH_TO_SUSPECT
+    suspects = [row for row in doubts if row.confidence >= least]
+    common |= {"suspects": suspects[:MAX_SUSPECTS], "all_suspects": len(suspects), "least": least}
+    labelled = (one["class"] for one in results.get("examples", ()) if one["split"] == "train")
+    common["label_counts"] = Counter(labelled).most_common()
+    if "accuracy" not in results:  # A classifier that was fitted without an estimate.
+        answers = _largest(surest_first, lambda row: row.prediction)
+        return render_page("unlabelled.html", **common, answers=answers, most=MAX_GROUPS)
+
     hits = np.array([row.prediction == row.label for row in surest_first])
     confidences = np.array([row.confidence for row in surest_first])
     return render_page(
@@ -48,9 +53,6 @@ def run_page(results: dict[str, Any], rows: Rows, read: Callable[[str], Image.Im
         **common,
         errors=len(errors),
         confusions=_largest(errors, lambda row: (row.label, row.prediction))[:MAX_GROUPS],
-        suspects=suspects[:MAX_SUSPECTS],
-        all_suspects=len(suspects),
-        sure_enough=SURE_ENOUGH_TO_SUSPECT,
         by_class=_by_class(results, rows),
         matrix=_confusion_matrix(rows),
         worst=[] if results.get("multi_label") else _worst_classes(results, errors),

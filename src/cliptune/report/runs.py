@@ -19,6 +19,7 @@ RESULTS_FORMAT = 1
 RESULTS_FILE = "results.json"
 PREDICTIONS_FILE = "predictions.csv"
 REPORT_FILE = "report.html"
+LABELLING = "label"  # Among the results of `label`, in place of the digest of a fit's request.
 RUN_FILE = "run.json"
 CONFIG_FILE = "config.yaml"
 LOGITS_FILE = "logits.npy"

@@ -13,6 +13,7 @@ from cliptune.errors import CliptuneError, some_of
 from cliptune.files import bytes_digest, content_digest, digest, write_files
 from cliptune.prompts.checkpoints import CLASSIFIER_FILE, checkpoint_bytes
 from cliptune.report.runs import (
+    LABELLING,
     PREDICTIONS_FILE,
     REPORT_FILE,
     RESULTS_FILE,
@@ -28,7 +29,6 @@ from ..project import fit
 from .fitter import FitResult
 from .results import results_of, test_results
 
-LABELLING = "label"  # It stands in place of a request's digest.
 LOCK_FILE = ".label.lock"
 OWN_FILES = (CLASSIFIER_FILE, RESULTS_FILE, PREDICTIONS_FILE, REPORT_FILE)
 

@@ -46,7 +46,11 @@ class Examples:
 
     def training_set(self, classes: int) -> TrainingSet:
         has_labels = torch.tensor([row.labels is not None for row in self.rows], dtype=torch.bool)
-        features, unlabelled = self.features[has_labels], self.features[~has_labels]
+        features, count = self.features[has_labels], int(has_labels.sum())
+        # Where the labelled ones come first, as is usual, a large pool is not copied.
+        unlabelled = (
+            self.features[count:] if has_labels[:count].all() else self.features[~has_labels]
+        )
         targets, widths = self.targets(classes), list(self.widths.values())
         is_picked = torch.tensor([row.is_picked for row in self.labelled], dtype=torch.bool)
         training = TrainingSet.of_targets(features, targets, unlabelled, widths)
