@@ -205,6 +205,7 @@ def test_a_server_that_is_suspended_or_killed_a_second_tab_and_a_removed_picture
 ):
     tab = visit(server := serve("--classes", *CLASSES))
     first, alerts = shown(tab), tab.get_by_role("alert")
+    stale = (mine / "labels.csv").read_bytes()
     os.kill(server.process.pid, signal.SIGSTOP)
     tab.keyboard.press("1")
     expect(alerts).to_contain_text(f"1 answer is not saved, as cliptune does not answer: {first}")
@@ -220,6 +221,8 @@ def test_a_server_that_is_suspended_or_killed_a_second_tab_and_a_removed_picture
     expect(tab.locator("figure.saved")).to_have_attribute("title", second)  # It does not move on.
     tab.keyboard.press("Enter")
 
+    (mine / "labels.csv").write_bytes(stale)  # From a spreadsheet that was open all the while.
+    wait_for(lambda: len(classes_on_disk(mine)) == 2)
     (photos / (gone := shown(tab))).unlink()
     tab.keyboard.press("1")
     expect(alerts).to_contain_text(f"replaced or removed: {gone}")

@@ -14,6 +14,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from cliptune.errors import CliptuneError
+
 from .arguments import (
     add_exclude,
     add_hardware,
@@ -54,10 +56,10 @@ def run(args: Namespace) -> None:
     from cliptune.labelling.ending import ending_of
     from cliptune.labelling.session import Session
 
-    pictures, folder = (
-        pictures_in(args.pictures.expanduser(), args.exclude),
-        args.output.expanduser(),
-    )
+    if args.public_url and not args.port:
+        raise CliptuneError("With --public-url, give the --port that the proxy leads to.")
+    pictures = pictures_in(args.pictures.expanduser(), args.exclude)
+    folder = args.output.expanduser()
     config = head_config(args)
     with alone_in(folder):
         check_folder(folder, is_labelling=is_labelled(folder))
@@ -67,8 +69,8 @@ def run(args: Namespace) -> None:
         session = Session(model, labels)
         _label(session, args)
         logger.info("Saving the classifier and its report...")
-        session.finish()
-        session.end(ending := ending_of(folder, session.is_saved))
+        has_report = session.finish()
+        session.end(ending := ending_of(folder, session.is_saved, has_report))
         print(f"Labelled pictures: {len(labels.now.labelled):,}.\n{ending}", flush=True)
         with suppress(KeyboardInterrupt):
             time.sleep(SECONDS_TO_TELL_THE_PAGE)

@@ -20,15 +20,13 @@ class Ending(NamedTuple):
         return "\n".join(f"  {what:<{width}}  {text}" for what, text in rows)
 
 
-def ending_of(folder: Path, has_classifier: bool) -> Ending:
+def ending_of(folder: Path, has_classifier: bool, has_report: bool) -> Ending:
     """`folder` is as it was typed, as the commands will be run from the same place."""
-    files, own = [("Labels", str(folder.absolute() / LABELS_FILE))], shlex.quote(str(folder))
+    whole, own = folder.absolute(), shlex.quote(str(folder))
+    files = [("Labels", str(whole / LABELS_FILE))]
     if not has_classifier:
         return Ending(files, [])
-    files += [
-        ("Classifier", str(folder.absolute())),
-        ("Report", str(folder.absolute() / REPORT_FILE)),
-    ]
+    files += [("Classifier", str(whole)), *[("Report", str(whole / REPORT_FILE))] * has_report]
     commands = [
         (
             "Classify new pictures",

@@ -36,7 +36,8 @@ class Jobs:
         self._threads.append(thread := threading.Thread(target=loop, daemon=True))
         thread.start()
 
-    def run(self, job: Job) -> None:
+    def run(self, job: Job) -> bool:
+        """Returns whether it went well."""
         try:
             job()
             self.failures.pop(job, None)
@@ -44,6 +45,7 @@ class Jobs:
             logger.error("%s", error, exc_info=not isinstance(error, CliptuneError))
             self.failures[job] = str(error) or type(error).__name__
         release_freed_memory()  # Or each thread keeps as much as it has ever used.
+        return job not in self.failures
 
     def stop(self) -> None:
         self.stopping.set()

@@ -75,8 +75,10 @@ class Session:
         self.jobs.repeat(self._suggest, self._suggesting_state)
         self.jobs.repeat(self._fit, self._fitting_state, SECONDS_BETWEEN_FITS)
 
-    def finish(self) -> None:
-        """Stops the jobs, and saves the classifier of all the labels, and its report."""
+    def finish(self) -> bool:
+        """Stops the jobs, and saves the classifier of all the labels. Returns whether its report is
+        written too.
+        """
         self.is_finishing = True
         while self._lacks_pictures and self._encode not in self.jobs.failures:
             time.sleep(SECONDS_BETWEEN_LOOKS)
@@ -84,8 +86,7 @@ class Session:
         self.labels.close()
         if self._fitting_state() and not self.is_saved:
             self.jobs.run(self._fit)
-        if self.is_saved:
-            self.jobs.run(self._report)
+        return self.is_saved and self.jobs.run(self._report)
 
     def end(self, ending: Ending) -> None:
         self.ending = ending

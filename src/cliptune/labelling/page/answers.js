@@ -1,12 +1,12 @@
 // Giving answers and taking them back. The page moves on at once, and says "Saved" when the server does.
 
 import { go } from "./places.js";
-import { post, sendOutbox } from "./server.js";
+import { post } from "./server.js";
 import { isInSight, reveal } from "./sight.js";
 import { acceptable, answerOf, canAnswer, cards, guessOf, isDoubted, isOpen, isQueue, labelsOf, state, targets, update } from "./state.js";
 import { counted, inWords } from "./words.js";
 
-const MOST_STEPS_KEPT = 100;
+const MOST_STEPS_KEPT = 50;
 
 // Unless it was selected, a picture that is out of sight or still loading takes no answer.
 const answerable = () => targets().filter((card) => state.selected.size || isInSight(card.id));
@@ -18,11 +18,10 @@ function give(pictures, answerFor, confirms = false) {
   });
   const kinds = new Set(changes.map(({ answer }) => inWords(answer)));
   const what = pictures.length > 1 ? counted(pictures.length, "picture") : pictures[0].name;
-  const step = { time: performance.timeOrigin + performance.now(), changes, what };
+  const step = { time: Date.now(), changes, what };
   const report = `Saved ${what}${kinds.size > 1 ? "" : ` as ${[...kinds]}`}.`;
   const history = [...state.history, { ...step, place: state.place, screen: isQueue() ? cards() : null }];
   update({ outbox: [...state.outbox, { ...step, report }], history: history.slice(-MOST_STEPS_KEPT), problem: "" });
-  sendOutbox();
   return true;
 }
 
@@ -69,12 +68,11 @@ export function undo() {
   const step = state.history.at(-1);
   if (!step || !canAnswer()) return;
   const changes = step.changes.map((change) => ({ ...change, was: change.answer, answer: change.was, confirms: false, undo: true }));
-  const outbox = [...state.outbox, { changes, what: step.what, report: `Undid the answer for ${step.what}.` }];
+  const outbox = [...state.outbox, { time: Date.now(), changes, what: step.what, report: `Undid the answer for ${step.what}.` }];
   const undone = { outbox, history: state.history.slice(0, -1), cursor: changes[0].id, selected: new Set(), problem: "" };
   if (cards().some(({ id }) => id === changes[0].id)) update(undone);
   else go(step.place, { ...undone, sections: step.screen ? [{ cards: step.screen }] : [] });
   reveal();
-  sendOutbox();
 }
 
 export async function addClasses(names) {

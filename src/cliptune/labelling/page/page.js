@@ -29,6 +29,7 @@ function Page() {
     <${Dialog} />`;
 }
 
+onUpdate(sendOutbox);
 onUpdate(settle);
 onUpdate(() => render(html`<${Page} />`, document.body));
 
@@ -38,5 +39,4 @@ addEventListener("beforeunload", (event) => state.outbox.length && event.prevent
 
 update({ place: placeInAddress() });
 poll(wanted);
-sendOutbox();
 keepLooking();

@@ -1,6 +1,6 @@
 // Which pictures a view shows. No tile moves unless the user asks: new ones come at the end.
 
-import { complain, request } from "./server.js";
+import { Refusal, request } from "./server.js";
 import { answerOf, cards, classNames, guessOf, isLost, isOpen, isQueue, state, update } from "./state.js";
 
 export const VIEWS = ["label", "grid", "browse", "review"];
@@ -64,9 +64,14 @@ function keepListed() {
 
 async function list(asked) {
   state.listed = asked;
-  const found = await request(`pictures?${new URLSearchParams({ ...state.place, count: asked.count })}`).catch(complain);
-  if (state.listed !== asked) return;
-  update({ listed: { ...asked, isLoading: false, hasFailed: !found }, sections: extended(found?.sections ?? []) });
+  const listed = { ...asked, isLoading: false };
+  try {
+    const { sections } = await request(`pictures?${new URLSearchParams({ ...state.place, count: asked.count })}`);
+    if (state.listed === asked) update({ listed, sections: extended(sections) });
+  } catch (error) {
+    const changes = error instanceof Refusal ? { listed: { ...listed, refusal: error.message } } : { listed: null, isOffline: true };
+    if (state.listed === asked) update(changes);
+  }
 }
 
 function extended(found) {

@@ -6,7 +6,7 @@ const MILLISECONDS_UNTIL_LATE = 1500, MILLISECONDS_UNTIL_SILENT = 5000, MILLISEC
 const pause = () => new Promise((resume) => setTimeout(resume, MILLISECONDS_BETWEEN_TRIES));
 
 // The server has said no, so that trying again is of no use.
-class Refusal extends Error {}
+export class Refusal extends Error {}
 
 export async function request(route, body) {
   const posted = { method: "POST", headers: { "Content-Type": "application/json" }, body: JSON.stringify(body) };
@@ -42,25 +42,23 @@ let isSending = false;
 
 // A step leaves the outbox only when the server has saved or refused it.
 export async function sendOutbox() {
-  if (isSending) return;
+  const [step] = state.outbox;
+  if (!step || isSending) return;
   isSending = true;
-  const late = setTimeout(update, MILLISECONDS_UNTIL_LATE, { isLate: true });
-  while (state.outbox.length) {
-    const [step] = state.outbox;
+  const late = setTimeout(update, step.time + MILLISECONDS_UNTIL_LATE - Date.now(), { isLate: true });
+  let changes = null;
+  while (!changes) {
     try {
-      const said = await request("labels", step.changes);
-      update({ ...withState(said), outbox: state.outbox.slice(1), report: step.report });
+      changes = { ...withState(await request("labels", step.changes)), report: step.report };
     } catch (error) {
-      if (!(error instanceof Refusal)) await pause();
-      else {
-        const history = state.history.filter(({ time }) => time !== step.time);
-        update({ outbox: state.outbox.slice(1), history, report: "", problem: `That was not saved. ${error.message}` });
-      }
+      const history = state.history.filter(({ time }) => time !== step.time);
+      if (error instanceof Refusal) changes = { history, report: "", problem: `That was not saved. ${error.message}` };
+      else await pause();
     }
   }
   clearTimeout(late);
   isSending = false;
-  if (state.isLate) update({ isLate: false });
+  update({ ...changes, outbox: state.outbox.slice(1), isLate: false });
 }
 
 export const complain = (error) => update({ problem: error.message });

@@ -15,7 +15,7 @@ export function Ending() {
     <main id="ending">
       <section>
         <h1><img src="page/icon.svg" alt="" />${classifier === "saved" ? "Your classifier is ready" : "Your labels are saved, but no classifier of them"}</h1>
-        <p>${tally()} ${doubts.length > 0 && `The report shows ${counted(doubts.length, "label")} that may be wrong. `}cliptune has stopped, and you can close this tab.</p>
+        <p>${tally()} ${doubts.length > 0 && `${counted(doubts.length, "label")} may be wrong. `}cliptune has stopped, and you can close this tab.</p>
         ${estimate && html`<div><h2>Estimated accuracy</h2><${Estimate} /></div>`}
         <div><h2>Where it is</h2>${rows(ending.files)}</div>
         ${ending.commands.length > 0 && html`<div><h2>What to run next</h2>${rows(ending.commands)}</div>`}

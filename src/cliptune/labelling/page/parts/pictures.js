@@ -56,9 +56,9 @@ function Section({ name, cards, more }) {
 function whyEmpty() {
   const { server, listed, place } = state;
   if (state.isOffline) return "Nothing can be shown while cliptune does not answer.";
-  if (!server.ready) return "Reading the first pictures…";
+  if (!server.ready) return server.total ? "Reading the first pictures…" : "None of the pictures could be read.";
   if (isQueue()) return server.is_exhausted ? "Nothing is left to suggest. Browse has any copies and skipped pictures, and Finish ends the sitting." : "Choosing the next pictures…";
-  if (listed?.hasFailed) return "These pictures could not be listed.";
+  if (listed?.refusal) return `These pictures could not be listed. ${listed.refusal}`;
   if (place.view === "browse") return listed?.isLoading ? "Looking…" : place.by || place.all ? "There are no such pictures." : "No such picture is without an answer.";
   if (server.doubts.length || server.classifier === "fitting") return "Checking your labels…";
   if (server.classifier === "failed") return "Your labels could not be checked.";
