@@ -24,8 +24,8 @@ from fit_data import MAX_POOL, labelled_draws, read_data
 from PIL import Image
 
 from cliptune import Classifier
-from cliptune.classifier.export.graph import session_of
 from cliptune.classifier.model.loading import build_model, read_config
+from cliptune.classifier.model.onnx_file import session_of
 from cliptune.data import read_image
 from cliptune.research.benchmark.timing import seconds
 from cliptune.spreadsheet import to_csv

@@ -1,4 +1,4 @@
-"""What earlier releases stored in a checkpoint, in today's form. Nothing else knows of that."""
+"""What earlier releases stored in their files, in today's form. Nothing else knows of that."""
 
 import hashlib
 import json
@@ -13,6 +13,7 @@ from .errors import CliptuneError
 
 CLASSIFIER_FORMAT = 3
 TIP_ADAPTERS_SHARPNESS = 5.5
+FIRST_SCALE = {"version": 1, "ranges": {}}  # Each deep picture had its own.
 
 Record = dict[str, Any]
 
@@ -24,11 +25,15 @@ def upgraded(path: Path, weights: dict[str, Tensor], about: Record) -> tuple[Rec
         about = about | {"digest": hashlib.sha256(content).hexdigest()[:16]}
         weights = _with_key_values(**weights)
     if "classifier" in about or about.get("dataset") in ("Folder", "PictureDataset"):
-        about = {"scale": {"version": 1, "ranges": {}}} | about  # Each deep picture had its own.
+        about = {"scale": FIRST_SCALE} | about
     version = about.get("classifier", {}).get("format", CLASSIFIER_FORMAT)
     if version > CLASSIFIER_FORMAT:
         raise CliptuneError(f"{path} was saved by a newer cliptune. Upgrade to read it.")
     return weights, about if version == CLASSIFIER_FORMAT else _as_format_3(path, dict(about))
+
+
+def upgraded_export(description: Record) -> Record:
+    return {"scale": FIRST_SCALE} | description
 
 
 def _with_key_values(key_labels: Tensor, key_weights: Tensor, **head: Tensor) -> Record:

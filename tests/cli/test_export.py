@@ -1,7 +1,10 @@
 """An export is held to the classifier that it came from, through its own runtime."""
 
 import json
+import pickle
+import shutil
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import onnx
@@ -23,7 +26,8 @@ from manual import examples
 from runs import run_toy
 from support import REPO
 
-(PROGRAM,) = (code for _, code in examples(REPO / "docs/deploying.md") if "onnxruntime" in code)
+PROGRAM, SERVICE = (code for kind, code in examples(REPO / "docs/deploying.md") if kind == "python")
+RELEASES = REPO / "tests/release"
 
 
 @pytest.fixture(scope="module")
@@ -31,6 +35,20 @@ def fitted(sketches):
     pictures = sketches[:60:5]
     labels = [path.parent.name for path in pictures]
     return Classifier(sorted({*labels}), "toy", "Auto").fit(pictures, labels)
+
+
+@pytest.fixture(scope="module")
+def traced_once(fitted, tmp_path_factory):
+    fitted.reject = 0.2
+    fitted.export((folder := tmp_path_factory.mktemp("export")) / "mine.onnx")
+    return folder
+
+
+@pytest.fixture
+def exported(traced_once, tmp_path, monkeypatch):
+    """It moves to a folder that has a copy."""
+    monkeypatch.chdir(shutil.copytree(traced_once, tmp_path, dirs_exist_ok=True))
+    return tmp_path / "mine.onnx"
 
 
 def run_onnx(path, pictures):
@@ -51,10 +69,7 @@ def assert_alike(path, classifier, pictures):
             )
 
 
-def test_the_manuals_program_answers_as_we_do(fitted, sketches, tmp_path, monkeypatch, capsys):
-    monkeypatch.chdir(tmp_path)
-    fitted.reject = 0.2
-    fitted.export("mine.onnx")
+def test_the_manuals_program_answers_as_we_do(fitted, exported, sketches, tmp_path, capsys):
     assert len(PROGRAM.strip().splitlines()) <= 15
     assert "torch" not in PROGRAM and "cliptune" not in PROGRAM
     assert str(REPO).encode() not in (tmp_path / "mine.onnx").read_bytes()
@@ -76,6 +91,115 @@ def test_the_manuals_program_answers_as_we_do(fitted, sketches, tmp_path, monkey
         ours = fitted.predict("photo.jpg")
         assert names["probabilities"].max() == pytest.approx(ours.probability, abs=1e-4)
         assert names["familiarity"][0] == pytest.approx(ours.familiarity, abs=1e-4)
+
+
+def test_it_states_no_more_than_its_opset_needs_and_describes_itself_twice(exported):
+    graph = onnx.load(exported)
+    assert (graph.ir_version, [one.version for one in graph.opset_import]) == (8, [18])
+    onnx.checker.check_model(graph)
+    about = json.loads(Path("mine.onnx.json").read_text())
+    assert about == {entry.key: json.loads(entry.value) for entry in graph.metadata_props}
+    assert about["unknown_below"] and "training_embeddings" not in about
+
+
+def test_predict_runs_an_export_as_its_classifier(cli, fitted, exported, sketches):
+    Path("new").mkdir()
+    for at, size in enumerate([(50, 77), (91, 40), (32, 33)] * 3):
+        Image.open(sketches[1 + 20 * at]).resize(size).save(f"new/{at}.png")
+    Path("new/broken.png").write_text("no picture")
+    done = cli("predict", "new", "--classifier", exported, "--format", "json")
+    assert done.code == 1 and "broken.png" in done.err
+    rows = json.loads(done.out)
+    assert len(rows) == 9 and "unknown" in {row["class"] for row in rows}
+    for row, ours in zip(rows, fitted.predict(sorted(Path().glob("new/?.png"))), strict=True):
+        assert row["class"] == ours.name
+        assert row["familiarity"] == pytest.approx(ours.familiarity, abs=1e-3)
+        assert row["top"][0]["probability"] == pytest.approx(ours.probabilities.max(), abs=1e-3)
+
+    flags = "--classifier", exported, "--output", "answers.csv"
+    assert cli("predict", "new/0.png", *flags).code == 0
+    assert cli("predict", "new/0.png", "new/1.png", *flags).code == 0
+    assert len(Path("answers.csv").read_text().splitlines()) == 3
+    copy = pickle.loads(pickle.dumps(Classifier.load(exported)))
+    assert copy.predict("new/0.png").name == rows[0]["class"]
+
+
+@pytest.mark.parametrize("file", ["v2/exported.onnx", "v3/small.onnx"])
+def test_an_earlier_export_answers_as_its_own_manual_says(file, sketches, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    shutil.copy(RELEASES / file, "mine.onnx")
+    manual = json.loads((RELEASES / file).with_name("manual.json").read_text())
+    (program,) = (code for _, code in manual["deploying.md"] if "onnxruntime" in code)
+    Image.open(sketches[0]).resize((32, 39)).save("photo.jpg")
+    exec(program, theirs := {})
+    ours = Classifier.load("mine.onnx").predict("photo.jpg")
+    assert ours.probabilities == pytest.approx(theirs["probabilities"][0], abs=1e-5)
+    assert ours.familiarity == pytest.approx(theirs["familiarity"][0], abs=1e-5)
+
+
+@pytest.mark.slow
+def test_an_export_reads_deep_pictures_on_its_classifiers_scale(sketches, tmp_path):
+    files = [tmp_path / f"{at}.png" for at in range(12)]
+    for at, file in enumerate(files):
+        grey = np.array(Image.open(sketches[5 * at]).convert("L"), np.uint16)
+        Image.fromarray(grey * (3, 16)[at % 2]).save(file)
+    classifier = Classifier(["dim", "bright"], "toy", "Auto").fit(files, np.arange(12) % 2)
+    classifier.export(tmp_path / "it.onnx")
+    about = json.loads((tmp_path / "it.onnx.json").read_text())
+    assert about["scale"]["ranges"] == {"uint16": [0, 4095]}
+    ours, theirs = Classifier.load(tmp_path / "it.onnx").predict(files), classifier.predict(files)
+    for one, other in zip(ours, theirs, strict=True):
+        assert one.logits == pytest.approx(other.logits, abs=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("command", "message"),
+    [
+        ("predict photo.png --classifier mine.onnx --reject 0", "are fixed"),
+        ("predict photo.png --classifier mine.onnx --recall circle=0.9", "are fixed"),
+        ("predict photo.png --classifier mine.onnx --backbone other", "runs as it is"),
+        ("predict photo.png --classifier mine.onnx --approximate", "runs as it is"),
+        ("predict photo.png --classifier cut.onnx", "is damaged"),
+        ("predict photo.png --classifier later.onnx", "newer cliptune"),
+        ("suggest . --classifier mine.onnx", "only predicts"),
+        ("export mine.onnx --output again.onnx", "only predicts"),
+    ],
+)
+def test_what_an_export_cannot_do_is_refused(command, message, cli, exported, sketches):
+    shutil.copy(sketches[0], "photo.png")
+    Path("cut.onnx").write_bytes(exported.read_bytes()[:5000])
+    onnx.helper.set_model_props(graph := onnx.load(exported), {"cliptune_format": "99"})
+    onnx.save(graph, "later.onnx")
+    done = cli(*command.split())
+    assert done.code == 1 and message in done.err
+
+
+def test_a_description_that_is_not_the_graphs_is_pointed_out(cli, exported, sketches):
+    assert "differs" not in cli("predict", sketches[0], "--classifier", exported).err
+    about = json.loads(Path("mine.onnx.json").read_text())
+    Path("mine.onnx.json").write_text(json.dumps(about | {"labels": about["labels"][::-1]}))
+    assert "differs in 'labels'" in cli("predict", sketches[0], "--classifier", exported).err
+
+
+def test_a_json_file_of_the_users_own_is_not_replaced(fitted, exported):
+    Path("mine.onnx.json").write_text('{"labels": []}')
+    with pytest.raises(CliptuneError, match=r"mine\.onnx\.json exists"):
+        fitted.export(exported)
+
+
+def test_the_manuals_web_service(fitted, exported, sketches):
+    assert len(SERVICE.strip().splitlines()) <= 15
+    exec(SERVICE, names := {})
+    client = names["app"].test_client()
+    for picture in sketches[1::60]:
+        as_curl_does = {"content_type": "application/x-www-form-urlencoded"}
+        answer = client.post("/predict", data=picture.read_bytes(), **as_curl_does).json
+        ours = fitted.predict(picture)
+        assert answer["class"] == ours.name
+        assert answer["familiarity"] == pytest.approx(ours.familiarity, abs=1e-3)
+    for body in (b"", str(sketches[0]).encode()):
+        refusal = client.post("/predict", data=body)
+        assert refusal.status_code == 400 and refusal.json["error"]
 
 
 @pytest.mark.parametrize("size", [(32,), (32, 32)])
@@ -103,8 +227,10 @@ def test_the_votes_of_stored_features_add_up_in_the_graph(sketches, tmp_path):
     features = torch.tensor(classifier.embed(sketches[:60:5]))
     training = TrainingSet.of(features, torch.arange(12) // 4, 3)
     classifier._model.head = learners.kernel_ridge(training, features[:3]) * 9
-    classifier.export(tmp_path / "it.onnx")
+    with pytest.warns(UserWarning, match="features of 12 training pictures"):
+        classifier.export(tmp_path / "it.onnx")
     assert_alike(tmp_path / "it.onnx", classifier, sketches[1:60:9])
+    assert json.loads((tmp_path / "it.onnx.json").read_text())["training_embeddings"] == 12
 
 
 def test_a_graph_that_differs_is_not_written(tiny_vit, tmp_path, monkeypatch):

@@ -228,7 +228,8 @@ def test_an_export_is_as_it_was_and_may_be_replaced(name, release, commands, run
     now, then = map(onnxruntime.InferenceSession, (name, release / name))
     names = [output.name for output in then.get_outputs()]
     assert_close(*(one.run(names, {"pixels": pixels}) for one in (now, then)))
-    assert now.get_modelmeta().custom_metadata_map == then.get_modelmeta().custom_metadata_map
+    now, then = (one.get_modelmeta().custom_metadata_map for one in (now, then))
+    assert now.items() >= then.items()
 
 
 @pytest.mark.slow

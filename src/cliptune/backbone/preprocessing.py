@@ -109,3 +109,15 @@ def describe_resizing(preprocess: Preprocess) -> dict[str, Any]:
         "filter": preprocess.interpolation.upper(),
         "crop_rounding": rounding,
     }
+
+
+def described_preprocess(resizing: dict[str, Any]) -> Preprocess:
+    """From `describe_resizing`, for a graph that normalises its own pixels."""
+    size, name = (resizing["height"], resizing["width"]), resizing["filter"].lower()
+    first = (resizing["shorter_side"],) if resizing["shorter_side"] else size
+    view: Any = ResizeAndCrop(first, name, size)
+    if resizing["crop_rounding"] == "nearest":
+        from torchvision.transforms import CenterCrop, Compose, InterpolationMode, Resize
+
+        view = Compose([Resize(first, InterpolationMode(name)), CenterCrop(size)])
+    return Preprocess(size, (), (), name, view)

@@ -115,7 +115,7 @@ def _config(args: Namespace) -> "ModelConfig":
     if not args.prompt:
         return config_from(args, "ZeroshotCLIP")
     place = Path(args.prompt).expanduser()
-    checkpoint = None if is_run(place) else open_prompt(args)
+    checkpoint = None if is_run(place) or place.suffix.lower() == ".onnx" else open_prompt(args)
     if checkpoint and checkpoint.metadata.keys().isdisjoint(("trainer", "classifier")):
         return _of_the_original_code(args, checkpoint)
     config = read_config(place, args.load_epoch)

@@ -46,7 +46,9 @@ INPUTS = ("images", "classifier", "prompt", "names")
 
 def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("images", nargs="+", metavar="IMAGE_OR_FOLDER", help="what to classify")
-    parser.add_argument("--classifier", metavar="PATH", help="`fit`'s output, or a finished run")
+    parser.add_argument(
+        "--classifier", metavar="PATH", help="`fit`'s output, a finished run, or an ONNX export"
+    )
     add_exclude(parser)
     add_method_arguments(parser, SIGLIP)
     parser.add_argument(
@@ -88,7 +90,7 @@ def run(args: Namespace) -> None:
     elif not (paths := PathList(one for name in args.images for one in _pictures_at(name, args))):
         raise CliptuneError("There is nothing to classify. Name a picture, or a folder with some.")
     model = _model(args)
-    with _exiting_on_sigterm(), ranks.process_group(model.image_model.device), ExitStack() as stack:
+    with _exiting_on_sigterm(), ranks.process_group(model.device), ExitStack() as stack:
         if ranks.world_size() > 1 and model.sees_other_pictures:
             raise CliptuneError(
                 f"{model.config.method} learns from all the pictures together, so processes cannot "

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from cliptune.classifier.export.graph import as_onnx
-from cliptune.classifier.export.small import TooMuchLoss, Trial, export_small
+from cliptune.classifier.export.small import TooMuchLoss, Trial, export_small, least_loss
 from cliptune.classifier.export.timing import seconds_a_picture
 from cliptune.classifier.fitting.folder import pictures_of
 from cliptune.classifier.model.base import Model
@@ -25,15 +25,12 @@ def export_and_print(
     try:
         tried = export_small(teacher, _pictures(place, pools), max_loss, output)
     except TooMuchLoss as error:
-        _print(error.tried, whole)
+        _print(error.tried, whole, "Closest")
         raise
-    _print(tried, whole)
-    print(f"Chosen: {tried[-1].student}. Its answers are approximate.")
-    for threshold in tried[-1].thresholds:
-        print(threshold)
+    _print(tried, whole, "Chosen")
 
 
-def _print(tried: Sequence[Trial], whole: Model) -> None:
+def _print(tried: Sequence[Trial], whole: Model, verdict: str) -> None:
     estimate = whole.config.summary.estimate if whole.config.summary else None
     print(_table(tried, _whole_graph(whole), estimate.accuracy if estimate else None))
     print(
@@ -45,6 +42,10 @@ def _print(tried: Sequence[Trial], whole: Model) -> None:
             "The accuracies start from the classifier's own estimate, whose interval is "
             "{:.1f} to {:.1f}.".format(*estimate.interval)
         )
+    written = least_loss(tried)
+    print(f"{verdict}: {written.student}. Its answers are approximate.")
+    for threshold in written.thresholds:
+        print(threshold)
 
 
 def _pictures(place: str, pools: Sequence[Path]) -> list[Path]:

@@ -100,7 +100,10 @@ class Classifier:
         device: str = "auto",
         use_cuda: bool = True,
     ) -> Self:
-        """From `save`'s file, `fit`'s folder or a finished run. Give `backbone` if it has moved."""
+        """From `save`'s file, `fit`'s folder or a finished run. Give `backbone` if it has moved.
+
+        An ONNX export loads too, and only predicts and evaluates.
+        """
         config = read_config(place := as_path(path))
         config = config if backbone is None else replace(config, backbone=backbone_name(backbone))
         config = config.deciding(config.goals.changed(reject=reject))

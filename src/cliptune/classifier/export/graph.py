@@ -10,22 +10,21 @@ from typing import Any
 
 import numpy as np
 import onnx
-import onnxruntime
 import torch
 from onnx import ModelProto
 from torch import Tensor, nn
 
 from cliptune.backbone import ImageTower
-from cliptune.backbone.preprocessing import Preprocess, describe_resizing
+from cliptune.backbone.preprocessing import describe_resizing
 from cliptune.errors import CliptuneError
 from cliptune.heads.decision import Decision
 from cliptune.progress import only_errors_from
 
 from ..model.base import Model
+from ..model.onnx_file import FORMAT_KEY, LABEL_SETS_FORMAT, ONNX_FORMAT, Description, session_of
 
 logger = logging.getLogger(__name__)
 
-ONNX_FORMAT, LABEL_SETS_FORMAT = 1, 2
 OPSET = 18
 TOLERANCE = 1e-3  # Of a probability or a score.
 MAX_BYTES = 2**31 - 1  # Protocol Buffers'.
@@ -50,7 +49,7 @@ class _Graph(nn.Module):
 def as_onnx(model: Model) -> bytes:
     graph = _Graph(model).eval()
     clip = graph.fixed.clip
-    describe_resizing(model.preprocess)  # If it has to refuse, it should do so before the work.
+    about = describe(model, describe_resizing(model.preprocess), model.config.decision, clip.name)
     if clip.precision.approximate:
         raise CliptuneError(f"It runs in {clip.precision.name}. To export it, set PREC to fp32.")
     _check_size(graph, model)
@@ -60,16 +59,15 @@ def as_onnx(model: Model) -> bytes:
     logger.info("Tracing the classifier...")
     with _plain(clip):
         proto = traced(graph, "pixels", trace_pixels, list(expected))
-    describe(proto, model, model.preprocess, model.config.decision, clip.name)
     if kept := graph.fixed.kept_pictures:
-        proto.metadata_props.add(key="training_embeddings", value=str(kept))
+        about["training_embeddings"] = kept
         warnings.warn(
             f"This export holds the features of {kept:,} training pictures, from which a likeness "
             "of each may be recovered. To keep them out, use --small, or fit with --set KERNEL "
             "False.",
             stacklevel=5,
         )
-    content = proto.SerializeToString()
+    content = serialized(proto, about)
     difference = check_graph(content, checked, expected)
     logger.info("On trial pictures it is within %.0e of the original.", difference)
     return content
@@ -97,8 +95,17 @@ def traced(module: nn.Module, input_name: str, example: Tensor, outputs: list[st
                 "--classifier`."
             ) from error
     proto = program.model_proto
-    for node in proto.graph.node:  # Each has a stack trace, with this computer's paths.
-        del node.metadata_props[:]
+    graph = proto.graph
+    # PyTorch's notes need IR version 10, and have stack traces with this computer's paths.
+    for part in (
+        graph,
+        *graph.node,
+        *graph.input,
+        *graph.output,
+        *graph.value_info,
+        *graph.initializer,
+    ):
+        del part.metadata_props[:]
     return proto
 
 
@@ -114,23 +121,28 @@ def _check_size(graph: _Graph, model: Model) -> None:
 
 
 def describe(
-    graph: ModelProto, model: Model, preprocess: Preprocess, decision: Decision, backbone: str
-) -> None:
-    """Replaces its metadata by ours."""
+    model: Model, resizing: dict[str, Any], decision: Decision, backbone: str
+) -> Description:
     threshold = decision.unknown_below
-    described: dict[str, Any] = {
-        "cliptune_format": ONNX_FORMAT,
+    described: Description = {
+        FORMAT_KEY: ONNX_FORMAT,
         "labels": model.config.classes.labels,
-        "resize": describe_resizing(preprocess),
+        "resize": resizing,
+        "scale": model.viewing.scale.state(),
         "unknown_below": threshold if np.isfinite(threshold) else None,
         "method": model.config.method,
         "backbone": Path(backbone).name if Path(backbone).is_absolute() else backbone,
     }
-    if model.viewing.scale.ranges:
-        described["scale"] = model.viewing.scale.state()
     if not decision.task.is_exclusive:
-        described |= {"cliptune_format": LABEL_SETS_FORMAT, "multi_label": True}
-    onnx.helper.set_model_props(graph, {key: json.dumps(one) for key, one in described.items()})
+        described |= {FORMAT_KEY: LABEL_SETS_FORMAT, "multi_label": True}
+    return described
+
+
+def serialized(graph: ModelProto, description: Description) -> bytes:
+    """With only that as its metadata, and with the lowest IR version, for older runtimes."""
+    onnx.helper.set_model_props(graph, {key: json.dumps(one) for key, one in description.items()})
+    graph.ir_version = onnx.helper.find_min_ir_version_for(graph.opset_import)
+    return graph.SerializeToString()
 
 
 def _trial_pictures(count: int, size: tuple[int, int]) -> Tensor:
@@ -138,13 +150,6 @@ def _trial_pictures(count: int, size: tuple[int, int]) -> Tensor:
     patches = torch.rand(count, 3, 4, 4, generator=torch.Generator().manual_seed(0))
     pictures = nn.functional.interpolate(patches, size, mode="bilinear")
     return (255 * pictures).byte().permute(0, 2, 3, 1).contiguous()
-
-
-def session_of(content: bytes) -> onnxruntime.InferenceSession:
-    options = onnxruntime.SessionOptions()
-    # Its default counts the computer's cores, of which this process may have only some.
-    options.intra_op_num_threads = torch.get_num_threads()
-    return onnxruntime.InferenceSession(content, options, providers=["CPUExecutionProvider"])
 
 
 def check_graph(content: bytes, pixels: Tensor, expected: dict[str, Tensor]) -> float:

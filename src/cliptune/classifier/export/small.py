@@ -1,7 +1,6 @@
 """The fastest small network that gives nearly a classifier's answers, as one ONNX graph."""
 
 import logging
-import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -17,7 +16,6 @@ from cliptune.data import UnreadableImage
 from cliptune.data.pictures import Picture, identity_of
 from cliptune.errors import CliptuneError, some_of
 from cliptune.features.encoding import encode, gather
-from cliptune.files import write_atomically
 from cliptune.heads import Familiarity, TrainingSet, find_groups
 from cliptune.heads.decision import Decision, HeldOut
 from cliptune.heads.distillation import Loss, distil, expected_loss, whitening
@@ -26,9 +24,10 @@ from cliptune.progress import progress_bar
 from cliptune.prompts import unit
 
 from ..model.base import Model
+from ..model.onnx_file import names_onnx
 from ..model.summary import Threshold
-from .files import check_output, is_export, names_onnx
-from .graph import check_graph, describe, traced
+from .files import check_output, write_graph
+from .graph import check_graph, describe, serialized, traced
 from .student import FEATURES, Student, StudentEncoder
 
 logger = logging.getLogger(__name__)
@@ -45,7 +44,7 @@ class TeacherAnswers(NamedTuple):
     pictures: list[Picture]
     logits: Tensor  # [N, C], calibrated
     familiarity: Tensor  # [N]
-    groups: Tensor  # [N]: copies and frames of one film are held out together.
+    groups: Tensor  # [N]: held out together: copies, a film's frames, and the labels' groups.
     labels: dict[int, tuple[int, ...]]  # Of those that the thresholds are set on, by index.
 
 
@@ -64,30 +63,38 @@ class Trial(NamedTuple):
 
 
 class TooMuchLoss(CliptuneError):
-    def __init__(self, tried: Sequence[Trial], max_loss: float) -> None:
-        self.tried, best = tried, min(tried, key=lambda one: one.loss.points)
-        super().__init__(
-            f"No small model stays within {max_loss:g} points, so nothing was written. To take "
-            f"{best.student}, add --max-loss {math.ceil(10 * best.loss.points) / 10:g}. More "
-            "pictures as --pool may lower the loss."
-        )
+    def __init__(self, tried: Sequence[Trial], message: str) -> None:
+        super().__init__(message)
+        self.tried = tried
 
 
 def export_small(
     teacher: Model, pictures: Sequence[Picture], max_loss: float, path: Path
 ) -> list[Trial]:
-    """Writes the last of those that it tried."""
+    """Writes the last of those that it tried. If none will do, the closest gets another name."""
     if not names_onnx(path):
         raise CliptuneError(f"A small export is ONNX. Name it {path.with_suffix('.onnx')}.")
     check_output(path)
+    check_output(aside := path.with_suffix(f".closest{path.suffix}"))
     teacher.check()
     tried = []
     for trial in trials(teacher, teacher_answers(teacher, pictures)):
         tried.append(trial)
         if trial.loss.points <= max_loss:
-            write_atomically(path, trial.content, replaces=is_export)
+            write_graph(path, trial.content)
             return tried
-    raise TooMuchLoss(tried, max_loss)
+    closest = least_loss(tried)
+    write_graph(aside, closest.content)
+    raise TooMuchLoss(
+        tried,
+        f"No small model stays within {max_loss:g} points, so {path} was not written. The closest "
+        f"({closest.student}) loses {closest.loss.points:.1f}, and is ready to use as {aside}. "
+        "More pictures as --pool may lower the loss.",
+    )
+
+
+def least_loss(tried: Sequence[Trial]) -> Trial:
+    return min(tried, key=lambda one: one.loss.points)
 
 
 def teacher_answers(teacher: Model, pictures: Sequence[Picture]) -> TeacherAnswers:
@@ -124,14 +131,15 @@ def teacher_answers(teacher: Model, pictures: Sequence[Picture]) -> TeacherAnswe
     _check_count(len(read))
     logits, familiarity = map(torch.cat, zip(*scores, strict=True))
     answered = TrainingSet.of(unit(torch.cat(features)), logits.argmax(1), logits.shape[1])
-    groups = find_groups(answered, [""] * len(read))[0].groups
-    if len(groups.unique()) < MIN_PICTURES / 2:
+    keys, given = list(map(identity_of, read)), {row.identity: row.group for row in kept}
+    grouped = find_groups(answered, [given.get(key, "") for key in keys])[0]
+    if (distinct := len(grouped.groups.unique())) < MIN_PICTURES / 2:
         raise CliptuneError(
-            f"Of these {len(read):,} pictures, only {len(groups.unique())} are clearly different. "
-            "Give --pool a folder with more."
+            f"Of these {len(read):,} pictures, only {distinct} are clearly different. Give --pool "
+            "a folder with more."
         )
-    known = {at: labels[key] for at, key in enumerate(map(identity_of, read)) if key in labels}
-    return TeacherAnswers(read, logits, familiarity, groups, known)
+    known = {at: labels[key] for at, key in enumerate(keys) if key in labels}
+    return TeacherAnswers(read, logits, familiarity, grouped.blocks, known)
 
 
 def _check_count(count: int) -> None:
@@ -155,9 +163,9 @@ def trials(teacher: Model, taught: TeacherAnswers) -> Iterator[Trial]:
         graph = traced(top.eval(), FEATURES, features[:2], list(expected := top(features[:1])))
         graph = onnx.compose.add_prefix(graph, "head/", rename_inputs=False, rename_outputs=False)
         graph = onnx.compose.merge_models(encoder.graph, graph, [(FEATURES, FEATURES)])
-        describe(graph, teacher, encoder.preprocessing, top.decision, student.network)
+        about = describe(teacher, encoder.resizing, top.decision, student.network)
         first = encoder.preprocess(encoder.source_of(pictures[0]).image)[None]
-        check_graph(content := graph.SerializeToString(), first, expected)
+        check_graph(content := serialized(graph, about), first, expected)
         yield Trial(student, content, top.agreement, top.loss, top.thresholds, len(pictures))
 
 

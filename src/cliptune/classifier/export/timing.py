@@ -3,11 +3,11 @@
 import statistics
 from collections.abc import Sequence
 from timeit import timeit
+from typing import Any
 
 import numpy as np
-import onnxruntime
 
-from .graph import session_of
+from ..model.onnx_file import session_of
 
 TURNS, SECONDS_A_TURN = 7, 0.2
 
@@ -19,7 +19,7 @@ def seconds_a_picture(graphs: Sequence[bytes]) -> list[float]:
     return [statistics.median(own) for own in zip(*turns, strict=True)]
 
 
-def _fastest_run(session: onnxruntime.InferenceSession) -> float:
+def _fastest_run(session: Any) -> float:
     shape = [1, *session.get_inputs()[0].shape[1:]]
     feed = {"pixels": np.random.default_rng(0).integers(256, size=shape, dtype=np.uint8)}
     seconds: list[float] = []

@@ -135,6 +135,10 @@ class Model(ABC):
         return template_features(clip, [classes.template], words, cache=self.store).cpu()
 
     @property
+    def device(self) -> torch.device:
+        return self.image_model.device
+
+    @property
     def backbone_digest(self) -> str:
         """Of as much of the backbone as its answers depend on."""
         return self.image_model.fingerprint

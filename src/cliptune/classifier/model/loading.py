@@ -1,4 +1,4 @@
-"""The one way from a classifier's file, `fit`'s folder, a run or a checkpoint to a model."""
+"""The one way to a model from its file, `fit`'s folder, a run, a checkpoint or an export."""
 
 from dataclasses import replace
 from pathlib import Path
@@ -11,7 +11,9 @@ from cliptune.report.runs import CONFIG_FILE, RUN_FILE
 
 from .base import Model
 from .config import AUTO, ModelConfig
+from .exported import ExportConfig, ExportedModel
 from .head_model import HeadModel
+from .onnx_file import names_onnx
 from .runtime import Networks, Runtime
 from .storage import of_checkpoint
 
@@ -31,6 +33,8 @@ def read_config(place: Path, epoch: int | None = None) -> ModelConfig:
         raise CliptuneError(
             f"{place} does not exist. Give the --output of `fit` or `label`, or a run folder."
         )
+    if names_onnx(place) and place.is_file():
+        return ExportConfig.read(place)
     return of_checkpoint(open_checkpoint(place, epoch))
 
 
@@ -70,6 +74,8 @@ def build_model(
 
 
 def model_of(config: ModelConfig, runtime: Runtime) -> Model:
+    if isinstance(config, ExportConfig):
+        return ExportedModel(config, runtime)
     if config.method == AUTO:
         return HeadModel(config, runtime)
     from .trainer_model import TrainerModel  # It needs the engine.
