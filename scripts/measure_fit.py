@@ -62,7 +62,7 @@ class Bench:
             left_out = [model.config.classes.labels.index(label) for label in summary.uncovered]
             row |= dict(zip(("low", "high"), summary.estimate.interval, strict=True))
             row["covered"] = _percent(hits[~targets[:, left_out].any(1)])
-            if self._task.is_exclusive:  # With the classes as common as they were labelled.
+            if not self._task.flags:  # With the classes as common as they were labelled.
                 counts = _labels(model.config.held_out.targets).bincount()
                 recalls = (_labels(targets).bincount(hits.float()) / targets.sum(0))[: len(counts)]
                 row["covered_as_labelled"] = 100 * float(recalls @ counts.float() / counts.sum())
@@ -77,7 +77,7 @@ class Bench:
         features, test = (one[:, : self._text.shape[1]] for one in (features, test))
         for strength in PROBE_STRENGTHS:
             probe = LogisticRegression(C=strength, max_iter=300)
-            if not self._task.is_exclusive:
+            if self._task.flags:
                 scores = OneVsRestClassifier(probe).fit(features, targets).decision_function(test)
                 row[f"probe_{strength}"] = 100 * average_precision_score(truth, scores)
             else:
@@ -141,7 +141,7 @@ class Bench:
 
     def _scores(self, model: HeadModel, features: Tensor, targets: Tensor) -> Row:
         both = {"zero_shot": self._by_names(features), "fit": _logits(model, features)}
-        if not self._task.is_exclusive:
+        if self._task.flags:
             return {name: 100 * average_precision_score(targets, own) for name, own in both.items()}
         row, labels = {}, _labels(targets)
         for name, logits in both.items():

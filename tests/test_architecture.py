@@ -67,7 +67,7 @@ def part_of(module, depth=1):
 
 def allowed_for(part):
     beside = BESIDE if part in LAYERS[: LAYERS.index("backbone")] else []
-    beside = ["report"] if part == "heads" else beside  # A task has its metrics.
+    beside = BESIDE if part == "heads" else beside  # A task reads its labels, and has its metrics.
     below = LAYERS[LAYERS.index(part) :] if part in LAYERS else [part]
     return {*below, *beside, *SHARED_MODULES, *[""] * (part == "plugins")}
 

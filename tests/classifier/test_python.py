@@ -125,7 +125,7 @@ def test_a_large_jpeg_gives_one_answer_as_a_path_and_as_bytes(data):
 
 
 @pytest.mark.parametrize(
-    "given", [{"classes": SHAPES[::-1]}, {"names": dict(zip(SHAPES, SHAPES, strict=True))}]
+    "given", [{"classes": SHAPES}, {"names": dict(zip(SHAPES, SHAPES, strict=True))}]
 )
 def test_wrappers_that_number_the_labels_leave_it_the_words(data, given):
     (X, y), estimator = (
@@ -139,6 +139,11 @@ def test_wrappers_that_number_the_labels_leave_it_the_words(data, given):
     assert voting.estimators_[0].classifier_.classnames == SHAPES
     held_out = cross_val_predict(estimator, X, y, cv=folds, method="predict_proba")
     assert np.mean(np.array(SHAPES)[held_out.argmax(1)] == y) > 0.8
+
+
+def test_numbers_for_classes_that_are_not_sorted_are_ambiguous(data):
+    with pytest.raises(CliptuneError, match="in your order or sorted"):
+        ImageClassifier(SHAPES[::-1], backbone="toy").fit(data[0], [0, 1, 2] * 5)
 
 
 def test_bare_numbers_are_warned_of_and_any_random_state_serves(data):

@@ -65,5 +65,5 @@ def predictions_of(task: Task, logits: Tensor, classnames: Sequence[str]) -> lis
         labels = tuple(answers[at].nonzero()[:, 0].tolist())
         name = join_labels([classnames[label] for label in labels])
         shown = name, chances[at], likeliest[at], probabilities, classnames, logits[at].numpy()
-        predictions.append(Prediction(*shown, labels=None if task.is_exclusive else labels))
+        predictions.append(Prediction(*shown, labels=task.label_set(labels)))
     return predictions

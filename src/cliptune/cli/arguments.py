@@ -68,7 +68,7 @@ def add_backbone(parser: ArgumentParser) -> None:
     parser.add_argument("--backbone", help=f"the model: a name, folder or file (default: {SIGLIP})")
 
 
-def add_multi_label(parser: ArgumentParser) -> None:
+def add_task(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--multi-label", action="store_true", help="a picture may have several classes, or none"
     )
@@ -124,7 +124,7 @@ def _device(text: str) -> str:
 def add_head_arguments(parser: ArgumentParser, default_classes: str) -> None:
     """What `head_config` reads."""
     add_classes(parser, default_classes)
-    add_multi_label(parser)
+    add_task(parser)
     add_backbone(parser)
     parser.add_argument(
         "--encoder",
@@ -302,7 +302,7 @@ def stored_config(args: Namespace) -> "ModelConfig":
     if flags := [one for one in its_own if given.get(one)]:
         raise CliptuneError(f"A --classifier has its own {flags[0]}. Leave --{flags[0]} out.")
     config = read_config(Path(args.classifier).expanduser(), given.get("load_epoch"))
-    if config.task.is_exclusive and not typed_task(args).is_exclusive:
+    if typed_task(args).flags and typed_task(args) is not config.task:
         raise CliptuneError(
             f"{args.classifier} gives one class a picture. Fit it with --multi-label."
         )

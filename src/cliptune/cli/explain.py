@@ -24,6 +24,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def run(args: Namespace) -> None:
     from cliptune.backbone import DEFAULT_BACKBONE
+    from cliptune.classifier.explaining import explain_tuning
     from cliptune.classifier.model.loading import build_model
     from cliptune.data import UnreadableImage
     from cliptune.data.pictures import open_picture
@@ -37,7 +38,7 @@ def run(args: Namespace) -> None:
     tpt = model.trainer
     for picture, output in outputs.items():
         try:
-            write_explanation(_explain(tpt, open_picture(picture), picture), output)
+            write_explanation(explain_tuning(tpt, picture), output)
             print(output, flush=True)
         except UnreadableImage as error:
             logger.warning("%s", error)
@@ -67,29 +68,3 @@ def _outputs(given: Path, output: Path | None) -> dict[Path, Path]:
     if not pictures:
         raise CliptuneError(f"There are no pictures in {given}. Give a folder with some.")
     return {picture: folder / f"{picture.relative_to(given)}.png" for picture in pictures}
-
-
-def _explain(tpt: Any, image: Any, path: Path) -> Any:
-    import torch
-
-    from cliptune.adaptation import entropy, most_confident
-    from cliptune.heads.head import checked
-    from cliptune.report.explanation import Explanation
-    from cliptune.report.wording import without_paths
-
-    with torch.no_grad():
-        views = tpt.view_encoder.encode([tpt.view_encoder.prepare(image)])
-        untuned = tpt.untuned_logits(views)[0].cpu()
-        tuned = checked(tpt.adapt(views), [str(path)])[0]
-    return Explanation(
-        title=f"TPT with the backbone {without_paths(tpt.clip.name)}",
-        image=image,
-        views=tpt.view_maker.pixels(image).permute(0, 2, 3, 1).byte().numpy(),
-        boxes=tpt.view_maker.boxes(image),
-        entropies=entropy(untuned).numpy(),
-        answers=untuned.argmax(1).tolist(),
-        kept=most_confident(untuned, tpt.options.SELECTION_P).tolist(),
-        classnames=tpt.dataset.shown_labels,
-        before=untuned[0].softmax(0).numpy(),
-        after=tuned.softmax(0).numpy(),
-    )

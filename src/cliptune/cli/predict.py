@@ -21,7 +21,7 @@ from .arguments import (
     add_exclude,
     add_goals,
     add_method_arguments,
-    add_multi_label,
+    add_task,
     add_templates,
     classes_from,
     config_from,
@@ -55,7 +55,7 @@ def add_arguments(parser: ArgumentParser) -> None:
         "--method", help="default: ZeroshotCLIP; with --prompt, --approximate or N_VIEWS, TPT"
     )
     add_templates(parser)
-    add_multi_label(parser)
+    add_task(parser)
     add_approximate(parser)
     add_goals(parser)
     parser.add_argument(
@@ -115,7 +115,7 @@ def run(args: Namespace) -> None:
 
 def _model(args: Namespace) -> "Model":
     model = model_for(args, _config(args))
-    if not (args.classifier or typed_task(args).is_exclusive):
+    if model.needs_learning and not model.config.learned:  # A head, from the names alone.
         from cliptune.classifier.project import fit
 
         model = fit(model, []).model
@@ -139,7 +139,7 @@ def _results(args: Namespace, model: "Model", paths: Collection[Path]) -> Any:
 def _config(args: Namespace) -> "ModelConfig":
     if args.classifier:
         config = stored_config(args)
-    elif typed_task(args).is_exclusive:
+    elif not typed_task(args).flags:
         config = config_from(args, args.method or _default_method(args))
     elif args.method or args.prompt:
         raise CliptuneError(

@@ -97,7 +97,7 @@ def _first_fit(args: Namespace, config: "ModelConfig") -> str:
         words += [f"--{flag}", *([given] if isinstance(given, str) else given)] if given else []
     words += ["--backbone", config.backbone] * (config.backbone.partition("@")[0] != SIGLIP)
     words += ["--output", args.classifier, "--overwrite"] if _is_folder(args.classifier) else []
-    return shlex.join(words + ["--multi-label"] * (not config.task.is_exclusive))
+    return shlex.join(words + [f"--{flag.replace('_', '-')}" for flag in config.task.flags])
 
 
 def _is_folder(classifier: str | None) -> bool:

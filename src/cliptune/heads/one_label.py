@@ -3,13 +3,14 @@
 import math
 from collections.abc import Mapping, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, ClassVar
 
 import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from cliptune.report.metrics import classification_metrics
+from cliptune.errors import CliptuneError
+from cliptune.report.metrics import classification_metrics, warn_if_near_chance
 
 from . import learners
 from .candidates import ENSEMBLE, POOL, ZERO_SHOT, Candidate, FeatureSet, Mixing, Part, Recipe
@@ -33,13 +34,35 @@ EVIDENCE_FOR_OTHER_WORDS = 2.0  # The summed log loss that a later zero-shot mus
 
 
 class OneLabel(Task):
-    name, is_exclusive = "one label", True
+    name, more_templates = "one label", ("openai7",)
+    refusals: ClassVar = {
+        "a goal for every class": "Raising one class's {measure} lowers another's. Name the class, "
+        "as in {example}."
+    }
+    not_covered = (
+        "The estimate says nothing of {}, as a class needs two different pictures to be held out. "
+        "Over all classes the accuracy may be much lower."
+    )
     pool_veto = 1.5  # It helps far more often than a few held-out pictures can show.
     too_few_to_hold_out = (
         "Fewer than two classes have two different pictures, so nothing can be held out. Its "
         "accuracy is not known, and its probabilities are not calibrated. Label a second picture "
         "of each class. If yours only look alike, as a fixed camera's do, give each a `group`."
     )
+
+    def allows(self, count: int) -> bool:
+        return count == 1
+
+    def listed(self, label: Any) -> list[Any]:
+        if isinstance(label, list | tuple | set):
+            raise CliptuneError(f"A picture has the labels {label}. Give one, or multi_label=True.")
+        return [label]
+
+    def label_set(self, labels: tuple[int, ...]) -> None:
+        return None
+
+    def number_of(self, labels: Sequence[int]) -> int:
+        return labels[0]
 
     def probabilities(self, logits: Tensor) -> Tensor:
         return logits.softmax(-1)
@@ -73,6 +96,12 @@ class OneLabel(Task):
             ranks.numpy(),
             labels,
         )
+
+    def check_accuracy(self, accuracy: float, lower_bound: float, classes: int) -> None:
+        warn_if_near_chance(accuracy, lower_bound, classes)
+
+    def is_untaught(self, targets: Tensor) -> bool:
+        return int(targets.any(0).sum()) == 1
 
     def folds(self, training: TrainingSet, seed: int, is_cheap: bool) -> list[Split]:
         return cross_validation(training, seed, is_cheap)

@@ -1,14 +1,17 @@
 """Several labels a picture, or none: each class gets a probability of its own."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from statistics import fmean
+from typing import Any, ClassVar
 
 import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from cliptune.report.metrics import label_set_metrics
+from cliptune.data.names import split_labels
+from cliptune.errors import CliptuneError
+from cliptune.report.metrics import average_precisions, label_set_metrics
 
 from .candidates import ZERO_SHOT, FeatureSet, Mixing, Part, Recipe
 from .confidence import Familiarity
@@ -26,10 +29,24 @@ OFFSET_SPREAD, WEIGHT_SPREAD = 1.0, 5.0
 
 
 class SeveralLabels(Task):
-    name, is_exclusive = "several labels", False
+    name = "several labels"
+    flags: ClassVar = {"multi_label": True}
+    refusals: ClassVar = {
+        "a prior": "With several labels a picture, the classes are as common as they are labelled. "
+        "Leave --prior out; --recall and --min-precision move a class's threshold.",
+        "a trainer": "{method} needs pictures with one label each. Only Auto takes several.",
+    }
+    not_covered = "No picture has {}, so it will seldom be answered."
     neutral_names = "thing", "scene", "something"
     too_few_to_hold_out = "With fewer than five different pictures, it goes by the names alone."
     pool_veto = 0.0
+
+    def listed(self, label: Any) -> list[Any]:
+        if not isinstance(label, list | tuple | set):
+            return split_labels(label) if isinstance(label, str) else [label]
+        if not all(isinstance(name, str) for name in label):  # [0, 1] could be indices or flags.
+            raise CliptuneError(f"Give a picture's several labels as names, and not as {label}.")
+        return list(label)
 
     def probabilities(self, logits: Tensor) -> Tensor:
         return logits.sigmoid()
@@ -52,6 +69,10 @@ class SeveralLabels(Task):
 
     def metrics(self, logits: Tensor, targets: Tensor, labels: Sequence[str]) -> dict[str, Any]:
         return label_set_metrics(targets.numpy(), logits.numpy(), labels)
+
+    def mean_average_precision(self, logits: Tensor, targets: Tensor) -> float | None:
+        each = average_precisions(targets.numpy(), logits.numpy())
+        return fmean(each.values()) if each else None
 
     def folds(self, training: TrainingSet, seed: int, is_cheap: bool) -> list[Split]:
         return folds_of_groups(training, seed)

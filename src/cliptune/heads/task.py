@@ -7,6 +7,9 @@ from typing import Any, ClassVar
 import torch
 from torch import Tensor
 
+from cliptune.errors import CliptuneError
+from cliptune.files import digest
+
 from .candidates import ZERO_SHOT, Candidate, FeatureSet, Mixing, Recipe
 from .confidence import Familiarity
 from .folds import Split
@@ -21,10 +24,14 @@ class Task(ABC):
     """Logits are [N, C]. So are targets and answers, which are bool."""
 
     name: ClassVar[str]
-    is_exclusive: ClassVar[bool]  # Whether a picture has just one class.
+    flags: ClassVar[Mapping[str, bool]] = {}  # How users ask for it, and how files declare it.
+    refusals: ClassVar[Mapping[str, str]] = {}  # What it cannot do, each with what to say then.
     # Words that fit any picture. Zero-shot answers the classes that fit it better.
     neutral_names: ClassVar[tuple[str, ...]] = ()
-    too_few_to_hold_out: ClassVar[str]  # What a fit then says.
+    more_templates: ClassVar[tuple[str, ...]] = ()  # Of an ensemble that is tried too.
+    # What a fit says where it cannot estimate at all, and where not for some classes.
+    too_few_to_hold_out: ClassVar[str]
+    not_covered: ClassVar[str]
     # The pool is dropped if it does worse on held-out pictures by this many standard errors.
     pool_veto: ClassVar[float]
 
@@ -36,6 +43,28 @@ class Task(ABC):
 
     def __reduce__(self) -> tuple[Any, ...]:
         return task_named, (self.name,)
+
+    def check_can(self, feature: str, **words: object) -> None:
+        if refusal := self.refusals.get(feature):
+            raise CliptuneError(refusal.format(**words))
+
+    # A picture's labels
+
+    def allows(self, count: int) -> bool:
+        """Whether a picture can have that many."""
+        return True
+
+    @abstractmethod
+    def listed(self, label: Any) -> list[Any]:
+        """From one picture's, as a caller gives them."""
+
+    def label_set(self, labels: tuple[int, ...]) -> tuple[int, ...] | None:
+        """For a `Prediction`. None where its one label says it all."""
+        return labels
+
+    def number_of(self, labels: Sequence[int]) -> int:
+        """Stands for them in predictions.csv, and fits into 64 bits."""
+        return int(digest(map(str, labels))[:15], 16)
 
     # From logits to answers
 
@@ -70,6 +99,17 @@ class Task(ABC):
     @abstractmethod
     def metrics(self, logits: Tensor, targets: Tensor, labels: Sequence[str]) -> dict[str, Any]:
         """Those of results.json."""
+
+    def mean_average_precision(self, logits: Tensor, targets: Tensor) -> float | None:
+        """In percent, where the accuracy alone says too little."""
+        return None
+
+    def check_accuracy(self, accuracy: float, lower_bound: float, classes: int) -> None:  # noqa: B027
+        """Warns of one that shows a mistake."""
+
+    def is_untaught(self, targets: Tensor) -> bool:
+        """Whether these labels, though there are some, leave nothing to learn."""
+        return False
 
     # Learning
 

@@ -119,7 +119,7 @@ def _change_in(session: Session, given: object) -> Change:
 def _answer_in(session: Session, given: object) -> Answer:
     match given:
         case list(names) if all(isinstance(name, str) for name in names):
-            if len(names) > 1 and task_of(session.labels.now).is_exclusive:
+            if len(names) > 1 and not task_of(session.labels.now).allows(len(names)):
                 raise CliptuneError("A picture has one class, unless you add --multi-label.")
             return tuple(sorted(set(names)))
     return SKIPPED if given == SKIPPED else None if given is None else abort(400)

@@ -31,7 +31,7 @@ def state(session: Session, known: str | None = None) -> dict[str, Any]:
         "classes": [
             {"name": name, "count": counts[name], "key": now.keys[name]} for name in now.classes
         ],
-        "several": not task_of(now).is_exclusive,
+        "several": task_of(now).allows(2),
         "labelled": len(labelled),
         "skipped": others[SKIPPED],
         "none_of_these": others[()],

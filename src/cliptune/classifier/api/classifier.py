@@ -84,8 +84,8 @@ class Classifier:
         backbone = plain_text(backbone) if isinstance(backbone, str) else backbone
         if not isinstance(options, Mapping | None):
             raise CliptuneError(f"`options` is a {type(options).__name__}. Give a dict.")
-        if not task.is_exclusive and method != AUTO:
-            raise CliptuneError(f'Only method="{AUTO}" takes several labels a picture.')
+        if method != AUTO:
+            task.check_can("a trainer", method=method)
         options = {**(options or {}), **({"APPROXIMATE.ENABLED": True} if approximate else {})}
         config = ModelConfig(classes, backbone_name(backbone), method, options, seed, learned, task)
         self._set_model(build_model(with_its_prompt(config), _device(device, use_cuda), backbone))
@@ -268,7 +268,7 @@ class Classifier:
         labels, names = ([*one[:at], *one[at + 1 :]] for one in (classes.labels, classes.names))
         classes = replace(classes, labels=check_classnames(labels), names=names)
         config = replace(own, classes=classes, goals=own.goals.without(self.classnames[at]))
-        return self._refit(config, earlier.without_class(at, own.task.is_exclusive))
+        return self._refit(config, earlier.without_class(at, own.task))
 
     def _kept_examples(self) -> Examples:
         if self.method != AUTO or not (examples := self._model.config.examples):

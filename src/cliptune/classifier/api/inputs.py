@@ -20,7 +20,7 @@ from cliptune.data.classes import (
 )
 from cliptune.data.collection import pictures_in
 from cliptune.data.labels.cells import RANDOM
-from cliptune.data.names import other_labels, split_labels
+from cliptune.data.names import other_labels
 from cliptune.data.pictures import Encoded, Item, Picture, is_one_picture, listed, open_picture
 from cliptune.errors import CliptuneError
 from cliptune.values import Setting
@@ -123,14 +123,7 @@ def with_new_classes(config: ModelConfig, labels: Labels, names: GivenNames) -> 
 
 
 def _as_several(config: ModelConfig, label: Any) -> list[Any]:
-    if not isinstance(label, list | tuple | set):
-        is_joined = isinstance(label, str) and not config.task.is_exclusive
-        return split_labels(label) if is_joined else [label] * (label is not None)
-    if config.task.is_exclusive:
-        raise CliptuneError(f"A picture has the labels {label}. Give one, or multi_label=True.")
-    if not all(isinstance(name, str) for name in label):  # [0, 1] could be indices or flags.
-        raise CliptuneError(f"Give a picture's several labels as names, and not as {label}.")
-    return list(label)
+    return [] if label is None else config.task.listed(label)
 
 
 @torch.inference_mode(False)

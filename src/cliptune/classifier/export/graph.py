@@ -133,8 +133,8 @@ def describe(
         "method": model.config.method,
         "backbone": Path(backbone).name if Path(backbone).is_absolute() else backbone,
     }
-    if not decision.task.is_exclusive:
-        described |= {FORMAT_KEY: LABEL_SETS_FORMAT, "multi_label": True}
+    if flags := decision.task.flags:  # A reader of the first format would miss them.
+        described |= {FORMAT_KEY: LABEL_SETS_FORMAT, **flags}
     return described
 
 

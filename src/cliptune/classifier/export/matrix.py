@@ -75,8 +75,7 @@ def _serialized(clip: ImageTower, model: Model, layer: Linear) -> bytes:
         "backbone": clip.name,
         "classnames": json.dumps(list(config.classes.labels)),
     }
-    if not config.task.is_exclusive:
-        metadata["multi_label"] = "true"
+    metadata |= {key: json.dumps(value) for key, value in config.task.flags.items()}
     if config.viewing.scale.ranges:
         metadata["scale"] = json.dumps(config.viewing.scale.state())
     if model.preprocess is not clip.preprocess:

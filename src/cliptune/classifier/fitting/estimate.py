@@ -10,7 +10,6 @@ from cliptune.errors import some_of
 from cliptune.heads import Fit, TrainingSet
 from cliptune.heads.candidates import Choice
 from cliptune.heads.decision import Decision, HeldOut
-from cliptune.report.metrics import warn_if_near_chance
 
 from ..model.config import ModelConfig
 from ..model.examples import Examples
@@ -64,7 +63,7 @@ def summarize(
     own_answers = sum(bool(row.item and row.item.is_own_answer) for row in examples.labelled)
     if not choice or not tried:
         note = config.task.too_few_to_hold_out if choice else NO_LABELS
-        if choice and config.task.is_exclusive and training.targets.any(0).sum() == 1:
+        if choice and config.task.is_untaught(training.targets):
             note = f"Labels of one class are not used, so it goes by the names alone. {note}"
     elif own_answers == len(training.targets):
         note = OWN_ANSWERS
@@ -77,8 +76,8 @@ def summarize(
             for name, one in tried.items()
         ]
         estimate = Score.of("Estimate", plain, held_out.unbiased_logits, held_out)
-        if config.task.is_exclusive and estimate.accuracy is not None and estimate.interval:
-            warn_if_near_chance(estimate.accuracy, estimate.interval[0], len(labels))
+        if estimate.accuracy is not None and estimate.interval:
+            config.task.check_accuracy(estimate.accuracy, estimate.interval[0], len(labels))
         uncovered = [label for at, label in enumerate(labels) if not is_covered[at]]
         notes = [*_notes_on_estimate(config, choice, training, uncovered, own_answers), *on_pool]
         return FitSummary(fit.name, scores + failed, estimate, notes, count, uncovered)
@@ -92,13 +91,8 @@ def _notes_on_estimate(
     uncovered: Sequence[str],
     own_answers: int,
 ) -> Iterator[str]:
-    if uncovered and config.task.is_exclusive:
-        yield (
-            f"The estimate says nothing of {some_of(uncovered)}, as a class needs two different "
-            "pictures to be held out. Over all classes the accuracy may be much lower."
-        )
-    elif uncovered:
-        yield f"No picture has {some_of(uncovered)}, so it will seldom be answered."
+    if uncovered:
+        yield config.task.not_covered.format(some_of(uncovered))
     if own_answers:
         yield (
             f"{own_answers:,} of the labels are a classifier's own answers from `predict`. The "

@@ -107,13 +107,16 @@ class Fitter:
 
     def _solve(self, outside: Mapping[str, OutsideLearner] | None = None) -> Fit:
         own = self._config
-        names = self._names(with_ensemble=own.task.is_exclusive and bool(self._examples.labelled))
+        names = self._names(with_ensemble=bool(self._examples.labelled))
         return solve(replace(self._problem(*names), outside=outside or {}), *names, own.seed)
 
     def _names(self, with_ensemble: bool) -> tuple[Tensor, Tensor]:
         """Their features [C, D], from the templates and from the ensemble."""
         gallery, names = self._gallery, tuple(self._config.classes.names)
-        templates, more = gallery.model.templates, expand_templates(["openai7"] * with_ensemble)
+        templates, more = (
+            gallery.model.templates,
+            expand_templates(self._config.task.more_templates * with_ensemble),
+        )
         return gallery.text_features(templates, names), gallery.text_features(
             (*templates, *more), names
         )
@@ -240,11 +243,12 @@ def check_request(
         )
     config.goals.check(config.task, config.classes.labels)
     config.goals.check_pictures(labelled, unlabelled)
-    if methods and not (config.task.is_exclusive and labelled):
-        raise CliptuneError(f"{methods[0]} needs pictures with one label each. Leave it out.")
+    if methods and not labelled:
+        raise CliptuneError(f"{methods[0]} needs labelled pictures. Leave it out.")
     if methods:
         from .trained_candidates import check_methods  # It needs the engine.
 
+        config.task.check_can("a trainer", method=methods[0])
         check_methods(methods)
     if keys := [key for key in config.options if key.upper() in CHOOSES_THE_DATA]:
         raise CliptuneError(f"{keys[0]} cannot be set here. Use --shots, --classes or --names.")

@@ -11,6 +11,7 @@ from cliptune.data.collection import FitInputs
 from cliptune.data.pictures import identity_of
 from cliptune.errors import CliptuneError, some_of
 from cliptune.files import bytes_digest, content_digest, digest, write_files
+from cliptune.heads.training_set import targets_of
 from cliptune.prompts.checkpoints import CLASSIFIER_FILE, checkpoint_bytes
 from cliptune.report.runs import (
     LABELLING,
@@ -42,7 +43,8 @@ def fit_into(
     overwrite: bool,
 ) -> dict[str, Any]:
     """Returns what results.json has."""
-    if model.config.task.is_exclusive and len({item.labels for item in inputs.train}) == 1:
+    targets = targets_of(list({item.labels for item in inputs.train}), len(inputs.classes.labels))
+    if model.config.task.is_untaught(targets):
         raise CliptuneError(
             f"All the labels are of one class, {inputs.classes.labels[inputs.train[0].labels[0]]}, "
             "and there is nothing to tell it from. Label a picture of another class; or, to go by "

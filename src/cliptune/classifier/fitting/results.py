@@ -15,7 +15,7 @@ from cliptune.data.locating import checksum_of
 from cliptune.data.names import join_labels
 from cliptune.data.thumbnails import are_copies
 from cliptune.errors import some_of
-from cliptune.files import digest, relative_path
+from cliptune.files import relative_path
 from cliptune.heads.copies import has_copy
 from cliptune.report.runs import PredictionRow
 from cliptune.version import __version__
@@ -37,13 +37,12 @@ def results_of(
     assert own.summary
 
     def row(item: Item[int], answer: Prediction) -> PredictionRow:
-        label, prediction = (*item.labels, NO_LABEL)[0], answer.label
-        if not task.is_exclusive:
-            label = _number_of(item.labels) if inputs.train else NO_LABEL
-            prediction = _number_of(answer.answer)
+        label, prediction = task.number_of(item.labels) if inputs.train else NO_LABEL, answer.answer
         name = _names_of(item.labels, inputs) if inputs.train else ""
         answered = answer.probability, name, answer.name or NO_CLASS
-        return PredictionRow(_path_of(item, inputs), label, prediction, *answered, item.group)
+        return PredictionRow(
+            _path_of(item, inputs), label, task.number_of(prediction), *answered, item.group
+        )
 
     examples = result.examples.labelled or result.examples.rows
     if fit.choice and own.held_out and own.summary.estimate:
@@ -53,7 +52,7 @@ def results_of(
         metrics = task.metrics(logits, targets, labels)
         metrics["accuracy_ci95"] = own.summary.estimate.interval  # A group counts as one picture.
         by_names = training.leading().features[pictures] @ fit.confidence.name_features.T
-        for score in metrics["per_class"] if task.is_exclusive else ():
+        for score in metrics["per_class"]:
             answers = by_names.argmax(1)[targets[:, score["label"]]].numpy()
             wrong = answers[answers != score["label"]]
             score["zero_shot_correct"] = len(answers) - len(wrong)
@@ -82,7 +81,7 @@ def results_of(
         "source": str(inputs.source),
         "shots": inputs.shots if inputs.train else 0,
         "unlabelled": len(inputs.pool),
-        "multi_label": not task.is_exclusive,
+        **task.flags,
         "official_data": False,
         "scale": own.viewing.scale.state(),
         "approximate": result.model.image_model.precision.approximate,
@@ -145,8 +144,3 @@ def _path_of(item: Item[int], inputs: FitInputs) -> str:
 
 def _names_of(labels: Sequence[int], inputs: FitInputs) -> str:
     return join_labels([inputs.classes.labels[one] for one in labels]) or NO_CLASS
-
-
-def _number_of(labels: Sequence[int]) -> int:
-    """Stands for a set of classes in predictions.csv, and fits into 64 bits."""
-    return int(digest(map(str, labels))[:15], 16)

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from cliptune.data.pictures import Item, identity_of
 from cliptune.files import digest
+from cliptune.heads.task import Task
 from cliptune.heads.training_set import TrainingSet, sample_of, targets_of
 
 MAX_LABELLED_KEPT, MAX_UNLABELLED_KEPT = 20_000, 1000
@@ -66,15 +67,15 @@ class Examples:
         features = torch.cat([one.features[:, : sum(widths.values())] for one in (kept, self)])
         return replace(self, rows=[*kept.rows, *self.rows], features=features, widths=widths)
 
-    def without_class(self, label: int, with_pictures: bool) -> Self:
-        """The later classes move up."""
-        kept = self._only([not with_pictures or row.labels != (label,) for row in self.rows])
+    def without_class(self, label: int, task: Task) -> Self:
+        """The later classes move up. A picture goes too if the task needs it to have a class."""
 
         def others(labels: tuple[int, ...]) -> tuple[int, ...]:
             return tuple(one - (one > label) for one in labels if one != label)
 
-        rows = [row._replace(labels=row.labels and others(row.labels)) for row in kept.rows]
-        return replace(kept, rows=rows)
+        rows = [row._replace(labels=row.labels and others(row.labels)) for row in self.rows]
+        stay = [row.labels is None or task.allows(len(row.labels)) for row in rows]
+        return replace(self, rows=rows)._only(stay)
 
     def each_once(self) -> Self:
         """Without the unlabelled pictures that are there already."""

@@ -45,11 +45,8 @@ class Goals:
 
     def check(self, task: Task, labels: Sequence[str]) -> None:
         self.thresholds(task, labels)
-        if self.prior != EVEN and not task.is_exclusive:
-            raise CliptuneError(
-                "With several labels a picture, the classes are as common as they are labelled. "
-                "Leave --prior out; --recall and --min-precision move a class's threshold."
-            )
+        if self.prior != EVEN:
+            task.check_can("a prior")
         if not isinstance(self.prior, str):
             _given_shares(self.prior, labels)
         elif self.prior not in PRIORS:
@@ -99,11 +96,9 @@ class Goals:
                     raise CliptuneError(
                         f"A {measure} of {value!r} is not between 0 and 1. Give one such as 0.95."
                     )
-                if name == EVERY_CLASS and task.is_exclusive:
-                    raise CliptuneError(
-                        f"Raising one class's {measure} lowers another's. Name the class, as in "
-                        f"{FLAGS[measure]} {labels[0]}={value}."
-                    )
+                if name == EVERY_CLASS:
+                    example = f"{FLAGS[measure]} {labels[0]}={value}"
+                    task.check_can("a goal for every class", measure=measure, example=example)
                 every = range(len(labels))
                 for label in every if name == EVERY_CLASS else [index_of(name, labels)]:
                     if label in goals and goals[label].measure != measure:

@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
-from statistics import fmean
 from typing import Any, Self
 
 import torch
@@ -11,7 +10,7 @@ from torch import Tensor
 from cliptune.errors import some_of
 from cliptune.heads.decision import Decision, Goal, HeldOut
 from cliptune.heads.stacking import effective_count
-from cliptune.report.metrics import Z_95, accuracy_interval, average_precisions
+from cliptune.report.metrics import Z_95, accuracy_interval
 
 from .goals import Goals
 
@@ -35,10 +34,9 @@ class Score:
         answers, is_known = decision.answers(logits, held_out.familiarity)
         logits, hits = decision(logits, held_out.familiarity)[0], (answers == targets).all(1)
         share, count = weighted_share(hits & is_known, weights, held_out)
-        each = {} if task.is_exclusive else average_precisions(targets.numpy(), logits.numpy())
         loss = float((weights * task.losses(logits, targets)).mean())
-        interval, mean = accuracy_interval(share * count, count), each and fmean(each.values())
-        return cls(name, 100 * share, interval, loss, mean or None)
+        interval = accuracy_interval(share * count, count)
+        return cls(name, 100 * share, interval, loss, task.mean_average_precision(logits, targets))
 
 
 def weighted_share(hits: Tensor, weights: Tensor, held_out: HeldOut) -> tuple[float, float]:
@@ -158,14 +156,11 @@ class FitSummary:
                     f"Of the held-out pictures, {share:.1f}% are answered unknown, which the "
                     "estimate counts as wrong."
                 )
-        if (
-            decision.floors is not None
-            and (spared := decision.floors < decision.unknown_below).any()
-        ):
-            names = some_of(
-                [label for label, is_spared in zip(labels, spared, strict=True) if is_spared]
+        floors = [] if decision.floors is None else decision.floors.tolist()
+        if spared := [labels[at] for at, one in enumerate(floors) if one < decision.unknown_below]:
+            remarks.append(
+                f"To keep its recall, less of what looks like {some_of(spared)} is rejected."
             )
-            remarks.append(f"To keep its recall, less of what looks like {names} is rejected.")
         return replace(self, estimate=estimate, thresholds=thresholds, remarks=remarks)
 
     def record(self) -> dict[str, Any]:
