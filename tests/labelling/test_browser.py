@@ -85,6 +85,11 @@ def label_truly(tab):
     return press(tab, str(CLASSES.index(answer) + 1), answer), answer
 
 
+def double_click(button):
+    """Slowly, so that the next picture is there. Firefox's driver would make two clicks of that."""
+    button.dblclick(delay=250 * (button.page.context.browser.browser_type.name == "chromium"))
+
+
 def rename(tab, old, new):
     tab.get_by_label(f"Rename, merge or remove {old}", exact=True).click()
     tab.keyboard.type(new)
@@ -103,7 +108,7 @@ def test_label_undo_rename_search_reload_finish_and_predict(serve, visit, cli, p
     assert press(tab, "s", "skipped") == mistaken and classes_on_disk(mine) == given
 
     name = shown(tab)
-    tab.locator("#classes .choice", has_text=truth(name)).dblclick(delay=120)
+    double_click(tab.locator("#classes .choice", has_text=truth(name)))
     says(tab, f"Saved {name} as {truth(name)}.")
     expect(tab.locator("#accept")).to_be_enabled()
     guess = tab.locator("figcaption b").inner_text().removesuffix("?")
@@ -161,7 +166,7 @@ def test_bulk_labels_go_only_to_what_is_selected_or_in_sight(serve, visit, mine)
     assert classes_on_disk(mine) == (given := dict.fromkeys(dragged, "star"))
 
     guesses = [text.removesuffix("?") for text in tab.locator("figcaption b").all_inner_texts()]
-    tab.locator("#accept-all").dblclick(delay=250)
+    double_click(tab.locator("#accept-all"))
     says(tab, re.compile("Saved 3 pictures"))
     expect(tab.locator("#accept-all")).to_contain_text("Accept 8 in sight")
     assert classes_on_disk(mine) == dict(zip(names, guesses, strict=True))
@@ -196,7 +201,7 @@ def test_bulk_labels_go_only_to_what_is_selected_or_in_sight(serve, visit, mine)
     tab.get_by_role("button", name="Merge", exact=True).click()
     expect(tab.locator("#classes .choice kbd")).to_have_text(["2", "3"])
     rename(tab, "cross", "star")
-    tab.get_by_role("button", name="Merge", exact=True).click()
+    tab.keyboard.press("Enter")
     expect(tab.get_by_role("dialog")).to_contain_text("takes two classes")
 
 
@@ -273,7 +278,7 @@ def test_review_follows_a_refit_and_only_review_confirms(serve, visit, photos, m
     def statuses():
         return {row.get("status", "") for row in rows_of(mine)}
 
-    tab.goto(f"{server.address}#view=browse&by=label&class=star")
+    tab.evaluate("location.hash = 'view=browse&by=label&class=star'")
     expect(tab.locator("figure")).to_have_count(11)
     card.click()
     tab.keyboard.press("Enter")
