@@ -244,9 +244,12 @@ def test_scripts_have_their_type_whatever_the_system_says(open_page):
     assert open_page().http.get("/token/page/page.js").mimetype == "text/javascript"
 
 
-def test_the_report_has_all_labels_and_the_doubts_of_review(open_page, tmp_path):
+def test_the_report_has_all_labels_and_the_doubts_of_review(open_page, photos, tmp_path):
+    Image.open(original := min(photos.iterdir())).save(copy := photos / "circle-copy.bmp")
     page, report = open_page(), tmp_path / "mine/report.html"
-    page.label(22)
+    twins = [card for card in page.cards("") if card["name"] in (original.name, copy.name)]
+    page.post("labels", [change(card, ["circle"]) for card in twins])
+    page.label(20)
     earlier = write_run_report(report.parent, report.parent).read_text()
     wrong = [page.cards(f"class={name}")[0] for name in CLASSES]
     page.post("labels", [change(card, [CLASSES[at - 1]]) for at, card in enumerate(wrong)])
@@ -260,6 +263,8 @@ def test_the_report_has_all_labels_and_the_doubts_of_review(open_page, tmp_path)
     doubted = text.split("probably wrong</h2>")[1].split("<h2>")[0]
     assert re.findall(r"<br>\S*?([\w-]+\.png)", doubted) == review
     assert "<b>25 labelled pictures</b>" in text
+    assert copy.name in text.split("related pictures</h2>")[1].split("<h2>")[0]
+    assert copy.name.encode() not in (tmp_path / "mine/classifier.pt").read_bytes()
 
 
 def test_a_renamed_class_keeps_the_words_that_it_was_given(open_page, tmp_path):

@@ -13,7 +13,6 @@ from cliptune.data.pictures import Item, name_of
 from cliptune.data.thumbnails import are_copies, thumbnail_if_small
 from cliptune.errors import CliptuneError, some_of
 from cliptune.features import encoders
-from cliptune.grouping import grouped
 from cliptune.heads import Fit, Head, TrainingSet, find_groups
 from cliptune.heads.candidates import FeatureSet
 from cliptune.heads.choice import OutsideLearner, Problem
@@ -211,12 +210,10 @@ class Fitter:
                 [first.setdefault(one or str(at), at) for at, one in enumerate(given)]
             )
             training, conflicts = plain.grouped(named, named), conflicts[:0]
-        blocks = grouped(range(len(rows)), training.blocks.tolist().__getitem__).values()
-        if related := [[self._name(rows[at]) for at in own] for own in blocks if len(own) > 1]:
-            listed = some_of([some_of(own, 3, " and ") for own in related], 3, "; ")
+        if len(sizes := (counts := training.blocks.bincount())[counts > 1]):
             self._notes.append(
-                f"Groups of copies or of related pictures: {len(related):,}, "
-                f"with {sum(map(len, related)):,} pictures ({listed})."
+                f"Groups of copies or of related pictures: {len(sizes):,}, "
+                f"with {int(sizes.sum()):,} pictures."
             )
         pairs = [[rows[at] for at in pair] for pair in conflicts.tolist()]
         if named_pairs := [" and ".join(map(self._name, own)) for own in pairs]:

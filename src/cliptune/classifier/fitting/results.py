@@ -1,6 +1,7 @@
 """A fit as a run's results and predictions, which `report` and `compare` read."""
 
 from collections.abc import Container, Sequence
+from operator import itemgetter
 from pathlib import Path
 from random import Random
 from typing import Any
@@ -16,6 +17,7 @@ from cliptune.data.names import join_labels
 from cliptune.data.thumbnails import are_copies
 from cliptune.errors import some_of
 from cliptune.files import relative_path
+from cliptune.grouping import grouped
 from cliptune.heads.copies import has_copy
 from cliptune.report.runs import PredictionRow
 from cliptune.version import __version__
@@ -25,7 +27,7 @@ from ..project import Project
 from .estimate import fair_rows
 from .fitter import FitResult
 
-MAX_POOL_LISTED = 2000
+MAX_POOL_LISTED, MAX_RELATED_LISTED = 2000, 12
 
 
 def results_of(
@@ -66,6 +68,9 @@ def results_of(
         for item, one in result.doubts()
         if item.picture not in confirmed
     ]
+    labelled = zip(training.blocks.tolist(), result.examples.labelled, strict=True)
+    blocks = grouped(((block, one.item) for block, one in labelled if one.item), itemgetter(0))
+    related = [[_path_of(item, inputs) for _, item in own] for own in blocks.values() if own[1:]]
     pool = Random(0).sample(inputs.pool, min(len(inputs.pool), MAX_POOL_LISTED))
     return {
         "trainer": own.method,
@@ -89,6 +94,7 @@ def results_of(
         **own.summary.record(),
         **metrics,
         "doubts": [one._asdict() for one in doubts],
+        "related": related[:MAX_RELATED_LISTED],
         # So that `suggest` can go on from labels that lie in folders, or in another table.
         "examples": [
             {"path": _path_of(item, inputs), "class": _names_of(item.labels, inputs)}
