@@ -12,9 +12,11 @@ from safetensors import safe_open
 
 from cliptune import Classifier
 from cliptune.classifier.model.loading import read_config
+from cliptune.data.names import general_words
 from cliptune.data.scale import Scale
 from cliptune.data.toy_pictures import toy_folder
 from cliptune.data.viewing import Viewing
+from cliptune.migrations import upgraded
 from cliptune.report.runs import read_results
 from support import SHARED, STANDIN
 
@@ -108,3 +110,21 @@ def test_not_a_dog_is_the_complement_of_a_dog(standin):
     others = [min((photos / name).iterdir()) for name in ("chair", "ketch", "minaret", "elephant")]
     model = Classifier(["dog", "not a dog"], backbone=STANDIN, method="ZeroshotCLIP")
     assert [one.name for one in model.predict(dogs + others)] == ["dog"] * 4 + ["not a dog"] * 4
+
+
+def test_the_complement_is_all_the_general_words_together():
+    picture, words = STARS[0], general_words(["star"])
+    logits = (
+        Classifier(["star", *words], backbone="toy", method="ZeroshotCLIP").predict(picture).logits
+    )
+    found = Classifier(["star", "not a star"], backbone="toy", method="ZeroshotCLIP").predict(
+        picture
+    )
+    assert found.logits == pytest.approx([logits[0], np.logaddexp.reduce(logits[1:])], abs=1e-3)
+    assert "person" in words and "person" not in general_words(["People"])
+
+
+def test_a_prompt_that_an_earlier_release_trained_on_a_folder_keeps_its_scale():
+    for dataset, version in (("Folder", 1), ("Caltech101", 2)):
+        _, about = upgraded(Path(), {}, {"dataset": dataset})
+        assert Viewing.recorded(about) == Viewing(Scale(version=version), keeps_edges=False)

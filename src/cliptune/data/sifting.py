@@ -44,7 +44,7 @@ def not_excluded(pictures: Iterable[Path], root: Path, patterns: Sequence[str]) 
         counts.update(found)
         if not found:
             yield picture
-    for pattern in globs:
+    for pattern in globs if root.is_dir() else ():
         level = logging.INFO if counts[pattern] else logging.WARNING
         logger.log(level, "--exclude %s leaves out %s in %s.", pattern, counts[pattern], root)
 
