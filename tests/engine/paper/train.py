@@ -17,7 +17,7 @@ def setup_cfg(args):
     cfg.merge_from_file(args.config_file)
     cfg.merge_from_list(args.opts)
     if cfg.DATASET.NUM_SHOTS == 1:
-        cfg.OPTIM.MAX_EPOCH = 7
+        cfg.merge_from_list(["OPTIM.MAX_EPOCH", "7"])
     return cfg
 
 

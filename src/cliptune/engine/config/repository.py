@@ -17,6 +17,7 @@ from yacs.config import CfgNode
 
 from cliptune.config_files import read_config
 from cliptune.dotted import flatten
+from cliptune.errors import CliptuneError
 
 from .defaults import DASSL_ONLY, DEFAULTS
 from .plugin_imports import PluginImports
@@ -95,7 +96,7 @@ class Repository:
         self._names["args"] = args = Namespace(**self._flags)
         extend(*[cfg, args][: len(inspect.signature(extend).parameters)])
         found = flatten(cfg)
-        with suppress(Exception):  # It adds keys for its flags, unless it needs a dataset first.
+        with suppress(CliptuneError):  # It adds keys for its flags, unless it needs a dataset first.
             found = self.configure(dassls, {}, {}) | found
         return {key: value for key, value in found.items() if key not in dassls}
 
@@ -104,20 +105,27 @@ class Repository:
         if "setup_cfg" not in self._names:
             return {}
 
-        class Layers(CfgNode):
-            def merge_from_file(self, _file: str) -> None:
-                set_keys(self, filed)
+        words, our_files = [str(word) for pair in typed.items() for word in pair], "given.yaml"
 
-            def merge_from_list(self, _words: list[str]) -> None:
-                set_keys(self, typed)
+        class Layers(CfgNode):
+            """Takes the user's settings as they were read here, and any others as yacs does."""
+
+            def merge_from_file(self, file: str) -> None:
+                set_keys(self, filed) if file == our_files else super().merge_from_file(file)
+
+            def merge_from_list(self, pairs: list[str]) -> None:
+                set_keys(self, typed) if pairs == words else super().merge_from_list(pairs)
 
         given = {"seed": "SEED", "root": "DATASET.ROOT", "trainer": "TRAINER.NAME"}
         flags = {flag: settings[key] for flag, key in given.items()}
-        files = dict.fromkeys(("config_file", "dataset_config_file"), "given")
-        args = Namespace(**self._flags | flags | files | {"opts": []})
+        files = dict.fromkeys(("config_file", "dataset_config_file"), our_files)
+        args = Namespace(**self._flags | flags | files | {"opts": words})
         start = set_keys(Layers(), DEFAULTS | DASSL_ONLY)
         self._names |= {"args": args, "get_cfg_default": lambda: start}
-        found = flatten(self._names["setup_cfg"](args))
+        try:
+            found = flatten(self._names["setup_cfg"](args))
+        except Exception as error:
+            raise CliptuneError(f"setup_cfg in {self._script} failed with {error!r}.") from error
         return found | {key: settings[key] for key in ("OUTPUT_DIR", "MODEL.BACKBONE.NAME")}
 
     def recipe(self, trainer: type, settings: Settings) -> Settings:
