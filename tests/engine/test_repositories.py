@@ -93,12 +93,15 @@ def test_its_script_sets_what_was_not_typed(paper):
             epochs("TRAINER.COOP.N_CTX", 2)
 
 
-def test_its_name_wins_for_that_command_and_is_recorded(train, paper, cli):
+def test_its_name_wins_for_that_command_and_is_recorded(train, paper, cli, sketches):
     edit(paper / "trainers/soft.py", "class Soft", "class CoOp")
     flags = ("--trainer", "CoOp", "--config-file", "configs/trainers/Soft/toy.yaml")
     assert train("runs/theirs", *flags).code == 0
     assert read_results(Path("runs/theirs"))["plugins"] == {"trainer": f"{paper}/trainers/soft.py"}
     assert TRAINER_REGISTRY.get("CoOp").__module__ == "cliptune.trainers.coop"
+    assert "with --plugin" in cli("predict", sketches[0], "--classifier", "runs/theirs").err
+    run_toy("CoOp", "runs/ours")
+    assert "CoOp [paper]" in cli("report", "runs").out
     edit(paper / "trainers/soft.py", "import torch\n", "import absent\n")
     assert "No module named 'absent'" in train("broken", *flags).err  # And ours is not run.
 

@@ -67,6 +67,12 @@ class _Experiment:
     source: str = ""
     shown: dict[str, Any] = field(default_factory=dict)
 
+    @property
+    def plugin(self) -> str:
+        """The repository whose trainer ran, if it was written for Dassl."""
+        file = Path(self.run.results.get("plugins", {}).get("trainer", ""))
+        return next((folder.name for folder in file.parents if folder.name != "trainers"), "")
+
     def label(self, without: str = "") -> str:
         shown = {key: value for key, value in self.shown.items() if key != without}
         details = [f"{_short(key)} {str(value) or 'none'}" for key, value in shown.items()]
@@ -74,14 +80,9 @@ class _Experiment:
             details.append(f"trained on {self.source}")
         return f"{self.method} ({', '.join(details)})" if details else self.method
 
-    def family(self) -> tuple[str, bool, bool]:
+    def family(self) -> tuple[str, str, bool]:
         """Its trainer and its table: base and new classes have a table of their own."""
-        results = self.run.results
-        return (
-            results["trainer"],
-            "trainer" in results.get("plugins", ()),
-            results["classes"] == "all",
-        )
+        return self.run.results["trainer"], self.plugin, self.run.results["classes"] == "all"
 
     def cell(self) -> tuple[str, ...]:
         return self.label(), self.run.results["backbone"], self.dataset, self.run.results["classes"]
@@ -97,6 +98,9 @@ def _sheet_of(runs: list[FinishedRun], top: Path) -> Sheet:
     """Each row is named by its trainer and by the settings in which that trainer's runs differ."""
     experiments = [_experiment(run) for run in runs]
     _tell_folders_apart(experiments)
+    for namesakes in grouped(experiments, lambda item: item.run.results["trainer"]).values():
+        for item in namesakes if len({item.plugin for item in namesakes}) > 1 else ():
+            item.method += f" [{item.plugin}]" if item.plugin else ""
     entries = []
     for family in map(_with_source_columns, grouped(experiments, _Experiment.family).values()):
         _show_differences(family)
@@ -118,9 +122,7 @@ def _experiment(run: FinishedRun) -> _Experiment:
     settings = recipe_of(training.config, training.trains) or dict(results.get("options", {}))
     settings |= {"split": results.get("split"), "max_samples": results.get("max_samples")}
     item = _Experiment(run, results["trainer"], run.dataset, settings)
-    if file := results.get("plugins", {}).get("trainer"):
-        folders = (folder.name for folder in Path(file).parents if folder.name != "trainers")
-        item.method += f" [{next(folders)}]"
+    if item.plugin:
         settings |= results["options"]
     if "domains" in results and training.trains:
         settings["sources"] = " + ".join(results["domains"]["source"])

@@ -33,6 +33,8 @@ def config_of_run(folder: Path, epoch: int | None) -> ModelConfig:
     results = run.results if (run.folder / RESULTS_FILE).exists() else {}
     method = config["TRAINER.NAME"]
     kind = trainer_class(method)
+    if (file := results.get("plugins", {}).get("trainer")) and not hasattr(kind, "written_as"):
+        raise CliptuneError(f"{run.folder} ran the {method} of {file}. Give that with --plugin.")
     section, as_measured = f"TRAINER.{section_name(kind)}", results.get("options", {})
     options = {key: value for key, value in config.items() if key.startswith(_DECISIVE_KEYS)}
     for name in default_options(kind):

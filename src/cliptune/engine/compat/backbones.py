@@ -131,7 +131,7 @@ class _Names(dict[str, str]):
 
 
 def serve(module: ModuleType) -> None:
-    """Changes what a copy of OpenAI's clip.py downloads, and how it builds."""
+    """Changes what a copy of OpenAI's clip.py downloads, and how its model.py builds."""
     names, theirs = vars(module), getattr(module, "build_model", None)
     names["_MODELS"] = _Names({name: name for name in OPENAI_ARCHITECTURES})
     names["_download"] = lambda name, *_root, **_named: in_use().weights_file(name)
@@ -139,7 +139,8 @@ def serve(module: ModuleType) -> None:
     def build_model(state_dict: Any, *rest: Any, **named: Any) -> Any:
         return in_use().build(theirs, state_dict, *rest, **named)
 
-    names["build_model"] = wraps(theirs)(build_model) if theirs else build_model
+    if not hasattr(theirs, "__wrapped__"):
+        names["build_model"] = wraps(theirs)(build_model) if theirs else build_model
 
 
 def _code_digest(file: Path) -> str:

@@ -20,6 +20,7 @@ from cliptune.data import Datum
 from cliptune.dotted import flatten
 from cliptune.engine.bases.few_shot import FewShotTrainer
 from cliptune.engine.bases.trainer import Trainer
+from cliptune.engine.config.options import section_name
 from cliptune.engine.config.repository import Repository, repository_of
 from cliptune.engine.config.settings import Settings, frozen_config
 from cliptune.engine.evaluation import scoring
@@ -202,9 +203,13 @@ class Host(Trainer):
         texts = (file.read_text(encoding="utf-8", errors="replace") for file in files)
         return super().identity() | {identity.SOURCE: digest(texts)}
 
-    def describe(self, skipped: list[str]) -> dict[str, Any]:
+    @property
+    def _their_settings(self) -> Settings:
         given = flatten(self.cfg)
-        options = {key.removeprefix("TRAINER."): given[key] for key in self.added_settings()}
+        return {key: given[key] for key in self.added_settings()}
+
+    def describe(self, skipped: list[str]) -> dict[str, Any]:
+        options = {key.removeprefix("TRAINER."): one for key, one in self._their_settings.items()}
         in_half = {"precision": "fp16", "approximate": True} if self._backbones.in_half else {}
         return super().describe(skipped) | {"options": options} | in_half
 
@@ -249,7 +254,16 @@ class LearningHost(Host, FewShotTrainer):  # type: ignore[misc]
             name: {key: weight.cpu() for key, weight in model.state_dict().items()}
             for name, model in list(self.theirs._models.items())[1:]
         }
-        return super().checkpoint_metadata() | {HOST_STATE: self._state.changes(), "models": others}
+        settings = self._their_settings | {"DATASET.NAME": self.cfg.DATASET.NAME}
+        own = {HOST_STATE: self._state.changes(), "models": others, "settings": settings}
+        # Our TPT may start from its context.
+        if position := settings.get(f"TRAINER.{section_name(type(self))}.CLASS_TOKEN_POSITION"):
+            own["position"] = position
+        return super().checkpoint_metadata() | own
+
+    @classmethod
+    def options_of(cls, checkpoint: Checkpoint) -> dict[str, Any]:
+        return {k: v for k, v in checkpoint.metadata.get("settings", {}).items() if "." in k}
 
     def load_weights(self, checkpoint: Checkpoint) -> None:
         """Of this run, or of one that it resumes."""

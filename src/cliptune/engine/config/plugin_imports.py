@@ -70,7 +70,7 @@ class PluginImports:
 
     def _redirected(self, name: str, fromlist: Sequence[str]) -> Any:
         top = name.partition(".")[0]
-        if top == "dassl":
+        if top == "dassl" and not has_dassl():
             return _stand_in("dassl")
         if top == "pkg_resources" and not find_spec(top):  # OpenAI's clip.py wants only this.
             importlib.import_module("packaging.version")
@@ -110,5 +110,5 @@ class _Loader(SourceFileLoader):
         is_dataset = b"DATASET_REGISTRY" in source and b"from dassl" in source
         names["__builtins__"] = self._imports.builtins(is_dataset)
         exec(self.source_to_code(source, self.path), names)
-        if {"_MODELS", "_download", "build_model"} <= names.keys():
+        if "build_model" in names and names.keys() & {"_download", "CLIP"}:
             _stand_in("backbones").serve(module)

@@ -50,6 +50,7 @@ class Repository:
         self._script = next((one for one in scripts if b"def extend_cfg" in one.read_bytes()), None)
         self._tree = ast.parse(self._script.read_bytes() if self._script else "")
         self._names: dict[str, Any] = {"__builtins__": imports.builtins(), "__name__": "train"}
+        self._announced: set[Path] = set()
         self._added: dict[type, Settings] = {}
 
     def import_as_its_script_does(self) -> None:
@@ -96,7 +97,9 @@ class Repository:
         self._names["args"] = args = Namespace(**self._flags)
         extend(*[cfg, args][: len(inspect.signature(extend).parameters)])
         found = flatten(cfg)
-        with suppress(CliptuneError):  # It adds keys for its flags, unless it needs a dataset first.
+        with suppress(
+            CliptuneError
+        ):  # It adds keys for its flags, unless it needs a dataset first.
             found = self.configure(dassls, {}, {}) | found
         return {key: value for key, value in found.items() if key not in dassls}
 
@@ -135,7 +138,9 @@ class Repository:
             return {}
         backbone, key = settings["MODEL.BACKBONE.NAME"], "MODEL.BACKBONE.NAME"
         file = min(files, key=lambda one: read_config(one).get(key) != backbone)
-        logger.info("Taking the settings of %s. --config-file chooses another.", file)
+        if file not in self._announced:
+            logger.info("Taking the settings of %s. --config-file chooses another.", file)
+            self._announced.add(file)
         given = read_config(file)
         merged = merge_settings(settings, given.items(), trainer)
         return {key: value for key, value in merged.items() if key in given}
