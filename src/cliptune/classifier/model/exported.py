@@ -121,6 +121,7 @@ class ExportedModel(Model):
 
     config: ExportConfig
     device, store = torch.device("cpu"), None
+    needs_learning = False
 
     @cached_property
     def encoders(self) -> Sequence[GraphEncoder]:
