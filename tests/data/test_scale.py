@@ -106,3 +106,11 @@ def test_only_files_of_8_bits_and_one_frame_are_ordinary(tmp_path):
         ("deep", False),
         ("film", False),
     }
+
+
+def test_version_1_reads_as_the_classifiers_that_have_it_were_fitted():
+    first = Scale(version=1)
+    for values, dtype, white in ((29_300 + 800 * RAMP, "u2", 65535), (10_000 * RAMP, "f4", 65535)):
+        assert abs(shown(tiff(values, dtype), first) - values / white).max() < 0.003
+    stack = tiff([1023 * RAMP, 4095 * RAMP, 0 * RAMP], imagej=True)
+    assert abs(np.asarray(open_picture(stack, first)) / 255 - RAMP[..., None]).max() < 0.003
