@@ -40,6 +40,7 @@ export function Classes() {
     else document.querySelector("#classes .highlighted")?.scrollIntoView({ block: "nearest" });
   }
 
+  const listKey = hasManyClasses() ? state.cursor : null; // A new list starts at the top, with the likeliest.
   const isHighlighted = (at) => typed && at === state.highlighted;
   const row = (name, at) => html`
     <li key=${name} class=${isHighlighted(at) ? "highlighted" : !typed && at === keys.size && hasManyClasses() ? "others" : ""}>
@@ -58,7 +59,7 @@ export function Classes() {
           value=${state.typed} onInput=${({ target }) => update({ typed: target.value, highlighted: 0, problem: "" })} onKeyDown=${onKeyDown} />
         <kbd>/</kbd>
       </label>
-      <ul>
+      <ul key=${listKey}>
         ${names.map(row)}
         ${isNew && html`
           <li class=${isHighlighted(names.length) ? "highlighted" : ""}>
