@@ -12,7 +12,9 @@ from sklearn.ensemble import VotingClassifier
 from sklearn.model_selection import KFold, cross_val_predict, cross_val_score
 
 from cliptune import Classifier, CliptuneError, ImageClassifier
-from cliptune.heads import copies
+from cliptune.heads import choice, copies
+from cliptune.prompts import open_checkpoint
+from release.frozen import RELEASES
 from transformers_models import save_tiny_dino
 
 SHAPES = ["circle", "crescent", "cross"]
@@ -141,9 +143,27 @@ def test_wrappers_that_number_the_labels_leave_it_the_words(data, given):
     assert np.mean(np.array(SHAPES)[held_out.argmax(1)] == y) > 0.8
 
 
-def test_numbers_for_classes_that_are_not_sorted_are_ambiguous(data):
-    with pytest.raises(CliptuneError, match="in your order or sorted"):
-        ImageClassifier(SHAPES[::-1], backbone="toy").fit(data[0], [0, 1, 2] * 5)
+@pytest.mark.parametrize(("classes", "y"), [(SHAPES[::-1], [0, 1, 2]), (SHAPES, [0, 1, 1])])
+def test_numbers_that_could_count_the_classes_in_two_ways_are_refused(data, classes, y):
+    with pytest.raises(CliptuneError, match="those that occur, sorted"):
+        ImageClassifier(classes, backbone="toy").fit(data[0], y * 5)
+
+
+def test_it_remembers_what_it_learned_from_and_the_method_that_was_asked_for(data, monkeypatch):
+    (X, y), classifier = data, Classifier(SHAPES, "toy", "Auto")
+    classifier.fit(X[1:], y[1:]).add(X[:1], y[:1]).remove("cross").save("it.pt")
+    assert len(set(open_checkpoint("it.pt").metadata["trained_on"])) == 15
+    with monkeypatch.context() as patch:
+        patch.setattr(choice, "winner", lambda names: list(names)[-1])
+        assert classifier.fit(X[3:7], y[3:7], 1, methods=["CoOp"]).summary.chosen == "CoOp"
+    assert classifier.fit(X[:10], y[:10]).summary.chosen.startswith("Zero-shot")
+
+
+def test_an_earlier_classifier_shows_no_figures_of_another_decision(monkeypatch):
+    monkeypatch.chdir(RELEASES[2])  # Its second encoder is a folder there.
+    classifier = Classifier.load(RELEASES[2] / "fitted/thresholds")
+    assert classifier.summary.thresholds and classifier.summary.estimate
+    assert not classifier.decide(recall={}).summary.thresholds and not classifier.summary.estimate
 
 
 def test_bare_numbers_are_warned_of_and_any_random_state_serves(data):

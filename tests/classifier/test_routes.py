@@ -59,7 +59,9 @@ def pictures(tmp_path, monkeypatch):
         for folder, own in (("photos", files[:10]), ("pool", files[10:16]), ("new", files[16:])):
             Path(folder, shape).mkdir(parents=True)
             for file in own:
-                shutil.copy(file, Path(folder, shape, f"{shape} {file.name}"))
+                shutil.copy(file, copy := Path(folder, shape, f"{shape} {file.name}"))
+                if file is own[-1]:  # So wide that a backbone's crop would lose some of it.
+                    Image.open(copy).resize((90, 40)).save(copy)
     for file in toy_folder().glob("test/*/00.png"):
         if file.parent.name not in SHAPES:
             shutil.copy(file, f"new/circle/{file.parent.name}.png")

@@ -54,6 +54,7 @@ def test_the_estimate_and_the_test_split_count_unknown_as_wrong(cli, sketches):
     done, results = cli(*FIT, "--reject", 0.25), read_results(FOLDER)
     unknown = float(re.search(r"([\d.]+)% are answered unknown", done.out)[1])
     assert 20 <= unknown <= 30 and results["estimate"]["accuracy"] <= 100 - unknown + 0.1
+    assert results["accuracy_ci95"][0] < results["accuracy"] <= results["accuracy_ci95"][1] + 1e-6
     names = [one.name for one in Classifier.load(FOLDER).predict(Path("photos/test").glob("*/*"))]
     assert f"Test split: {100 * names.count('circle') / 8:.1f}%" in done.out
     assert f"of which {names.count('unknown')} are answered unknown" in done.out

@@ -7,8 +7,10 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy.stats import binomtest
+from torch.nn import functional as F
 
-from cliptune.heads import fit_head
+from cliptune.classifier.model.summary import Threshold
+from cliptune.heads import TrainingSet, fit_head
 from cliptune.heads.decision import Decision, Goal, HeldOut, estimate_prior
 from cliptune.heads.task import task_for
 from worlds import World, decided
@@ -121,7 +123,7 @@ def test_a_threshold_states_its_price_and_its_curve():
     assert found.curve == sorted(found.curve) and found.curve[-1][1] == 100
     assert (found.false_alarms, found.recall) in found.curve
     cheaper = config.deciding(config.goals.changed(recall={"class 1": 0.5})).summary.thresholds[0]
-    assert cheaper.false_alarms < found.false_alarms and cheaper.curve == found.curve
+    assert cheaper.false_alarms < found.false_alarms and 50 <= cheaper.recall < 60
     assert not config.deciding(config.goals.changed(recall={})).summary.thresholds
 
 
@@ -139,3 +141,39 @@ def test_the_estimate_and_a_precision_are_for_the_priors_shares():
         offsets = decided(fit, training, prior=prior, precision={"class 1": 0.6}).decision.offsets
         precisions.append(labels[(fit.head(features) + offsets).argmax(1) == 1].float().mean())
     assert held >= 9 and sum(precisions) / 10 == pytest.approx(0.65, abs=0.08)
+
+
+def test_a_precision_for_a_rare_class_is_not_promised_on_few_pictures_of_the_common_one():
+    """Of 30 others none is answered, which allows 11.6%; and there are 99 of them for each."""
+    world = World(classes=2, noise=0.3)
+    fit = fit_head(training := world.training(30), world.text, world.text, 20, 1)
+    goals = {"prior": {"class 0": 99, "class 1": 1}, "precision": {"class 1": 0.9}}
+    [found] = decided(fit, training, **goals).summary.thresholds
+    assert found.right == found.pictures == 30 and "unlikely" in str(found)
+    assert found.interval == pytest.approx((100 * 0.884 / (0.884 + 99 * 0.1157), 100), abs=0.05)
+
+
+def test_misses_that_come_from_one_patient_widen_a_recalls_interval():
+    margins = torch.cat([-torch.ones(10), torch.ones(40), -torch.ones(50)])[:, None]
+    plain = held_out_of(margins, (torch.arange(100) < 50)[:, None])
+    apart, together = (
+        Threshold.of(Goal("recall", 0, 0.7), "", Decision(task_for(True)), one).interval
+        for one in (plain, plain._replace(blocks=torch.arange(100) // 10))
+    )
+    exact = binomtest(4, 5).proportion_ci()
+    assert apart[0] > 65 and together == pytest.approx((100 * exact.low, 100 * exact.high))
+
+
+def test_rejection_turns_away_its_share_of_new_patients():
+    shares = []
+    for seed in range(20):
+        world, patients = World(classes=2, noise=0.5, seed=seed), torch.arange(120) // 10
+
+        def draw(world=world, patients=patients):
+            features, labels = world.draw(60)
+            return F.normalize(features + 0.12 * world.random(12)[patients]), labels
+
+        training = replace(TrainingSet.of(*draw(), 2), blocks=patients)
+        familiarity = task_for(False).familiarity(training, world.text)[0]
+        shares.append((familiarity(draw()[0]) < familiarity.threshold(0.1)).float().mean())
+    assert sum(shares) / 20 == pytest.approx(0.11, abs=0.04)

@@ -132,7 +132,7 @@ class Project:
         """[N, C], that decide."""
         model, features = self.model, self.gallery.features
         if not model.config.learned:
-            return self.refit([])(features)
+            return model.outputs(self.refit([])(features), self.gallery.embeddings)["logits"]
         if isinstance(model, HeadModel):
             return model.outputs(model.head(features), None)["logits"]
         logits = []

@@ -30,8 +30,8 @@ class Familiarity:
     def of_classes(cls, training: TrainingSet, text: Tensor) -> tuple[Self, Tensor]:
         """From the names' unit features [C, D]; and each picture's score [N], as if it were new."""
         features, labels, sizes = training.leading().features, training.labels, training.sizes
-        sums, cells, rows = sums_by(features, labels, len(text)), training.cells, sizes[labels] > 1
-        others = sums[labels] - sums_by(features, cells, len(cells))[cells]
+        sums, cells, rows = sums_by(features, labels, len(text)), training.kin, sizes[labels] > 1
+        others = sums[labels] - sums_by(features, cells, 2 * len(cells))[cells]
         to_others = (features * F.normalize(others)).sum(1)
         # A class with fewer than two pictures goes by its name, and a typical picture's nearness.
         typical = float(to_others[rows].mean()) if rows.any() else 0.0
@@ -49,12 +49,14 @@ class Familiarity:
 
         A class of one group gets no mean, which would give that picture away.
         """
-        features, groups, targets = training.features, training.groups, training.targets
+        features, targets = training.features, training.targets
         targets = torch.column_stack([targets, ~targets.any(1)])
         anchors = features.new_zeros(targets.shape[1], features.shape[1])
         scores = features.new_zeros(targets.shape)
         for label, rows in enumerate(targets.T):
-            distinct, own = groups[rows].unique(return_inverse=True)
+            distinct, own = training.blocks[rows].unique(return_inverse=True)
+            if len(distinct) < 2:
+                distinct, own = training.groups[rows].unique(return_inverse=True)
             if len(distinct) > 1:
                 sums = sums_by(features[rows], own, len(distinct))
                 anchors[label] = F.normalize(sums.sum(0), dim=0)

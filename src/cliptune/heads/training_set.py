@@ -59,6 +59,12 @@ class TrainingSet:
         """[N]: the same number, from 0, for pictures of one group and one class."""
         return (self.groups * self.classes + self.labels).unique(return_inverse=True)[1]
 
+    @property
+    def kin(self) -> Tensor:
+        """[N], below 2 N: the cells by blocks, or by groups for a class that lies in one block."""
+        by_blocks = self.grouped(self.blocks, self.blocks)
+        return by_blocks.cells.where(by_blocks.sizes[self.labels] > 1, len(self.cells) + self.cells)
+
     @cached_property
     def shares(self) -> Tensor:
         """[N]: the pictures of a cell count as one together."""

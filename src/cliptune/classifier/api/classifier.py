@@ -88,7 +88,7 @@ class Classifier:
             task.check_can("a trainer", method=method)
         options = {**(options or {}), **({"APPROXIMATE.ENABLED": True} if approximate else {})}
         config = ModelConfig(classes, backbone_name(backbone), method, options, seed, learned, task)
-        self._set_model(build_model(with_its_prompt(config), _device(device, use_cuda), backbone))
+        self._start(build_model(with_its_prompt(config), _device(device, use_cuda), backbone))
 
     @classmethod
     def load(
@@ -108,13 +108,18 @@ class Classifier:
         config = config if backbone is None else replace(config, backbone=backbone_name(backbone))
         config = config.deciding(config.goals.changed(reject=reject))
         classifier = cls.__new__(cls)
-        classifier._set_model(build_model(config, _device(device, use_cuda), backbone))
+        classifier._start(build_model(config, _device(device, use_cuda), backbone))
         classifier._seen = pictures_of(place)
         return classifier
 
     def __repr__(self) -> str:
         classes, backbone = some_of(list(map(repr, self.classnames))), self._model.config.backbone
         return f"Classifier([{classes}], backbone={backbone!r}, method={self.method!r})"
+
+    def _start(self, model: Model) -> None:
+        """Every fit begins from this method, though a trained one may win it."""
+        self.method, self._options = model.config.method, model.config.options
+        self._set_model(model)
 
     # Tuning needs gradients, which a caller's inference mode would forbid for good.
     @torch.inference_mode(False)
@@ -125,10 +130,6 @@ class Classifier:
     @property
     def classnames(self) -> list[str]:
         return self._model.config.classes.labels
-
-    @property
-    def method(self) -> str:
-        return self._model.config.method
 
     @property
     def summary(self) -> FitSummary | None:
@@ -226,7 +227,9 @@ class Classifier:
         prior = prior if isinstance(prior, str) else dict(prior)
         goals = Goals(prior, dict(recall or {}), dict(precision or {}), self.reject)
         if self.method == AUTO:
-            model = model_of(own.unfitted(goals=goals), model.runtime)
+            model = model_of(
+                own.unfitted(method=AUTO, options=self._options, goals=goals), model.runtime
+            )
             model = project.fit(model, examples, pool, methods, epochs).model
         elif pool or methods or goals != Goals(reject=self.reject):
             raise CliptuneError(
@@ -271,7 +274,7 @@ class Classifier:
         return self._refit(config, earlier.without_class(at, own.task))
 
     def _kept_examples(self) -> Examples:
-        if self.method != AUTO or not (examples := self._model.config.examples):
+        if self._model.config.method != AUTO or not (examples := self._model.config.examples):
             raise CliptuneError(
                 f'Only a classifier that method="{AUTO}" or `cliptune fit` has made keeps its '
                 f"examples, since format 2 and up to {MAX_LABELLED_KEPT:,}. Fit on all pictures."
@@ -287,7 +290,10 @@ class Classifier:
         pool: Sequence[Item[int]] = (),
     ) -> Self:
         model = model_of(config.unfitted(encoders=config.encoders), self._model.runtime)
-        self._set_model(project.fit(model, examples, pool, earlier=earlier).model)
+        model = project.fit(model, examples, pool, earlier=earlier).model
+        if (now := model.config.learned) and config.learned:  # So that no run tests on those.
+            now.metadata["trained_on"] += config.learned.metadata["trained_on"]
+        self._set_model(model)
         self._seen = [*self._seen, *inputs.files_of([*examples, *pool])]
         return self
 

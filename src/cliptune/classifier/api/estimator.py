@@ -92,7 +92,7 @@ class ImageClassifier(ClassifierMixin, BaseEstimator):
         labels = targets.as_text(targets.read(y, len(pictures))) + [None] * len(pool)
         groups = groups if groups is None else [*each_label(_flat(groups)), *[None] * len(pool)]
         classifier = Classifier.__new__(Classifier)
-        classifier._set_model(self._unfitted(check_classnames(targets.texts.values())))
+        classifier._start(self._unfitted(check_classnames(targets.texts.values())))
         goals = {key: one for key, one in vars(self._goals).items() if key != "reject"}
         classifier.fit([*pictures, *pool], labels, groups=groups, **goals)
         return self._having(classifier, targets)
@@ -179,7 +179,7 @@ class ImageClassifier(ClassifierMixin, BaseEstimator):
     def _decided(self) -> Classifier:
         """The fitted one, with any prior, threshold or rejection that was set since."""
         check_is_fitted(self)
-        if self._goals != self._applied:
+        if repr(self._goals) != repr(self._applied):  # An export's `reject` is NaN.
             self.classifier_.decide(**vars(self._goals))
             self._applied = self._goals
         return self.classifier_

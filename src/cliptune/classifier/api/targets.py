@@ -37,10 +37,11 @@ class Column:
             # VotingClassifier and others put each label's place among the sorted ones in its stead.
             is_numbered = set(found) <= set(range(len(words)))
             if is_numbered and not set(map(str, found)) <= set(map(str, words)):
-                if words != sorted(words):
+                if words != sorted(words) or len(found) < len(words):
                     raise CliptuneError(
-                        "The labels are numbers, which may count the classes in your order or "
-                        f"sorted, as scikit-learn's wrappers do. Give classes={sorted(words)}."
+                        "The labels are numbers, which may count your classes, or those that occur "
+                        "in sorted order, as scikit-learn's wrappers do. Give as `classes` just "
+                        "those that occur, sorted."
                     )
                 return cls(dict(enumerate(map(str, words))))
             if not words and found == list(range(len(found))):

@@ -8,6 +8,7 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
+from cliptune.backbone.names import from_anywhere
 from cliptune.data.names import likely_slips
 from cliptune.data.pictures import Item, name_of
 from cliptune.data.thumbnails import are_copies, thumbnail_if_small
@@ -140,7 +141,7 @@ class Fitter:
         files = [Path(one).expanduser() for one in pictures if isinstance(one, str | Path)]
         metadata = {
             "trainer": AUTO,
-            "backbone": model.clip.name,
+            "backbone": from_anywhere(model.clip.pinned_name),
             "first_token": first_token(model.clip),
             "official_data": False,
             "classnames": own.classes.first_names,

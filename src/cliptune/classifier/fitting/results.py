@@ -19,9 +19,11 @@ from cliptune.errors import some_of
 from cliptune.files import relative_path
 from cliptune.grouping import grouped
 from cliptune.heads.copies import has_copy
+from cliptune.heads.decision import Decision
 from cliptune.report.runs import PredictionRow
 from cliptune.version import __version__
 
+from ..model.summary import Score
 from ..prediction import NO_LABEL, Prediction, predictions_of
 from ..project import Project
 from .estimate import fair_rows
@@ -52,7 +54,9 @@ def results_of(
         examples, targets = [examples[at] for at in pictures], own.held_out.targets
         logits = own.decision(own.held_out.unbiased_logits, own.held_out.familiarity)[0]
         metrics = task.metrics(logits, targets, labels)
-        metrics["accuracy_ci95"] = own.summary.estimate.interval  # A group counts as one picture.
+        # A run knows no prior's shares and no rejection. The `estimate` has those.
+        plain = Score.of("", Decision(task), logits, own.held_out)
+        metrics["accuracy_ci95"] = plain.interval  # A group counts as one picture.
         by_names = training.leading().features[pictures] @ fit.confidence.name_features.T
         for score in metrics["per_class"]:
             answers = by_names.argmax(1)[targets[:, score["label"]]].numpy()

@@ -1,5 +1,6 @@
 """All that a classifier is made from. It is what a classifier's file holds."""
 
+import logging
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -23,6 +24,8 @@ from cliptune.values import Setting
 from .examples import Examples
 from .goals import LABELLED, POOL, Goals
 from .summary import FitSummary
+
+logger = logging.getLogger(__name__)
 
 AUTO = "Auto"  # The method that chooses a head.
 BACKBONE, SECOND = "backbone", "second"  # The kinds of encoder.
@@ -114,6 +117,8 @@ class ModelConfig:
         goals.check(self.task, labels)
         familiarity = (self.confidence or Confidence.of_names(torch.empty(0))).familiarity
         if self.decided and not self.held_out and goals == replace(self.goals, reject=goals.reject):
+            if goals.recall and goals.reject:
+                logger.warning("With this rejection its recall is lower. Fit it again to keep it.")
             decision = replace(old, unknown_below=familiarity.threshold(goals.reject))
         else:
             known = {LABELLED: self.examples.shares(len(labels))} if self.examples else {}

@@ -72,13 +72,11 @@ class Threshold:
     recall: float | None = None
     false_alarms: float | None = None  # Of the other classes' pictures: those that get this one.
     curve: Sequence[tuple[float, float]] = ()  # False alarms and recall at other thresholds.
+    expected: float | None = None  # The measure itself, if the next picture went wrong.
 
     @classmethod
     def of(cls, goal: Goal, label: str, decision: Decision, held_out: HeldOut) -> Self:
-        """Clopper and Pearson's interval, in which a group counts as one picture."""
-        from scipy.stats import beta
-
-        logits, _, familiarity, targets, groups, _ = held_out
+        logits, _, familiarity, targets, *_ = held_out
         true, weights = targets[:, goal.label], decision.weights(targets)
 
         def rates(answered: Tensor) -> tuple[float, float]:
@@ -86,13 +84,20 @@ class Threshold:
 
         answered = decision.answers(logits, familiarity)[0][:, goal.label]
         among = true if goal.measure == "recall" else answered
-        count = effective_count(groups[among], weights[among]) if among.any() else 0
-        hits = count * _percent(answered & true, weights, among) / 100
-        low = beta.ppf(0.025, hits, count - hits + 1) if hits else 0
-        high = beta.ppf(0.975, hits + 1, count - hits) if (answered != true)[among].any() else 1
-        offsets = torch.zeros(len(logits.T)) if decision.offsets is None else decision.offsets
-        others = offsets.index_fill(0, torch.tensor(goal.label), 0)
-        margins = decision.task.margins(logits + others, goal.label)
+        low, high = _exact_interval(answered & true, among, weights, held_out)
+        one_more = weights[true if goal.measure == "recall" else ~true].mean().nan_to_num(1)
+        expected = float(weights[answered & true].sum() / (weights[among].sum() + one_more))
+        if goal.measure == "precision" and decision.shares is not None:
+            # Those that were answered cannot show how often a much commoner class would be.
+            odds = weights[true].sum() / weights[~true].sum()
+            found, alarms = (
+                _exact_interval(answered, one, weights, held_out) for one in (true, ~true)
+            )
+            low, high = (
+                float(odds * hits / (odds * hits + wrong).clamp(min=1e-9))
+                for hits, wrong in zip(found, alarms[::-1], strict=True)
+            )
+        margins = decision.task.margins(decision(logits, familiarity)[0], goal.label)
         floor = torch.inf if decision.floors is None else float(decision.floors[goal.label])
         is_known = familiarity >= min(floor, decision.unknown_below)
         steps = margins[true].quantile(torch.linspace(1, 0, CURVE_POINTS), interpolation="lower")
@@ -100,7 +105,7 @@ class Threshold:
         right, pictures = int((answered & true).sum()), int(among.sum())
         interval, (false_alarms, recall) = (100 * float(low), 100 * float(high)), rates(answered)
         asked = label, goal.measure, 100 * goal.value
-        return cls(*asked, right, pictures, interval, recall, false_alarms, curve)
+        return cls(*asked, right, pictures, interval, recall, false_alarms, curve, 100 * expected)
 
     def __str__(self) -> str:
         low, high = self.interval
@@ -112,9 +117,24 @@ class Threshold:
             text += f" False alarms: {self.false_alarms:.1f}% of the other pictures."
         elif self.recall is not None:
             text += f" It finds {self.recall:.1f}% of the class's pictures."
-        if 100 * self.right / (self.pictures + 1) >= self.asked - 1e-6:
+        if (self.expected or 100 * self.right / (self.pictures + 1)) >= self.asked - 1e-3:
             return text
-        return f"{text} That makes {self.asked:g}% unlikely. Label more pictures of this class."
+        return f"{text} That makes {self.asked:g}% unlikely. Label more pictures."
+
+
+def _exact_interval(
+    hits: Tensor, among: Tensor, weights: Tensor, held_out: HeldOut
+) -> tuple[float, float]:
+    """Clopper and Pearson's, from 0 to 1, in which related pictures count for less."""
+    from scipy.stats import beta
+
+    if not among.any():
+        return 0, 1
+    own = HeldOut(*(values[among] for values in held_out))
+    share, count = weighted_share(hits[among], weights[among], own)
+    right, wrong = share * count, (1 - share) * count
+    low = beta.ppf(0.025, right, wrong + 1) if hits[among].any() else 0
+    return float(low), 1 if hits[among].all() else float(beta.ppf(0.975, right + 1, wrong))
 
 
 def _percent(hits: Tensor, weights: Tensor, among: Tensor) -> float:
@@ -137,8 +157,8 @@ class FitSummary:
     def deciding(
         self, goals: Goals, decision: Decision, labels: Sequence[str], held_out: HeldOut | None
     ) -> Self:
-        """With the figures of another decision."""
-        remarks, estimate, thresholds = [], self.estimate, self.thresholds
+        """With the figures of another decision, which only `held_out` can give."""
+        remarks, estimate, thresholds = [], self.estimate if held_out else None, []
         if decision.shares is not None:
             pairs = zip(labels, decision.shares.tolist(), strict=True)
             each = some_of([f"{label} {share:.1%}" for label, share in pairs], MAX_SHARES_SHOWN)

@@ -12,6 +12,7 @@ from torch import Tensor
 
 from cliptune.adaptation.view_features import ViewEncoder, Views
 from cliptune.data import DatasetBase, Datum, UnreadableImage
+from cliptune.data.viewing import Viewed, Viewing
 from cliptune.engine.run.identity import relative_path
 from cliptune.engine.run.setup import Setup
 from cliptune.errors import CliptuneError
@@ -54,7 +55,7 @@ Batch = tuple[list[Skipped], dict[int, Any]]  # And what was prepared, by its po
 def read_batches(
     setup: Setup, items: Sequence[Datum], prepare: Callable[[Image.Image], Any], size: int
 ) -> Iterator[Batch]:
-    read, workers = setup.dataset.read, setup.cfg.DATALOADER.NUM_WORKERS
+    read, workers = partial(_read, setup), setup.cfg.DATALOADER.NUM_WORKERS
     for batch in loop.read_batches(items, lambda datum: prepare(read(datum)), size, workers):
         yield skip_all(setup, items, batch.unreadable), batch.ready
 
@@ -73,7 +74,7 @@ def encode_items(
         items,
         [encoder, *others],
         encoder.store,
-        source_of=partial(_source, setup.dataset, encoder),
+        source_of=partial(_source, setup, encoder),
         size=size or max(1, loader.TEST.BATCH_SIZE // (encoder.views or 1)),
         workers=loader.NUM_WORKERS,
         among_ranks=among_ranks,
@@ -82,13 +83,27 @@ def encode_items(
         yield batch
 
 
-def _source(dataset: DatasetBase, encoder: ViewEncoder, datum: Datum) -> Source:
+def _source(setup: Setup, encoder: ViewEncoder, datum: Datum) -> Source:
     """Random views are drawn from the pixels, so they are stored by those and not by the file."""
-    if encoder.views == 1 and (picture := getattr(datum, "picture", None)) is not None:
+    dataset, picture = setup.dataset, _as_stored(setup, datum) or getattr(datum, "picture", None)
+    if encoder.views == 1 and picture is not None:
         return encoder.source_of(picture)
     if encoder.views == 1 and getattr(dataset.read, "__func__", None) is DatasetBase.read:
         return Source.of_file(Path(datum.impath), not dataset.is_benchmark, scale=dataset.scale)
-    return Source(partial(dataset.read, datum))
+    return Source(partial(_read, setup, datum))
+
+
+def _read(setup: Setup, datum: Datum) -> Image.Image:
+    picture = _as_stored(setup, datum)
+    return Source.of(picture).image if picture else setup.dataset.read(datum)
+
+
+def _as_stored(setup: Setup, datum: Datum) -> Viewed | None:
+    """A run of somebody's own classifier looks at a picture as that classifier does."""
+    stored = [one.metadata for one in setup.started_from if "classifier" in one.metadata]
+    if not stored or getattr(setup.dataset.read, "__func__", None) is not DatasetBase.read:
+        return None
+    return Viewed(datum.impath, Viewing.recorded(stored[0]))
 
 
 def score_batches(

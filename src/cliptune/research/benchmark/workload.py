@@ -10,11 +10,11 @@ from PIL import Image
 
 from cliptune.backbone import Clip, Precision, load_clip
 from cliptune.backbone.loading import random_clip
+from cliptune.backbone.names import SIGLIP
 from cliptune.backbone.open_clip_format import IMAGENET_CLASSNAMES
 from cliptune.classifier.model.method import build_method
 
 PHOTO_SIZE = (500, 375)  # Typical of ImageNet.
-SIGLIP = "google/siglip-base-patch16-224"  # The one model that is downloaded.
 TOY_VIT = {"image_size": 32, "patch_size": 8, "width": 64, "layers": 2}
 
 
