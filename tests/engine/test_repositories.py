@@ -82,6 +82,28 @@ def test_a_stopped_run_ends_as_a_whole_one_with_the_trainers_own_memory(train, m
     assert context("stopped").equal(context("whole"))
 
 
+SECOND_MODEL = """self.epochs, self.scale = [], nn.Linear(64, 64)
+        self.register_model("scale", self.scale, torch.optim.Adam(self.scale.parameters()))"""
+FORK = """
+class TrainerBase:
+    def own_backward_and_update(self, loss):
+        self.model_backward_and_update(torch.square(loss))
+"""
+
+
+def test_two_models_its_own_test_and_its_fork_of_dassl_work_together(train, paper):
+    file = paper / "trainers/soft.py"
+    edit(file, "self.epochs = []", SECOND_MODEL)
+    edit(file, "self.clip.visual(images)", "self.scale(self.clip.visual(images))")
+    edit(file, "self.model_backward", "self.own_backward")
+    edit(file, "def load_model", "def test(self): return super().test()\n    def unused")
+    (paper / "dassl/engine").mkdir(parents=True)
+    (paper / "dassl/engine/trainer.py").write_text(FORK)
+    assert train("run", "OPTIM.MAX_EPOCH", 2).code == 0
+    assert train("again", "--eval-only", "--model-dir", "run").code == 0
+    assert answers(Path("again")) == answers(Path("run"))
+
+
 def test_its_script_sets_what_was_not_typed(paper):
     def epochs(*overrides):
         return build_config(Job("Soft", "shapes", overrides=overrides)).OPTIM.MAX_EPOCH
@@ -228,6 +250,26 @@ def test_skipping_padding_changes_no_value_or_gradient(model, monkeypatch, readi
     longest = int(tokens.argmax(-1).max()) + 1
     if reading == "the end":
         assert max(positions) <= len(TOKENS) * (longest if own_contexts > 1 else longest - 2)
+
+
+def test_deep_prompts_in_a_list_are_cut_short_too():
+    model, tokens, lengths = stand_in.load("toy")[0], stand_in.tokenize(TOKENS[:3]), []
+    model.transformer._plain_blocks = False
+    for block in model.transformer.resblocks:
+
+        def forward(given, plain=block.forward):
+            x, prompt = given
+            lengths.append(len(x))
+            return [plain(torch.cat([x[:1], prompt.expand(2, 3, -1), x[3:]])), prompt]
+
+        block.forward = forward
+    given = [model.token_embedding(tokens).permute(1, 0, 2), torch.randn(2, 1, 32)]
+    found, expected = (
+        one(given)[0].permute(1, 0, 2)[torch.arange(3), tokens.argmax(-1)]
+        for one in (model.transformer, model.transformer.resblocks)
+    )
+    torch.testing.assert_close(found, expected)
+    assert min(lengths) == tokens.argmax(-1).max() + 1
 
 
 def test_blocks_that_depend_on_the_padding_are_found_out(caplog):

@@ -137,8 +137,8 @@ def _by_dataset(entries: list[Entry], metric: str) -> tuple[dict[Place, Score], 
         averages = {}
     of_domains = (entry for entry in entries if "domains" in entry.run.results and averages)
     by_set = grouped(of_domains, lambda entry: entry.dataset.removesuffix(entry.run.shift))
-    for name, members in by_set.items() if len(by_set) > 1 else ():
-        averages[f"{name} average"] = list(dict.fromkeys(entry.heading for entry in members))
+    for name, own in by_set.items() if len(by_set) > 1 else ():
+        averages[f"{name} average"] = list(dict.fromkeys(entry.heading for entry in own))
     for method in dict.fromkeys(place.method for place in scores):
         for name, members in averages.items():
             places = [Place(method, dataset) for dataset in members]

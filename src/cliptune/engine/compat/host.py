@@ -36,7 +36,7 @@ from cliptune.prompts.checkpoints import HOST_STATE, epoch_file, write_checkpoin
 
 from .backbones import Backbones
 from .state import TrainerState
-from .trainer_x import FreshBatches, TrainerX
+from .trainer_x import DataManager, FreshBatches, TrainerX
 
 logger = logging.getLogger(__name__)
 
@@ -125,15 +125,15 @@ class Host(Trainer):
         actual = {"INPUT.SIZE": self.clip.preprocess.size, "DEVICE": str(self.device)}
         with self._backbones.in_use():
             self.written_as.__init__(self.theirs, frozen_config(flatten(self.cfg) | actual))
-        if _defines(self.written_as, "build_data_loader") and self._has_other_data():
+        if self._has_other_data():
             raise CliptuneError(
-                f"{type(self).__name__}.build_data_loader makes loaders of its own, which "
+                f"{type(self).__name__} has a build_data_loader or a test_loader of its own, which "
                 "cliptune's engine cannot use. Register a dataset in its place."
             )
 
     def _has_other_data(self) -> bool:
         own = vars(self.theirs)
-        return "make_loader" not in vars(own.get("dm", self)) or "test_loader" in own
+        return not isinstance(own.get("dm"), DataManager) or "test_loader" in own
 
     @contextmanager
     def seeded(self, offset: int = 0) -> Iterator[None]:
@@ -214,7 +214,7 @@ class Host(Trainer):
         return super().describe(skipped) | {"options": options} | in_half
 
 
-class LearningHost(Host, FewShotTrainer):  # type: ignore[misc]
+class LearningHost(Host, FewShotTrainer):
     def build_model(self) -> None:
         super().build_model()
         if not self.theirs._models:

@@ -54,7 +54,7 @@ def has_openai_shape(clip: Clip) -> bool:
     attentions = [layer for layer in clip.model.modules() if hasattr(layer, "num_heads")]
     return (_is_plain_vit(visual) or hasattr(visual, "attnpool")) and all(
         getattr(one, "out_proj", getattr(one, "k_proj", None)).in_features  # type: ignore[union-attr]
-        == HEAD_WIDTH * one.num_heads  # type: ignore[operator]
+        == HEAD_WIDTH * one.num_heads
         for one in attentions
     )
 
