@@ -91,6 +91,7 @@ def test_imports_point_down_the_engines_rooms():
             assert used <= set(ENGINE_ROOMS[ENGINE_ROOMS.index(room) :]), module
 
 
+@pytest.mark.slow
 def test_no_import_goes_in_a_circle():
     graph = {module: our_imports(module) - {module} for module in MODULES}
     assert len(list(TopologicalSorter(graph).static_order())) == len(MODULES)
@@ -125,6 +126,7 @@ def test_our_trainers_use_only_public_names():
                 assert is_exported or name in listed, f"{module}: {name}"
 
 
+@pytest.mark.slow
 def test_the_mathematics_knows_no_config_and_only_the_backbone_knows_other_libraries_insides():
     for module in MODULES:
         part = part_of(module)

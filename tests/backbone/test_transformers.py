@@ -81,6 +81,7 @@ def test_features_and_logits_equal_transformers(saved, kind, fast):
     assert_same(clip, *parts)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("wrap", [lambda model: model, torch.nn.DataParallel, torch.compile])
 @pytest.mark.parametrize("kind", KINDS)
 def test_a_model_in_hand_is_copied(saved, kind, wrap):

@@ -50,6 +50,7 @@ def test_none_is_a_picture_without_a_label(data):
     assert cross_val_score(estimator, X, y, cv=KFold(2, shuffle=True, random_state=1)).min() > 0.7
 
 
+@pytest.mark.slow
 def test_several_labels_as_lists_or_as_columns(data):
     X, lists = data[0][::2], [["circle", "shape"]] * 10 + [["shape"]] * 5 + [[]] * 5
     columns = np.array([[name in own for name in ("shape", "circle")] for own in lists], int)
@@ -71,6 +72,7 @@ def test_labels_that_could_be_misread_are_refused(y, message, data):
         ImageClassifier(backbone="toy").fit(data[0][:3], y)
 
 
+@pytest.mark.slow
 def test_adding_needs_neither_the_old_pictures_nor_the_cache(sketches, tmp_path, monkeypatch):
     old = [shutil.copy(path, tmp_path / f"{at}.png") for at, path in enumerate(sketches[:40:4])]
     pictures, labels = [*sketches[:40:4], *sketches[40:44]], ["x"] * 5 + ["y"] * 5 + ["a"] * 4

@@ -126,6 +126,7 @@ def test_a_large_jpeg_gives_one_answer_as_a_path_and_as_bytes(data):
     assert path.logits == pytest.approx(content.logits, abs=1e-5)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "given", [{"classes": SHAPES}, {"names": dict(zip(SHAPES, SHAPES, strict=True))}]
 )

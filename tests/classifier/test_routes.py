@@ -183,6 +183,7 @@ def test_one_classifier_by_every_route(features, pictures, cli, tiny_vit, monkey
         assert [row.confidence for row in rows] == pytest.approx(probabilities.max(1), abs=1e-3)
 
 
+@pytest.mark.slow
 def test_another_method_cannot_drop_a_decision(cli, pictures):
     assert cli("fit", "photos", "--backbone", "toy", "--recall", "star=0.9").code == 0
     with pytest.raises(CliptuneError, match="a prior or thresholds, which this use would drop"):

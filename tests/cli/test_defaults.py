@@ -47,6 +47,7 @@ def test_predict_is_zero_shot_and_such_a_classifier_can_be_saved(cli, sketches, 
     assert cli("export", tmp_path / "mine.pt", "--output", tmp_path / "a.safetensors").code == 0
 
 
+@pytest.mark.slow
 def test_precision_is_a_number_format_everywhere_and_nothing_else(
     cli, own_folder, tmp_path, capsys
 ):

@@ -69,6 +69,7 @@ def assert_alike(path, classifier, pictures):
             )
 
 
+@pytest.mark.slow
 def test_the_manuals_program_answers_as_we_do(fitted, exported, sketches, tmp_path, capsys):
     assert len(PROGRAM.strip().splitlines()) <= 15
     assert "torch" not in PROGRAM and "cliptune" not in PROGRAM
@@ -212,6 +213,7 @@ def test_its_resizing_is_that_of_transformers_models(size, sketches):
     assert names["pixels"].tobytes() == view(image).tobytes()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("trainer", ["MaPLe", "CLIPLoRA", "MMRL", "TipAdapter"])
 def test_a_run_as_onnx(trainer, cli, tiny_vit, sketches, tmp_path):
     own = ("TRAINER.TIPADAPTER.VALIDATION", "none") * (trainer == "TipAdapter")
@@ -221,6 +223,7 @@ def test_a_run_as_onnx(trainer, cli, tiny_vit, sketches, tmp_path):
     assert "it.onnx" in cli("export", tmp_path / "run", "--output", tmp_path / "it").err
 
 
+@pytest.mark.slow
 def test_the_votes_of_stored_features_add_up_in_the_graph(sketches, tmp_path):
     """On the toy: a random tower's features are so alike that the kernel would magnify rounding."""
     classifier = Classifier([*"abc"], "toy", "Auto").fit(sketches[:60:5], np.arange(12) // 4)
@@ -233,6 +236,7 @@ def test_the_votes_of_stored_features_add_up_in_the_graph(sketches, tmp_path):
     assert json.loads((tmp_path / "it.onnx.json").read_text())["training_embeddings"] == 12
 
 
+@pytest.mark.slow
 def test_a_graph_that_differs_is_not_written(tiny_vit, tmp_path, monkeypatch):
     forward = onnx_export._Graph.forward
     monkeypatch.setattr(
@@ -293,6 +297,7 @@ def test_a_test_time_methods_saved_prompt_is_exported_as_the_prompt(cli, sketche
     assert done.code == 0 and "as TPT's tuning cannot be" in done.err
 
 
+@pytest.mark.slow
 def test_a_run_with_its_own_template_is_exported_as_it_is_loaded(
     cli, tiny_vit, sketches, tmp_path, monkeypatch
 ):

@@ -97,6 +97,7 @@ def test_a_second_fit_encodes_nothing_and_new_words_no_picture(
     assert json.loads(cli("compare", "classifier", "other", "--json").out)["images"] == 18
 
 
+@pytest.mark.slow
 def test_shots_count_validation_and_the_test_split_changes_nothing(fit, tmp_path):
     (tmp_path / "photos").rename("train")
     (tmp_path / "photos").mkdir()
@@ -231,6 +232,7 @@ def test_the_scores_are_those_of_the_features(toy, monkeypatch, sketches):
     assert answer.sigmoid == pytest.approx(float(expected), rel=1e-3)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "trainer", ["ZeroshotCLIP", "LinearProbe", "TPT", "TransCLIP", "Ensemble", "MEMO", "Auto"]
 )
@@ -423,6 +425,7 @@ def test_small_copies_are_found_where_their_features_differ(fit, monkeypatch):
     assert "related pictures: 1, with 2 pictures" in fit().out
 
 
+@pytest.mark.slow
 def test_copies_and_given_groups_are_held_out_whole(fit, cli, tmp_path, monkeypatch):
     for file in sorted((tmp_path / "photos").glob("*/00.png")):
         Image.open(file).save(file.with_name("again.bmp"))

@@ -28,6 +28,7 @@ def photos(sketches, tmp_path, monkeypatch):
     return sorted(Path("photos").glob("*/*"))
 
 
+@pytest.mark.slow
 def test_a_costly_threshold_states_its_price_and_blames_only_the_wrong_label(cli, sketches):
     shutil.copy(sketches[35], "photos/circle/planted.png")
     done = cli(*FIT, "--recall", "circle=0.95")
@@ -60,6 +61,7 @@ def test_the_estimate_and_the_test_split_count_unknown_as_wrong(cli, sketches):
     assert f"of which {names.count('unknown')} are answered unknown" in done.out
 
 
+@pytest.mark.slow
 def test_a_classifiers_own_answers_give_no_estimate_until_one_is_corrected(cli):
     classes = "--classes", "circle", "crescent", "--backbone", "toy"
     assert cli("predict", "photos", *classes, "--output", "all.csv").code == 0
@@ -77,6 +79,7 @@ def test_labels_of_one_class_are_refused(cli):
     assert "All the labels are of one class, circle" in cli(*FIT, "--classes", "circle", "star").err
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("file", ["results.json", "classifier.pt"])
 @pytest.mark.parametrize("is_gone", [False, True])
 def test_overwrite_mends_a_damaged_folder(cli, file, is_gone):
@@ -88,6 +91,7 @@ def test_overwrite_mends_a_damaged_folder(cli, file, is_gone):
     assert Classifier.load(FOLDER).summary.chosen == read_results(FOLDER)["chosen"]
 
 
+@pytest.mark.slow
 def test_it_replaces_neither_an_added_class_nor_another_fits_work(cli, sketches):
     assert cli(*FIT).code == 0
     Classifier.load(FOLDER).add(sketches[40:43], ["cross"] * 3).save(FOLDER / "classifier.pt")

@@ -179,6 +179,7 @@ def test_it_keeps_no_features_if_the_cache_is_off(cli, fitted, students, monkeyp
     assert not any(path.is_file() for path in tmp_path.glob("cache/**/*"))
 
 
+@pytest.mark.slow
 def test_a_pool_beside_a_linked_folder_is_found_again(cli, fitted, students):
     Path("linked").symlink_to(fitted / "labelled")
     pool = paint(Path("pool"), 2, 3)

@@ -25,6 +25,7 @@ def pictures_in(table):
         return [Path(row["path"]).resolve() for row in csv.DictReader(file)]
 
 
+@pytest.mark.slow
 def test_from_suggestions_to_answers_with_the_pictures_on_another_drive(cli, photos):
     assert cli("suggest", photos, "--count", 9, "--classes", *CLASSES, *TOY).code == 0
     suggested = pictures_in("labels.csv")

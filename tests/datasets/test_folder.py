@@ -174,6 +174,7 @@ def test_other_csv_files_do_not_pass_for_the_list(tmp_path):
         build("Folder", tmp_path)
 
 
+@pytest.mark.slow
 @given(
     names=st.lists(st.text("ab1-,;|\"'é#[", min_size=1), min_size=2, max_size=5, unique=True),
     separator=st.sampled_from(",;\t"),

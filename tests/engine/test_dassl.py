@@ -77,6 +77,7 @@ def test_our_messages_outlive_the_import_of_dassl(fake, capsys):
     assert "warning: Left out" in capsys.readouterr().err
 
 
+@pytest.mark.slow
 def test_a_hosts_config_builds_and_runs_our_trainer(fake, tmp_path):
     cfg = CfgNode({"SEED": -1, "OUTPUT_DIR": str(tmp_path / "host"), "MINE": {"KEY": 1}})
     cliptune.register_with_dassl()

@@ -134,6 +134,7 @@ def test_a_different_run(trained, tmp_path):
     assert run_toy("CoOp", trained, *fewer, overwrite=True)["total"] == 3
 
 
+@pytest.mark.slow
 def test_a_folder_that_holds_the_input(trained, tmp_path):
     refused(
         "would delete.*another --output-dir", "ZERO", trained, model_dir=trained, overwrite=True
@@ -182,6 +183,7 @@ def test_a_folder_in_use_anothers_or_unusable(tmp_path):
     assert run_toy("ZeroshotCLIP", tmp_path / "other")
 
 
+@pytest.mark.slow
 def test_a_training_that_diverges(tmp_path):
     refused("Lower OPTIM.LR.*--overwrite", "CoOp", tmp_path, "OPTIM.LR", 1e38, "OPTIM.MAX_EPOCH", 4)
     assert run_toy("CoOp", tmp_path, overwrite=True)

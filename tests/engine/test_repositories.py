@@ -53,6 +53,7 @@ def context(folder):
     return open_checkpoint(folder).weights["ctx"]
 
 
+@pytest.mark.slow
 def test_it_learns_what_our_coop_learns_and_loads_through_its_own_code(train, paper, cli):
     files = set(paper.rglob("*"))
     assert train("theirs").code == 0
@@ -65,6 +66,7 @@ def test_it_learns_what_our_coop_learns_and_loads_through_its_own_code(train, pa
     assert not {"dassl", "clip", "trainers"} & sys.modules.keys()
 
 
+@pytest.mark.slow
 def test_a_stopped_run_ends_as_a_whole_one_with_the_trainers_own_memory(train, monkeypatch):
     blend, save = ("TRAINER.SOFT.BLEND", 0.5), EpochStore.save
 

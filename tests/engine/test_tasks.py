@@ -128,6 +128,7 @@ def test_a_bad_range_of_classes_is_refused_before_any_work(classes):
         toy_trainer("TDA", "TASKS.CLASSES", classes)
 
 
+@pytest.mark.slow
 def test_the_report_has_the_worst_beside_the_mean(cli, tmp_path):
     streams = run_toy("TDA", tmp_path, *SOME_TASKS)["tasks"]["streams"]
     table = cli("report", tmp_path, "--format", "markdown").out.partition("realistic tasks")[2]

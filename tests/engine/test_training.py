@@ -147,6 +147,7 @@ def test_each_group_follows_the_schedule_from_its_own_rate(register):
     assert rates == pytest.approx([1e-5, 1e-5, 0.1, 0.004, 0.1 * decay, 0.004 * decay])
 
 
+@pytest.mark.slow
 def test_a_subclass_with_its_own_step_is_tested_on_the_prompt_as_it_is(register):
     @register
     class OwnStep(CoOp):

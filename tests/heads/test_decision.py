@@ -72,6 +72,7 @@ def test_goals_for_two_classes_hold_together(seed, recall):
     assert (found >= recall).all() or answers[:, :2].any(1).float().mean() > 0.8
 
 
+@pytest.mark.slow
 def test_the_stated_interval_holds_the_recall_of_new_pictures():
     held, recalls = 0, []
     for seed in range(30):
@@ -127,6 +128,7 @@ def test_a_threshold_states_its_price_and_its_curve():
     assert not config.deciding(config.goals.changed(recall={})).summary.thresholds
 
 
+@pytest.mark.slow
 def test_the_estimate_and_a_precision_are_for_the_priors_shares():
     held, precisions = 0, []
     for seed in range(10):

@@ -56,6 +56,7 @@ def test_labels_that_the_features_cannot_tell_get_no_good_estimate():
     assert summary.estimate.mean_average_precision < 45
 
 
+@pytest.mark.slow
 def test_a_pool_teaches_what_few_labels_cannot():
     gains = []
     for seed in range(4):

@@ -86,6 +86,7 @@ def test_a_taken_output_or_port_is_refused_and_it_listens_on_loopback(serve, cli
     assert "which labelling would replace" in cli(*command, tmp_path / "fit").err
 
 
+@pytest.mark.slow
 def test_a_proxy_or_a_container_reaches_it_only_with_the_token(serve):
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]

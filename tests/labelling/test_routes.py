@@ -71,6 +71,7 @@ def open_page(photos, tmp_path):
         session.finish()
 
 
+@pytest.mark.slow
 def test_a_quick_stop_leaves_the_classifier_its_whole_pool(
     open_page, photos, tmp_path, monkeypatch
 ):
@@ -103,6 +104,7 @@ def logits_of(folder, pictures):
     return torch.cat([batch.logits for batch in model.score(pictures)])[:, order]
 
 
+@pytest.mark.slow
 def test_it_begins_with_what_suggest_gives_and_ends_with_what_fit_gives(
     open_page, cli, photos, tmp_path
 ):
@@ -132,6 +134,7 @@ def test_it_begins_with_what_suggest_gives_and_ends_with_what_fit_gives(
     assert_close(ours, theirs, atol=0.02, rtol=0)
 
 
+@pytest.mark.slow
 def test_the_quick_refit_is_the_last_choice_and_follows_new_labels(open_page):
     page = open_page()
     page.label(15)
@@ -147,6 +150,7 @@ def test_the_quick_refit_is_the_last_choice_and_follows_new_labels(open_page):
     assert not torch.equal(head(features).argmax(1), fit.head(features).argmax(1))
 
 
+@pytest.mark.slow
 def test_browsing_and_searching(open_page, cli, photos, tmp_path):
     page = open_page()
     labelled = page.label(20)["answers"]
@@ -175,6 +179,7 @@ def test_browsing_and_searching(open_page, cli, photos, tmp_path):
     assert [card["id"] for card in page.cards("by=time")[:2]] == [sought["id"], drawn["id"]]
 
 
+@pytest.mark.slow
 def test_several_labels_and_classes_that_come_only_on_the_page(open_page, cli, photos, tmp_path):
     page = open_page([], multi_label=True)
     assert page.get("state")["queue"][0]["guess"] is None
@@ -244,6 +249,7 @@ def test_scripts_have_their_type_whatever_the_system_says(open_page):
     assert open_page().http.get("/token/page/page.js").mimetype == "text/javascript"
 
 
+@pytest.mark.slow
 def test_the_report_has_all_labels_and_the_doubts_of_review(open_page, photos, tmp_path):
     Image.open(original := min(photos.iterdir())).save(copy := photos / "circle-copy.bmp")
     page, report = open_page(), tmp_path / "mine/report.html"

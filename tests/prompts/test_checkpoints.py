@@ -133,6 +133,7 @@ def test_nothing_is_evaluated_untrained(tmp_path, coop_run):
         run_toy("TPT", tmp_path / "tpt", model_dir=str(tmp_path / "run"))
 
 
+@pytest.mark.slow
 def test_an_unfinished_run_has_to_be_asked_for_by_epoch(tmp_path):
     run_toy("CoOp", tmp_path / "run", "TRAIN.CHECKPOINT_FREQ", 1)
     (tmp_path / "run/prompt_learner/model.pth.tar-2").unlink()

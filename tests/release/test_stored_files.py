@@ -301,6 +301,7 @@ def assert_learns_the_same_labels(table, folder, run):
     assert labels(results_of("again")) == labels(results_of(folder))
 
 
+@pytest.mark.slow
 @each("suggestions")
 def test_suggestions_are_learned_from_and_continued(name, commands, run):
     assert_learns_the_same_labels(name, "fitted/suggested", run)
@@ -311,6 +312,7 @@ def test_suggestions_are_learned_from_and_continued(name, commands, run):
     assert_rows_kept(before, name)
 
 
+@pytest.mark.slow
 @each("labelled")
 def test_labelling_goes_on_with_every_label(name, commands, run):
     folder = Path("labelled", name)

@@ -88,6 +88,7 @@ def test_the_table_has_a_row_for_each_group_and_a_plot_is_drawn(cli, tmp_path):
     assert (tmp_path / "gain.png").read_bytes().startswith(b"\x89PNG")
 
 
+@pytest.mark.slow
 def test_a_plot_is_in_the_format_that_its_name_promises(cli, tmp_path):
     run = write(tmp_path / "a", [1])
     cli("compare", run, run, "--plot", tmp_path / "gain.pdf")

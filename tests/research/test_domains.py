@@ -116,6 +116,7 @@ def test_a_folders_classes_go_by_name_and_its_sources_are_the_other_domains(tmp_
             dataset(name, tmp_path, sources, targets)
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("domains")
 def test_each_domain_is_left_out_once_and_has_a_column(cli):
     rows = reproduce(cli, "[all]", f"CoOp: {COOP}}}", more="leave_one_domain_out: true")
@@ -129,6 +130,7 @@ def test_each_domain_is_left_out_once_and_has_a_column(cli):
     assert command.count("DATASET.TARGET_DOMAINS") == 4 * (1 + 3 * 3)
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("domains")
 def test_each_folder_has_a_column_and_all_its_rows_the_same_pictures(cli):
     Path("c.yaml").write_text("DATASET: {NAME: Folder, ROOT: all/c}")

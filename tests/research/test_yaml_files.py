@@ -108,6 +108,7 @@ def damaged(sample, rng):
     return "".join(characters)
 
 
+@pytest.mark.slow
 @both
 def test_damage_is_refused_or_loses_no_setting(read, sample):
     rng, whole, accepted = random.Random(0), count_settings(read(sample, sample)), 0

@@ -106,6 +106,7 @@ def test_batches_the_cache_and_a_kill_change_nothing(tmp_path, monkeypatch):
     assert answers(tmp_path / "exact") == answers(tmp_path / "uncached")
 
 
+@pytest.mark.slow
 def test_a_plugin_gets_it_and_other_methods_refuse_it(register, cli, tmp_path):
     @register
     class LastView(AdaptiveTrainer):

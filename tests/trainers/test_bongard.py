@@ -75,6 +75,7 @@ def test_no_query_influences_the_tuning(tmp_path, pairs, sketches):
     assert from_lists[0].probabilities == pytest.approx(logits[0][0].softmax(0).numpy(), abs=1e-3)
 
 
+@pytest.mark.slow
 def test_four_splits_their_mean_and_a_missing_image(tmp_path, pairs):
     broken = ([tmp_path / "gone.jpg", *pairs[0][0][1:]], pairs[0][1])
     splits = {name: [pair] for name, pair in zip(SPLITS, pairs, strict=True)}

@@ -107,6 +107,7 @@ def labels_of(items):
     return torch.tensor([item.label for item in items])
 
 
+@pytest.mark.slow
 @each_of(TRAINERS)
 def test_it_repeats_equals_its_plain_path_and_leaves_the_backbone_alone(
     name, make, tmp_path, untouched

@@ -58,6 +58,7 @@ def test_trained_keys_fit_the_shots_better_than_the_first_ones():
     assert loss(0.02) < 0.95 * loss(0)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", TRAINED)
 def test_a_saved_run_answers_as_it_did_and_can_start_other_methods(name, on_vit, tmp_path):
     run_toy(name, tmp_path / "run", *FEW_IMAGES, **on_vit)

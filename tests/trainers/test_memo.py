@@ -114,6 +114,7 @@ def input_of(name, picture):
     return model.normalize(pixels)
 
 
+@pytest.mark.slow
 def test_every_torchvision_classifier_gets_its_own_test_transform(without_downloads, picture):
     for architecture in torchvision.models.list_models(torchvision.models):
         ours = input_of(f"torchvision/{architecture}", picture)

@@ -157,6 +157,7 @@ def test_a_few_images_or_copies_of_one_get_finite_answers(name, images):
     assert logits_of(trainer, [trainer.dataset.test[at] for at in images]).isfinite().all()
 
 
+@pytest.mark.slow
 def test_ogas_batches_do_not_follow_the_loaders(tmp_path):
     for size in (3, 32):
         own = ("DATALOADER.TEST.BATCH_SIZE", size, "TRAINER.OGA.BATCH_SIZE", 20)

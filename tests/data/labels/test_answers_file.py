@@ -163,6 +163,7 @@ def test_a_path_may_be_spelled_otherwise():
     assert predict() == []
 
 
+@pytest.mark.slow
 def test_it_goes_on_from_any_byte():
     put(**{" é,": "cat"})
     predict()
