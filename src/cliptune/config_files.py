@@ -85,7 +85,7 @@ def _with_plain_spaces(text: str) -> str:
     characters = list(plain)
     for token in yaml.scan(plain, yaml.SafeLoader) if plain != text else ():
         start, end = token.start_mark, token.end_mark
-        if isinstance(token, yaml.ScalarToken) and start.line == end.line:
+        if isinstance(token, yaml.ScalarToken) and start and end and start.line == end.line:
             characters[start.index : end.index] = text[start.index : end.index]
     return "".join(characters)
 

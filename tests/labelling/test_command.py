@@ -22,7 +22,7 @@ def test_no_label_that_was_answered_as_saved_is_lost_in_twenty_kills(serve, tmp_
     for _ in range(20):
         server = serve("--classes", *CLASSES)
         wait_for(lambda server=server: server.state()["ready"] == 60)
-        [found] = server.http.get(f"{server.address}pictures?like=0&all=yes").json()["sections"]
+        found = server.http.get(f"{server.address}pictures?like=0&all=yes").json()
         answers = server.state()["answers"]
         cards = [card | {"answer": answers.get(str(card["id"]))} for card in found["cards"]]
         for card in cards:  # The one request that was cut off may have been written, or not.

@@ -35,8 +35,7 @@ class Page:
         return self.http.post(f"/token/{route}", json=body)
 
     def cards(self, query):
-        sections = self.get(f"pictures?count=60&{query}")["sections"]
-        return [card for section in sections for card in section["cards"]]
+        return self.get(f"pictures?count=60&{query}")["cards"]
 
     def when(self, condition):
         return wait_for(lambda: condition(state := self.get("state")) and state)
@@ -154,9 +153,10 @@ def test_the_quick_refit_is_the_last_choice_and_follows_new_labels(open_page):
 def test_browsing_and_searching(open_page, cli, photos, tmp_path):
     page = open_page()
     labelled = page.label(20)["answers"]
-    sections = page.get("pictures?count=36")["sections"]
-    assert [section["name"] for section in sections] == CLASSES
-    assert sum(len(section["cards"]) + section["more"] for section in sections) == 40
+    found, rest = (page.get(f"pictures?count=36&start={start}") for start in (0, 12))
+    assert list(dict.fromkeys(card["section"] for card in found["cards"])) == CLASSES
+    assert len({card["id"] for card in found["cards"] + rest["cards"]}) == 40
+    assert len(rest["cards"]) == sum(found["more"].values())
     stars = page.cards("class=star")
     assert all(card["guess"] == ["star"] and str(card["id"]) not in labelled for card in stars)
     assert stars == sorted(stars, key=lambda card: -card["sureness"])

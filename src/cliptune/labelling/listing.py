@@ -54,16 +54,18 @@ def answers_by_index(session: Session, now: Snapshot) -> dict[int, Answer]:
     return {index: answer for index, answer in pairs if index is not None}
 
 
-def review(session: Session) -> list[Json]:
+def review(session: Session) -> Json:
     """Each guess is that of a classifier which had not seen the picture's label."""
     if not ((fit := session.fitted) and (doubts := session.open_doubts(fit, session.labels.now))):
-        return []
+        return {"cards": [], "more": {}}
     guesses = Guesses(fit.labels, torch.stack([*doubts.values()]))
-    return [{"name": "", "cards": _cards(session, [*doubts], guesses), "more": 0}]
+    return {"cards": _cards(session, [*doubts], guesses), "more": {}}
 
 
-def browse(session: Session, place: Mapping[str, str], count: int) -> list[Json]:
-    """The sections that the page shows at the `place` in its address: about `count` cards."""
+def browse(session: Session, place: Mapping[str, str], start: int, count: int) -> Json:
+    """About `count` cards for the `place` in the page's address, from `start` on in each section,
+    and how many more each has.
+    """
     now, features = session.labels.now, session.gallery.features
     answers = {at: one for at, one in answers_by_index(session, now).items() if at < len(features)}
     guesses, query = _guesses(session, features), place.get("words") or place.get("like")
@@ -80,16 +82,13 @@ def browse(session: Session, place: Mapping[str, str], count: int) -> list[Json]
         groups = _by_class(found, dict(enumerate(guesses.answers())), now, place.get("class"))
     else:
         groups = {HEADINGS[None]: found}
-    most = max(count // max(len(groups), 1), LEAST_IN_A_SECTION)
-    return [
-        {
-            "name": name,
-            "cards": _cards(session, own[:most], guesses and guesses.rows(own[:most])),
-            "more": len(own[most:]),
-        }
-        for name, own in groups.items()
-        if own
-    ]
+    end = start + max(count // max(len(groups), 1), LEAST_IN_A_SECTION)
+    sections = {at: name for name, own in groups.items() for at in own[start:end]}
+    cards = _cards(session, [*sections], guesses and guesses.rows([*sections]))
+    return {
+        "cards": [card | {"section": sections[card["id"]]} for card in cards],
+        "more": {name: len(own[end:]) for name, own in groups.items()},
+    }
 
 
 def _by_class(

@@ -36,11 +36,13 @@ def page_routes(session: Session) -> Blueprint:
     @page.get("/pictures")
     def pictures() -> Any:
         if request.args.get("view") == "review":
-            return {"sections": listing.review(session)}
+            return listing.review(session)
         if "like" in request.args:
             _picture_at(session, request.args.get("like", type=int))
         count = max(request.args.get("count", ROUND, int), 1)
-        return {"sections": listing.browse(session, request.args, count)}
+        return listing.browse(
+            session, request.args, max(request.args.get("start", 0, int), 0), count
+        )
 
     @page.get("/pictures/<int:index>/<any(tile, stage, large):size>")
     def picture(index: int, size: str) -> Response:

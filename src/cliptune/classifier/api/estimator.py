@@ -77,7 +77,8 @@ class ImageClassifier(ClassifierMixin, BaseEstimator):
             options={key: value for key, value in own.options.items() if key != "ENCODER"},
             device=device,
             random_state=own.seed,
-            **vars(own.goals) | own.task.flags,
+            **vars(own.goals),
+            **own.task.flags,
         )
         return estimator._having(classifier, estimator._kind({one: one for one in labels}))
 

@@ -54,7 +54,7 @@ class SmoothBlock(nn.Module):
             _apply(norm.weight, norm.bias, *_absorb(norm(inputs), *layer))
         # Attention gives weighted means of the values, so it passes their shift and scale on.
         _apply(*self._part(2), *_absorb(attended, out.weight, out.bias))
-        self.scale /= _absorb(hidden, last.weight, None)[1]
+        self.scale = self.scale / _absorb(hidden, last.weight, None)[1]
         return result
 
     def _part(self, at: int) -> tuple[Tensor, Tensor]:

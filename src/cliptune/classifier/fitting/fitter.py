@@ -225,7 +225,8 @@ class Fitter:
 
     def _name(self, row: Example) -> str:
         if row.item:
-            return name_of(row.item.picture)
+            # The note is stored with the classifier, so it has no more of the path than this.
+            return "/".join(Path(name_of(row.item.picture)).parts[-2:])
         labels = some_of([self._config.classes.labels[one] for one in row.labels or ()])
         return f"the picture of {labels or 'no class'} whose SHA-256 begins {row.identity[:16]}"
 

@@ -66,8 +66,8 @@ async function list(asked) {
   state.listed = asked;
   const listed = { ...asked, isLoading: false };
   try {
-    const { sections } = await request(`pictures?${new URLSearchParams({ ...state.place, count: asked.count })}`);
-    if (state.listed === asked) update({ listed, sections: extended(sections) });
+    const found = await request(`pictures?${new URLSearchParams({ ...state.place, count: asked.count })}`);
+    if (state.listed === asked) update({ listed, sections: extended(found) });
   } catch (error) {
     const changes = error instanceof Refusal ? { listed: { ...listed, refusal: error.message } } : { listed: null, isOffline: true };
     if (state.listed === asked) update(changes);
@@ -77,9 +77,9 @@ async function list(asked) {
 function extended(found) {
   const shown = new Set(cards().map(({ id }) => id));
   const sections = new Map(state.sections.map((section) => [section.name, { ...section, more: 0 }]));
-  for (const section of found) {
-    const cards = [...(sections.get(section.name)?.cards ?? []), ...section.cards.filter(({ id }) => !shown.has(id))];
-    sections.set(section.name, { ...section, cards });
+  for (const [name, own] of Map.groupBy(found.cards, (card) => card.section ?? "")) {
+    const cards = [...(sections.get(name)?.cards ?? []), ...own.filter(({ id }) => !shown.has(id))];
+    sections.set(name, { name, cards, more: found.more[name] ?? 0 });
   }
   return [...sections.values()];
 }
