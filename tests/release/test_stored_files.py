@@ -319,7 +319,7 @@ def test_labelling_goes_on_with_every_label(name, commands, run):
     before, results = rows_of(folder / "labels.csv"), results_of(folder)
     with browsing():
         printed = run(f"{commands['labelled'][name].partition(' --classes')[0]} --output {folder}")
-    assert f"has {len(results['examples'])} labelled pictures" in printed
+    assert f"Labelled pictures: {len(results['examples'])}." in printed
     assert_rows_kept(before, folder / "labels.csv")
     assert cliptune.Classifier.load(folder).classnames == results["labels"]
 
