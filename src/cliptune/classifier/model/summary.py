@@ -192,9 +192,11 @@ class FitSummary:
     def from_record(cls, record: Mapping[str, Any]) -> Self:
         def built(kind: Any, fields: Mapping[str, Any]) -> Any:
             own = {key: fields[key] for key in kind.__annotations__ if key in fields}
-            return kind(
-                **own | ({"interval": tuple(own["interval"])} if own.get("interval") else {})
-            )
+            if own.get("interval"):
+                own["interval"] = tuple(own["interval"])
+            if own.get("curve"):
+                own["curve"] = list(map(tuple, own["curve"]))
+            return kind(**own)
 
         scores = {
             "candidates": [built(Score, one) for one in record["candidates"]],

@@ -18,7 +18,7 @@ from cliptune.data import UnreadableImage
 from cliptune.data.collection import Collection
 from cliptune.data.pictures import Picture
 from cliptune.data.viewing import Viewed, Viewing
-from cliptune.engine import AdaptiveTrainer, OnlineTrainer
+from cliptune.engine import AdaptiveTrainer, OnlineTrainer, ViewOptions
 from cliptune.errors import CliptuneError
 from cliptune.features.encoders import Encoder, TowerEncoder
 from cliptune.features.store import FeatureStore
@@ -70,7 +70,9 @@ class TrainerModel(Model):
     @property
     def viewing(self) -> Viewing:
         """A method that draws views of a picture does so as in its paper, and sees its edges."""
-        own, is_adaptive = self.config.viewing, isinstance(self.trainer, AdaptiveTrainer)
+        own, trainer = self.config.viewing, self.trainer
+        has_views = isinstance(trainer.options, ViewOptions) and trainer.evaluation == "independent"
+        is_adaptive = has_views or isinstance(trainer, AdaptiveTrainer)  # MEMO is only the first.
         return replace(own, keeps_edges=False) if is_adaptive else own
 
     @property
