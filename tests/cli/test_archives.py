@@ -50,7 +50,9 @@ def test_a_large_jpeg_is_decoded_smaller_and_keeps_its_answer(
     Image.open(sketches[0]).resize((1600, 1200)).save(file := tmp_path / "large.jpg", quality=95)
     classifier, sizes, to_rgb = Classifier.load(home / "mine"), [], images.to_rgb
     expected = classifier.predict(Image.open(file))
-    monkeypatch.setattr(images, "to_rgb", lambda one: sizes.append(one.size) or to_rgb(one))
+    monkeypatch.setattr(
+        images, "to_rgb", lambda one, **own: sizes.append(one.size) or to_rgb(one, **own)
+    )
     np.testing.assert_allclose(classifier.predict(file).logits, expected.logits, atol=0.05)
     side = classifier._model.image_model.preprocess.size[0]
     assert len(sizes) == 1 and 3 * side <= sizes[0][1] < 6 * side

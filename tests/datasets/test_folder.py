@@ -176,7 +176,10 @@ def test_other_csv_files_do_not_pass_for_the_list(tmp_path):
 
 @pytest.mark.slow
 @given(
-    names=st.lists(st.text("ab1-,;|\"'é#[", min_size=1), min_size=2, max_size=5, unique=True),
+    # A dash alone means that the picture has no label.
+    names=st.lists(
+        st.text("ab1-,;|\"'é#[", min_size=1).filter("-".__ne__), min_size=2, max_size=5, unique=True
+    ),
     separator=st.sampled_from(",;\t"),
 )
 def test_any_names_survive_a_csv(tmp_path_factory, names, separator):

@@ -2,12 +2,14 @@ import json
 
 import numpy as np
 import pytest
+import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy.stats import binomtest
 from sklearn import metrics as sk
 from sklearn.calibration import calibration_curve
 
+from cliptune.report.evaluator import Classification
 from cliptune.report.metrics import (
     accuracy_interval,
     calibration,
@@ -100,9 +102,9 @@ def test_groups_weigh_equally_whatever_their_size():
     ],
 )
 def test_accuracy_near_chance_is_warned_of(caplog, correct, total, classes, warned):
-    predictions = (np.arange(total) >= correct).astype(int)
-    classification_metrics(
-        np.zeros(total, int), predictions, np.ones(total), predictions, ["x"] * classes
-    )
+    evaluator = Classification(None, dict.fromkeys(range(classes), "x"))
+    predictions = (torch.arange(total) >= correct).long()
+    evaluator.process(torch.eye(2)[predictions], torch.zeros(total, dtype=torch.long))
+    evaluator.evaluate()
     assert ("near chance" in caplog.text) == warned
     assert ("below chance" in caplog.text) == (correct == 0)
