@@ -101,6 +101,9 @@ def assert_portable(path, pictures):
     assert graph.ir_version == 8 and [one.domain for one in graph.opset_import] == [""]
     kinds = {node.op_type for node in graph.graph.node if re.search("Linear|Int", node.op_type)}
     assert kinds == {"QuantizeLinear", "DequantizeLinear"}
+    nodes, constants = graph.graph.node, {one.name for one in graph.graph.initializer}
+    for at in (at for at, node in enumerate(nodes) if node.op_type == "Erf"):  # For OpenCV.
+        assert nodes[at + 2].op_type == "Mul" and constants.isdisjoint(nodes[at + 2].input)
     size = session.get_inputs()[0].shape[1:3]
     pixels = np.stack([Image.open(one).convert("RGB").resize(size) for one in pictures])
     pixels[0] = 255  # Beyond the others' range.

@@ -106,7 +106,18 @@ def traced(module: nn.Module, input_name: str, example: Tensor, outputs: list[st
         *graph.initializer,
     ):
         del part.metadata_props[:]
+    _halve_last(list(graph.node))
     return proto
+
+
+def _halve_last(nodes: list[onnx.NodeProto]) -> None:
+    """PyTorch's GELU is x (0.5 (erf + 1)), on which OpenCV crashes. All know (x (erf + 1)) 0.5."""
+    for erf, add, inner, outer in zip(nodes, nodes[1:], nodes[2:], nodes[3:], strict=False):
+        kinds = [node.op_type for node in (erf, add, inner, outer)]
+        is_chained = (inner.input[1:], outer.input[1:]) == (add.output[:], inner.output[:])
+        if kinds == ["Erf", "Add", "Mul", "Mul"] and is_chained:
+            half, inner.input[0] = inner.input[0], outer.input[0]
+            outer.input[:] = [inner.output[0], half]
 
 
 def _check_size(graph: _Graph, model: Model) -> None:

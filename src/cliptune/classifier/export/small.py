@@ -217,4 +217,6 @@ class _Top(nn.Module):
         return {"probabilities": probabilities, "logits": logits, "familiarity": familiarity}
 
     def _directions(self, features: Tensor) -> Tensor:
-        return unit((features - self._centre) * self._scales)
+        """Of unit length, by steps that Android's NNAPI has."""
+        x = (features - self._centre) * self._scales
+        return x / ((x * x).mean(1, keepdim=True) * x.shape[1] + 1e-24).sqrt()

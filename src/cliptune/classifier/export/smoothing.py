@@ -69,9 +69,7 @@ class SmoothBlock(nn.Module):
         return ((queries @ keys.mT).softmax(3) @ values).transpose(1, 2).flatten(2)
 
     def _hidden(self, x: Tensor) -> Tensor:
-        """GELU, in the order in which runtimes recognise it and make one step of it."""
-        x = self.block.mlp.c_fc(self.block.ln_2(x))
-        return x * ((x / math.sqrt(2)).erf() + 1) * 0.5
+        return self.block.mlp.gelu(self.block.mlp.c_fc(self.block.ln_2(x)))
 
 
 def _absorb(inputs: Tensor, weight: Tensor, bias: Tensor | None) -> tuple[Tensor, Tensor]:
