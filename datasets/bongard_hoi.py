@@ -7,8 +7,8 @@ from typing import Any
 from PIL import Image
 
 from cliptune.data.base import Datum, Split
-from cliptune.data.benchmark import Benchmark
-from cliptune.data.bongard import (
+from cliptune.data.benchmarks.benchmark import Benchmark
+from cliptune.data.benchmarks.bongard import (
     PROTOCOLS,
     BongardImage,
     BongardQuery,
@@ -16,7 +16,7 @@ from cliptune.data.bongard import (
     read_bongard_image,
     read_queries,
 )
-from cliptune.data.sources import Download, Size, Source
+from cliptune.data.benchmarks.sources import Download, Origin, Size
 from cliptune.engine import DATASET_REGISTRY
 from cliptune.errors import CliptuneError, some_of, unknown_name
 
@@ -36,9 +36,9 @@ class BongardHOI(Benchmark):
     size = Size(classes=2, train=0, val=2 * 17_184, test=2 * 13_941)
     gigabytes = 50.6
     annotations = (
-        Source(f"{ZENODO}/bongard_hoi_annotations.tar", "md5:f74a0e25cacf315101e86e3af009c123"),
+        Origin(f"{ZENODO}/bongard_hoi_annotations.tar", "md5:f74a0e25cacf315101e86e3af009c123"),
     )
-    sources = (Source(f"{ZENODO}/bongard_hoi_images.tar", "md5:84fd10f8201785b4b11f91d4a140ea62"),)
+    sources = (Origin(f"{ZENODO}/bongard_hoi_images.tar", "md5:84fd10f8201785b4b11f91d4a140ea62"),)
 
     def __init__(self, cfg: Any, training: bool | None = None) -> None:
         self.protocol: str = getattr(cfg.DATASET, "BONGARD_PROTOCOL", "official")

@@ -1,7 +1,7 @@
 """Caltech101 (Fei-Fei et al. 2004), less its background class and its second class of faces."""
 
-from cliptune.data.sources import Size, Source, drive, mirror
-from cliptune.data.split_file import SplitFileBenchmark
+from cliptune.data.benchmarks.sources import Origin, Size, drive, mirror
+from cliptune.data.benchmarks.split_file import SplitFileBenchmark
 from cliptune.engine import DATASET_REGISTRY
 
 
@@ -11,7 +11,7 @@ class Caltech101(SplitFileBenchmark):
     size = Size(classes=100, train=4_128, val=1_649, test=2_465)
     gigabytes = 0.14
     sources = (
-        Source(
+        Origin(
             "https://data.caltech.edu/records/mzrjq-6wc02/files/caltech-101.zip",
             "md5:3138e1922a9193bfa496528edbbc45d0",
             inner="101_ObjectCategories.tar.gz",

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from cliptune.data.base import Split
-from cliptune.data.domains import DomainDataset, Listed, read_list
+from cliptune.data.benchmarks.domains import DomainDataset, Listed, read_list
 from cliptune.engine import DATASET_REGISTRY
 
 

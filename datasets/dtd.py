@@ -1,7 +1,7 @@
 """The Describable Textures Dataset (Cimpoi et al. 2014)."""
 
-from cliptune.data.sources import Size, Source, drive, mirror
-from cliptune.data.split_file import SplitFileBenchmark
+from cliptune.data.benchmarks.sources import Origin, Size, drive, mirror
+from cliptune.data.benchmarks.split_file import SplitFileBenchmark
 from cliptune.engine import DATASET_REGISTRY
 
 
@@ -12,7 +12,7 @@ class DescribableTextures(SplitFileBenchmark):
     size = Size(classes=47, train=2_820, val=1_128, test=1_692)
     gigabytes = 0.6
     sources = (
-        Source(
+        Origin(
             "https://www.robots.ox.ac.uk/~vgg/data/dtd/download/dtd-r1.0.1.tar.gz",
             "md5:fff73e5086ae6bdbea199a49dfb8a4c1",
         ),

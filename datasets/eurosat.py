@@ -1,7 +1,7 @@
 """EuroSAT (Helber et al. 2019): land use in satellite pictures."""
 
-from cliptune.data.sources import Size, Source, drive, mirror
-from cliptune.data.split_file import SplitFileBenchmark
+from cliptune.data.benchmarks.sources import Origin, Size, drive, mirror
+from cliptune.data.benchmarks.split_file import SplitFileBenchmark
 from cliptune.engine import DATASET_REGISTRY
 
 
@@ -12,7 +12,7 @@ class EuroSAT(SplitFileBenchmark):
     size = Size(classes=10, train=13_500, val=5_400, test=8_100)
     gigabytes = 0.1
     sources = (
-        Source(
+        Origin(
             "https://huggingface.co/datasets/torchgeo/eurosat/resolve/"
             "c877bcd43f099cd0196738f714544e355477f3fd/EuroSAT.zip",
             "md5:c8fa014336c82ac7804f0398fcb19387",

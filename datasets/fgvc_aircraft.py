@@ -1,8 +1,8 @@
 """FGVC-Aircraft (Maji et al. 2013), by variant. It comes with its own split."""
 
 from cliptune.data.base import Datum, Split
-from cliptune.data.benchmark import Benchmark
-from cliptune.data.sources import Size, Source, mirror
+from cliptune.data.benchmarks.benchmark import Benchmark
+from cliptune.data.benchmarks.sources import Origin, Size, mirror
 from cliptune.engine import DATASET_REGISTRY
 from cliptune.errors import CliptuneError
 from cliptune.files import read_text
@@ -15,7 +15,7 @@ class FGVCAircraft(Benchmark):
     size = Size(classes=100, train=3_334, val=3_333, test=3_333)
     gigabytes = 2.8
     sources = (
-        Source(
+        Origin(
             "https://www.robots.ox.ac.uk/~vgg/data/fgvc-aircraft/archives/fgvc-aircraft-2013b.tar.gz"
         ),
         mirror("fgvc_aircraft.zip"),

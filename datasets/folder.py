@@ -8,10 +8,10 @@ from pathlib import Path
 from typing import Any
 
 from cliptune.data.base import SPLITS, DatasetBase, Datum, Split, by_label
-from cliptune.data.class_folders import UnclearClasses
-from cliptune.data.layouts import read_own_images
-from cliptune.data.manifest import Reading
+from cliptune.data.folders.class_folders import UnclearClasses
+from cliptune.data.folders.layouts import read_own_images
 from cliptune.data.names import Names, warn_of_doubtful_names
+from cliptune.data.tables.manifest import Reading
 from cliptune.data.viewing import scale_of
 from cliptune.engine import DATASET_REGISTRY
 from cliptune.errors import CliptuneError, some_of, unknown_name

@@ -1,7 +1,7 @@
 """Food-101 (Bossard et al. 2014)."""
 
-from cliptune.data.sources import Size, Source, drive, mirror
-from cliptune.data.split_file import SplitFileBenchmark
+from cliptune.data.benchmarks.sources import Origin, Size, drive, mirror
+from cliptune.data.benchmarks.split_file import SplitFileBenchmark
 from cliptune.engine import DATASET_REGISTRY
 
 
@@ -12,7 +12,7 @@ class Food101(SplitFileBenchmark):
     size = Size(classes=101, train=50_500, val=20_200, test=30_300)
     gigabytes = 4.99
     sources = (
-        Source(
+        Origin(
             "http://data.vision.ee.ethz.ch/cvl/food-101.tar.gz",
             "md5:85eeb15f3717b99a5da872d97d918f87",
         ),

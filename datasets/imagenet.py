@@ -1,8 +1,8 @@
 """ImageNet (Deng et al. 2009). As in the papers, its validation set is the test set."""
 
 from cliptune.data.base import Datum, Split
-from cliptune.data.imagenet import WnidBenchmark
-from cliptune.data.sources import Size
+from cliptune.data.benchmarks.imagenet import WnidBenchmark
+from cliptune.data.benchmarks.sources import Size
 from cliptune.engine import DATASET_REGISTRY
 from cliptune.errors import CliptuneError
 

@@ -1,7 +1,7 @@
 """ImageNet-A (Hendrycks et al. 2021): photographs of 200 classes that fool ImageNet models."""
 
-from cliptune.data.imagenet import WnidBenchmark
-from cliptune.data.sources import Size, Source, mirror
+from cliptune.data.benchmarks.imagenet import WnidBenchmark
+from cliptune.data.benchmarks.sources import Origin, Size, mirror
 from cliptune.engine import DATASET_REGISTRY
 
 
@@ -12,6 +12,6 @@ class ImageNetA(WnidBenchmark):
     size = Size(classes=200, train=0, val=0, test=7_500)
     gigabytes = 0.7
     sources = (
-        Source("https://people.eecs.berkeley.edu/~hendrycks/imagenet-a.tar"),
+        Origin("https://people.eecs.berkeley.edu/~hendrycks/imagenet-a.tar"),
         mirror("imagenet-adversarial.zip"),
     )

@@ -1,7 +1,7 @@
 """ImageNet-R (Hendrycks et al. 2021): paintings, toys and other renditions of 200 classes."""
 
-from cliptune.data.imagenet import WnidBenchmark
-from cliptune.data.sources import Size, Source, mirror
+from cliptune.data.benchmarks.imagenet import WnidBenchmark
+from cliptune.data.benchmarks.sources import Origin, Size, mirror
 from cliptune.engine import DATASET_REGISTRY
 
 
@@ -12,6 +12,6 @@ class ImageNetR(WnidBenchmark):
     size = Size(classes=200, train=0, val=0, test=30_000)
     gigabytes = 2.2
     sources = (
-        Source("https://people.eecs.berkeley.edu/~hendrycks/imagenet-r.tar"),
+        Origin("https://people.eecs.berkeley.edu/~hendrycks/imagenet-r.tar"),
         mirror("imagenet-rendition.zip"),
     )

@@ -1,7 +1,7 @@
 """ImageNet-Sketch (Wang et al. 2019): black and white drawings of ImageNet's classes."""
 
-from cliptune.data.imagenet import WnidBenchmark
-from cliptune.data.sources import Size, drive, mirror
+from cliptune.data.benchmarks.imagenet import WnidBenchmark
+from cliptune.data.benchmarks.sources import Size, drive, mirror
 from cliptune.engine import DATASET_REGISTRY
 
 

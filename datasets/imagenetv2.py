@@ -2,9 +2,9 @@
 
 from pathlib import Path
 
-from cliptune.data.imagenet import WnidBenchmark
+from cliptune.data.benchmarks.imagenet import WnidBenchmark
+from cliptune.data.benchmarks.sources import Origin, Size, mirror
 from cliptune.data.names import read_wnids
-from cliptune.data.sources import Size, Source, mirror
 from cliptune.engine import DATASET_REGISTRY
 from cliptune.errors import CliptuneError
 
@@ -17,7 +17,7 @@ class ImageNetV2(WnidBenchmark):
     size = Size(classes=1000, train=0, val=0, test=10_000)
     gigabytes = 1.3
     sources = (
-        Source(
+        Origin(
             "https://huggingface.co/datasets/vaishaal/ImageNetV2/resolve/main/"
             "imagenetv2-matched-frequency.tar.gz"
         ),

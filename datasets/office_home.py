@@ -1,7 +1,7 @@
 """Office-Home (Venkateswara et al. 2017), in both of Dassl's layouts."""
 
 from cliptune.data.base import Split
-from cliptune.data.domains import DomainDataset, Listed, in_class_folders
+from cliptune.data.benchmarks.domains import DomainDataset, Listed, in_class_folders
 from cliptune.engine import DATASET_REGISTRY
 
 

@@ -1,7 +1,7 @@
 """Oxford Flowers 102 (Nilsback and Zisserman 2008)."""
 
-from cliptune.data.sources import Size, Source, drive, mirror
-from cliptune.data.split_file import SplitFileBenchmark
+from cliptune.data.benchmarks.sources import Origin, Size, drive, mirror
+from cliptune.data.benchmarks.split_file import SplitFileBenchmark
 from cliptune.engine import DATASET_REGISTRY
 
 
@@ -12,7 +12,7 @@ class OxfordFlowers(SplitFileBenchmark):
     size = Size(classes=102, train=4_093, val=1_633, test=2_463)
     gigabytes = 0.35
     sources = (
-        Source(
+        Origin(
             "https://www.robots.ox.ac.uk/~vgg/data/flowers/102/102flowers.tgz",
             "md5:52808999861908f626f3c1f4e79d11fa",
         ),

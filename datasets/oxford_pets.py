@@ -1,7 +1,7 @@
 """Oxford-IIIT Pet (Parkhi et al. 2012): breeds of cats and dogs."""
 
-from cliptune.data.sources import Size, Source, drive, mirror
-from cliptune.data.split_file import SplitFileBenchmark
+from cliptune.data.benchmarks.sources import Origin, Size, drive, mirror
+from cliptune.data.benchmarks.split_file import SplitFileBenchmark
 from cliptune.engine import DATASET_REGISTRY
 
 
@@ -12,7 +12,7 @@ class OxfordPets(SplitFileBenchmark):
     size = Size(classes=37, train=2_944, val=736, test=3_669)
     gigabytes = 0.8
     sources = (
-        Source(
+        Origin(
             "https://www.robots.ox.ac.uk/~vgg/data/pets/data/images.tar.gz",
             "md5:5c4f3ee8e5d25df40f4fd59a7f44e54c",
         ),

@@ -1,7 +1,7 @@
 """PACS (Li et al. 2017), with the split files of Dassl's copy where they are there."""
 
 from cliptune.data.base import Split
-from cliptune.data.domains import DomainDataset, Listed, in_class_folders, read_list
+from cliptune.data.benchmarks.domains import DomainDataset, Listed, in_class_folders, read_list
 from cliptune.engine import DATASET_REGISTRY
 
 DAMAGED = "sketch/dog/n02103406_4068-1.png"  # Dassl leaves it out.

@@ -1,7 +1,7 @@
 """Stanford Cars (Krause et al. 2013). Its own links are dead."""
 
-from cliptune.data.sources import Size, drive, mirror
-from cliptune.data.split_file import SplitFileBenchmark
+from cliptune.data.benchmarks.sources import Size, drive, mirror
+from cliptune.data.benchmarks.split_file import SplitFileBenchmark
 from cliptune.engine import DATASET_REGISTRY
 
 

@@ -1,7 +1,7 @@
 """UCF101 (Soomro et al. 2012): the middle frame of each video of an action."""
 
-from cliptune.data.sources import Size, drive, mirror
-from cliptune.data.split_file import SplitFileBenchmark
+from cliptune.data.benchmarks.sources import Size, drive, mirror
+from cliptune.data.benchmarks.split_file import SplitFileBenchmark
 from cliptune.engine import DATASET_REGISTRY
 
 

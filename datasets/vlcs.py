@@ -1,7 +1,7 @@
 """VLCS (Torralba and Efros 2011), in the layout of Dassl's copy."""
 
 from cliptune.data.base import Split
-from cliptune.data.domains import DomainDataset, Listed, in_class_folders
+from cliptune.data.benchmarks.domains import DomainDataset, Listed, in_class_folders
 from cliptune.engine import DATASET_REGISTRY
 
 # Its class folders are numbered.

@@ -12,7 +12,7 @@ from typing import Any
 from cliptune.cli.data import dataset_configs
 from cliptune.cli.main import COMMANDS, command_parser
 from cliptune.config_files import bundled_names
-from cliptune.data.corruptions import BENCHMARK_KINDS, VALIDATION_KINDS
+from cliptune.data.benchmarks.corruptions import BENCHMARK_KINDS, VALIDATION_KINDS
 from cliptune.engine import DATASET_REGISTRY, TRAINER_REGISTRY
 from cliptune.engine.config import defaults
 from cliptune.engine.config.options import declared_options, options_class

@@ -173,7 +173,7 @@ def small_root(tmp_path_factory):
 def small_imagenet(monkeypatch):
     """ImageNet and its shifts have only the two classes that `small_root` has pictures of."""
     first, *_, last = read_wnids("imagenet_a")
-    monkeypatch.setattr("cliptune.data.imagenet.read_wnids", lambda _name: [first, last])
+    monkeypatch.setattr("cliptune.data.benchmarks.imagenet.read_wnids", lambda _name: [first, last])
 
 
 @pytest.fixture

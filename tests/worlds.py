@@ -7,7 +7,7 @@ from torch.nn import functional as F
 
 from cliptune.classifier.fitting.estimate import held_out_of, summarize
 from cliptune.classifier.model.config import ModelConfig
-from cliptune.classifier.model.examples import Examples
+from cliptune.classifier.model.examples import KeptExamples
 from cliptune.classifier.model.goals import Goals
 from cliptune.data.classes import Classes
 from cliptune.heads import ONE_LABEL, Head, TrainingSet, choice
@@ -61,5 +61,5 @@ def decided(fit, training, task=ONE_LABEL, **goals):
     classes = Classes([f"class {label}" for label in range(training.classes)], [])
     config = ModelConfig(classes, "", "Auto", task=task, confidence=fit.confidence)
     held_out = held_out_of(fit, training)
-    summary = summarize(config, fit, Examples([], training.features, {}), training, held_out)
+    summary = summarize(config, fit, KeptExamples([], training.features, {}), training, held_out)
     return replace(config, held_out=held_out, summary=summary).deciding(Goals(**goals))

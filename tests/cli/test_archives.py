@@ -14,8 +14,9 @@ from cliptune import Classifier
 from cliptune.backbone import ImageModel
 from cliptune.classifier import archive
 from cliptune.cli.main import main
-from cliptune.data import images, listing
-from cliptune.data.listing import PathList
+from cliptune.data.decoding import images
+from cliptune.data.folders import listing
+from cliptune.data.folders.listing import PathList
 from runs import start_command
 
 

@@ -203,7 +203,7 @@ def test_an_export_predicts_the_same_in_bare_open_clip(cli, coop_run, sketches, 
         photos = [min(place.iterdir()) for place in sorted(CALTECH.iterdir())[::4]]
         names = [photo.parent.name for photo in photos]
     given = ("--backbone", folder, "--classes", *names)
-    assert cli("export", prompt, *given).out == "classifier.safetensors\n"
+    assert cli("export", prompt, *given, "--output", "classifier.safetensors").code == 0
     done = cli(
         "predict", *photos, "--prompt", prompt, "--method", "CoOp", "--format", "json", *given
     )

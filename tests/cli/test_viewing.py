@@ -12,8 +12,8 @@ from safetensors import safe_open
 
 from cliptune import Classifier
 from cliptune.classifier.model.loading import read_config
+from cliptune.data.decoding.scale import Scale
 from cliptune.data.names import general_words
-from cliptune.data.scale import Scale
 from cliptune.data.toy_pictures import toy_folder
 from cliptune.data.viewing import Viewing
 from cliptune.migrations import upgraded

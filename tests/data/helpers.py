@@ -14,8 +14,8 @@ import gdown
 import pytest
 from PIL import Image
 
-from cliptune.data import download
-from cliptune.data.benchmark import Benchmark
+from cliptune.data.benchmarks import download
+from cliptune.data.benchmarks.benchmark import Benchmark
 from cliptune.engine import DATASET_REGISTRY
 
 

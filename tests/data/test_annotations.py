@@ -9,7 +9,7 @@ from data.helpers import PICTURE, put, zipped
 
 from cliptune import CliptuneError
 from cliptune.data.collection import read_inputs
-from cliptune.data.manifest import Reading
+from cliptune.data.tables.manifest import Reading
 
 MARKS = {"1": ["cat", "cat"], "2": ["dog"], "3": ["dog", "cat"], "4": []}
 NAMES = ["dog", "cat"]  # Not in the order of the alphabet.

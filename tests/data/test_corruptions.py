@@ -6,7 +6,7 @@ import pytest
 from PIL import Image
 
 from cliptune import CliptuneError
-from cliptune.data.corruptions import BENCHMARK_KINDS, KINDS, Corruption, elastic
+from cliptune.data.benchmarks.corruptions import BENCHMARK_KINDS, KINDS, Corruption, elastic
 from runs import run_toy, toy_trainer
 
 GREY = Image.new("RGB", (90, 60), (128, 128, 128))

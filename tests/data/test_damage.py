@@ -9,9 +9,9 @@ from data.helpers import put
 
 from cliptune import CliptuneError
 from cliptune.data import read_bongard_image
-from cliptune.data.bongard import PROTOCOLS, ImageFinder, read_queries
-from cliptune.data.manifest import Manifest, Reading
-from cliptune.data.split_file import read_split_file
+from cliptune.data.benchmarks.bongard import PROTOCOLS, ImageFinder, read_queries
+from cliptune.data.benchmarks.split_file import read_split_file
+from cliptune.data.tables.manifest import Manifest, Reading
 
 INSERTED = ["", *'"",;#\n\r\0[]{}\\-.~ 9', "\xff", "e999", "null", "x" * 300]
 SENSELESS = [None, True, -1, 1.5, float("nan"), float("inf"), 10**400, "", ".", "1234", "\0"]

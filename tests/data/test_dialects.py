@@ -5,7 +5,7 @@ from data.helpers import put
 
 from cliptune import CliptuneError
 from cliptune.data.collection import read_inputs
-from cliptune.data.manifest import Reading
+from cliptune.data.tables.manifest import Reading
 
 
 def read(root, pictures, tables, given=None, **reading):

@@ -6,9 +6,9 @@ import pytest
 from data.helpers import tarred, zipped
 
 from cliptune import CliptuneError
-from cliptune.data import download
-from cliptune.data.download import install
-from cliptune.data.sources import Download, Source
+from cliptune.data.benchmarks import download
+from cliptune.data.benchmarks.download import install
+from cliptune.data.benchmarks.sources import Download, Origin
 
 CONTENT = random.Random(0).randbytes(1_500_000)
 GOOD = tarred({"top/images/a.jpg": CONTENT})
@@ -22,7 +22,7 @@ def target(tmp_path):
 
 def fetch(web, target, *contents, checksum=""):
     web.files.update({str(index): content for index, content in enumerate(contents)})
-    sources = tuple(Source(web.url + name, checksum) for name in web.files)
+    sources = tuple(Origin(web.url + name, checksum) for name in web.files)
     install(Download("the set", target, sources))
 
 

@@ -164,7 +164,7 @@ def test_a_200_megapixel_photograph_is_read_at_half_size(tmp_path):
 @pytest.mark.parametrize("format", ["PNG", "TIFF"])
 def test_pillow_warns_of_no_attack_inside_our_limit(tmp_path, monkeypatch, format):
     monkeypatch.setattr(Image, "MAX_IMAGE_PIXELS", 2000)  # Both scaled down to NOISE's 3,072.
-    monkeypatch.setattr("cliptune.data.images.MAX_PIXELS_READ_WHOLE", 1800)
+    monkeypatch.setattr("cliptune.data.decoding.images.MAX_PIXELS_READ_WHOLE", 1800)
     with warnings.catch_warnings(action="error"):
         picture = read(tmp_path, encoded(NOISE, format))
         assert picture.crop((0, 0, *picture.size)).size == (32, 24)

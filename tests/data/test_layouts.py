@@ -11,7 +11,7 @@ from data.helpers import build, put, rows
 
 from cliptune import CliptuneError
 from cliptune.data.collection import read_inputs
-from cliptune.data.manifest import Reading
+from cliptune.data.tables.manifest import Reading
 from support import REPO
 
 RELEASES = REPO / "tests/release"

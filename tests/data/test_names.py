@@ -2,7 +2,7 @@ import pytest
 
 from cliptune import CliptuneError
 from cliptune.data.names import names_for
-from cliptune.data.names_file import read_names
+from cliptune.data.tables.names_file import read_names
 
 LABELS = ["001", "002"]
 EXPECTED = [("pink primrose",), ("sweet pea", "lathyrus, a climber")]

@@ -5,8 +5,8 @@ from data.helpers import put
 
 from cliptune import CliptuneError
 from cliptune.data.collection import read_inputs
-from cliptune.data.manifest import Reading
-from cliptune.data.shares import read_shares
+from cliptune.data.tables.manifest import Reading
+from cliptune.data.tables.shares import read_shares
 
 
 def lay_out(root, pictures, table=None, name="l.csv"):

@@ -8,8 +8,8 @@ import pytest
 import tifffile
 from PIL import Image
 
+from cliptune.data.decoding.scale import Scale
 from cliptune.data.pictures import listed, open_picture
-from cliptune.data.scale import Scale
 from cliptune.data.viewing import is_plain, scale_of
 
 RAMP = np.linspace(0, 1, 600).reshape(20, 30)

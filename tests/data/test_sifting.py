@@ -9,7 +9,7 @@ from PIL import Image, ImageDraw
 
 from cliptune import CliptuneError
 from cliptune.data.collection import pictures_in, read_inputs
-from cliptune.data.manifest import Reading
+from cliptune.data.tables.manifest import Reading
 
 PHOTO = encoded(Image.fromarray(np.random.default_rng(0).integers(256, size=(96, 96), dtype="u1")))
 SHAPE = Image.new("L", (96, 96))

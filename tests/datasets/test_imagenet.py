@@ -3,7 +3,7 @@ from data.helpers import build, put, put_many, rows
 from PIL import Image
 
 from cliptune import CliptuneError
-from cliptune.data import imagenet
+from cliptune.data.benchmarks import imagenet
 from cliptune.data.names import read_wnids
 from cliptune.datasets.imagenet_a import ImageNetA
 from cliptune.engine import DATASET_REGISTRY

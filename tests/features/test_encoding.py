@@ -9,7 +9,8 @@ import pytest
 import torch
 from PIL import Image
 
-from cliptune.data import UnreadableImage, images, pictures
+from cliptune.data import UnreadableImage, pictures
+from cliptune.data.decoding import images
 from cliptune.features import encoders
 from cliptune.features.encoders import Encoder
 from cliptune.features.encoding import encode, gather

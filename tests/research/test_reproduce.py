@@ -56,7 +56,9 @@ def test_every_protocol_runs_to_a_finished_report(
     # The plots are drawn, but not turned into pixels, which would double this test's time.
     monkeypatch.setattr(plots, "save", lambda figure, path: path.touch())
     # Glass blur is compiled on first use, for seconds. The corruptions have tests of their own.
-    monkeypatch.setattr("cliptune.data.corruptions.Corruption.__call__", lambda _, image: image)
+    monkeypatch.setattr(
+        "cliptune.data.benchmarks.corruptions.Corruption.__call__", lambda _, image: image
+    )
     protocol = read_protocol(name)
     if protocol.leave_one_domain_out:
         pytest.skip("test_domains.py runs it")

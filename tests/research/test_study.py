@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 import torch
 
-from cliptune.data.cue import RIGHT, WRONG
+from cliptune.data.benchmarks.cue import RIGHT, WRONG
 from cliptune.engine import AdaptiveTrainer
 from cliptune.report.runs import PredictionRow
 from cliptune.research import estimates

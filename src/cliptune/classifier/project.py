@@ -15,9 +15,9 @@ from torch import Tensor
 
 from cliptune.backbone.image_only import NO_ENCODER
 from cliptune.data import UnreadableImage
+from cliptune.data.folders.listing import is_named_as_image
+from cliptune.data.folders.locating import is_file, locate
 from cliptune.data.labels.cells import RANDOM, TYPICAL, UNSURE
-from cliptune.data.listing import is_named_as_image
-from cliptune.data.locating import is_file, locate
 from cliptune.data.pictures import Item, Picture, identity_of
 from cliptune.errors import CliptuneError
 from cliptune.heads import Fit, Head, suggestions
@@ -26,7 +26,7 @@ from .fitting.fitter import FitResult, Fitter, check_request
 from .gallery import Gallery
 from .model.base import Model
 from .model.config import AUTO, for_any_method
-from .model.examples import Examples
+from .model.examples import KeptExamples
 from .model.head_model import HeadModel
 from .prediction import Prediction, predictions_of
 
@@ -83,7 +83,7 @@ class Project:
         pool: Items = (),
         methods: Sequence[str] = (),
         epochs: int = 50,
-        earlier: Examples | None = None,
+        earlier: KeptExamples | None = None,
     ) -> FitResult:
         """`earlier` are the examples that a classifier has kept."""
         fitter = Fitter(self.config, self.gallery, labelled, pool, earlier)
@@ -149,7 +149,7 @@ def fit(
     pool: Items = (),
     methods: Sequence[str] = (),
     epochs: int = 50,
-    earlier: Examples | None = None,
+    earlier: KeptExamples | None = None,
 ) -> FitResult:
     """It refuses before it encodes. Only labels can show whether a second encoder is worth it."""
     kept, kept_labels = (len(earlier.rows), len(earlier.labelled)) if earlier else (0, 0)

@@ -174,7 +174,7 @@ def _goal(text: str) -> tuple[str, float]:
 def typed_goals(args: Namespace, config: "ModelConfig") -> "Goals":
     """Its own, with what the command line changes of them."""
     from cliptune.classifier.model.goals import PRIORS
-    from cliptune.data.shares import read_shares
+    from cliptune.data.tables.shares import read_shares
 
     prior = args.prior and args.prior.lower().replace("labeled", "labelled")
     if prior not in (None, *PRIORS):
@@ -251,7 +251,7 @@ def typed_labels(args: Namespace) -> list[str]:
 
 def classes_from(args: Namespace, checkpoint: "Checkpoint | None") -> "Classes":
     from cliptune.data.classes import Classes, check_classnames
-    from cliptune.data.names_file import read_names
+    from cliptune.data.tables.names_file import read_names
 
     labels = typed_labels(args) or (checkpoint.labels if checkpoint else [])
     if not (labels or args.names):

@@ -12,7 +12,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(args: Namespace) -> None:
-    from cliptune.data.archives import archives_dir
+    from cliptune.data.folders.archives import archives_dir
     from cliptune.features.store import FeatureStore
 
     store = FeatureStore(limit_bytes=0)

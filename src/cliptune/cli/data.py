@@ -28,7 +28,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from cliptune.data.benchmark import Benchmark
+    from cliptune.data.benchmarks.benchmark import Benchmark
     from cliptune.engine import DATASET_REGISTRY
 
     names = sorted((stem or name, name) for name, stem in dataset_configs().items())
@@ -92,8 +92,8 @@ def _list(datasets: dict[str, Any], root: Path) -> None:
 
 def _check(name: str, cls: Any, args: argparse.Namespace) -> int:
     """Prints the findings. Returns the exit status, which extra files do not affect."""
-    from cliptune.data.benchmark import Benchmark
-    from cliptune.data.check import check
+    from cliptune.data.benchmarks.benchmark import Benchmark
+    from cliptune.data.benchmarks.check import check
 
     root = data_root(args.root).absolute()
     options = SimpleNamespace(ROOT=args.root, NUM_SHOTS=-1)

@@ -53,7 +53,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 def run(args: Namespace) -> None:
     from cliptune.classifier.fitting.folder import fit_into
     from cliptune.data.collection import read_inputs
-    from cliptune.data.manifest import Reading
+    from cliptune.data.tables.manifest import Reading
 
     reading = Reading(typed_labels(args), multi_label=args.multi_label)
     inputs = read_inputs(

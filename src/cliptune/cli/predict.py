@@ -78,8 +78,8 @@ def run(args: Namespace) -> None:
     from cliptune import ranks
     from cliptune.classifier.archive import classify_all
     from cliptune.data import UnreadableImage
+    from cliptune.data.folders.listing import PathList
     from cliptune.data.labels.answers_file import check_output
-    from cliptune.data.listing import PathList
     from cliptune.progress import progress_bar, show_messages
 
     if args.output:
@@ -179,8 +179,8 @@ def _exiting_on_sigterm() -> Iterator[None]:
 
 
 def _pictures_at(name: str, args: Namespace) -> Iterator[Path]:
-    from cliptune.data.listing import each_image
-    from cliptune.data.sifting import not_excluded
+    from cliptune.data.folders.listing import each_image
+    from cliptune.data.folders.sifting import not_excluded
 
     pictures = each_image(path) if (path := Path(name).expanduser()).is_dir() else iter([path])
     if first := next(pictures, None):

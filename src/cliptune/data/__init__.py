@@ -1,10 +1,10 @@
 """Datasets and images. Importing this package does not import torch."""
 
 from .base import DatasetBase, Datum
-from .bongard import BongardImage, BongardQuery, BongardTask, read_bongard_image
-from .images import UnreadableImage, read_image, to_rgb
-from .listing import find_images
-from .names_file import read_class_names, read_descriptions
+from .benchmarks.bongard import BongardImage, BongardQuery, BongardTask, read_bongard_image
+from .decoding.images import UnreadableImage, read_image, to_rgb
+from .folders.listing import find_images
+from .tables.names_file import read_class_names, read_descriptions
 
 __all__ = [
     "BongardImage",

@@ -15,10 +15,10 @@ from PIL import Image
 from cliptune.errors import CliptuneError, some_of, unknown_name
 from cliptune.files import data_root
 
-from .images import read_image
+from .decoding.images import read_image
+from .decoding.scale import EACH_ALONE
 from .names import Names, names_for
-from .names_file import read_names
-from .scale import EACH_ALONE
+from .tables.names_file import read_names
 
 logger = logging.getLogger(__name__)
 

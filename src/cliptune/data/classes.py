@@ -13,7 +13,7 @@ from cliptune.errors import CliptuneError, unknown_name
 
 from .base import DatasetBase
 from .names import Names, NameTable, label_key, names_for, warn_of_doubtful_names, with_complement
-from .names_file import GivenNames, read_names
+from .tables.names_file import GivenNames, read_names
 
 MAX_CLASSES = 100_000
 

@@ -14,18 +14,18 @@ from cliptune.errors import CliptuneError, some_of
 from cliptune.files import relative_path
 from cliptune.grouping import grouped
 
-from .archives import unpacked
 from .base import SPLITS
-from .class_folders import UnclearClasses
 from .classes import Classes, check_classnames
+from .folders.archives import unpacked
+from .folders.class_folders import UnclearClasses
+from .folders.layouts import Splits, read_own_images
+from .folders.listing import find_images
+from .folders.sifting import not_excluded, without_masks
 from .labels.cells import NO_CLASS
-from .layouts import Splits, read_own_images
-from .listing import find_images
-from .manifest import Reading
 from .names import NameTable, joined_names, label_key, merged_labels, other_labels, spelling_key
-from .names_file import read_names
 from .pictures import Item, identity_of
-from .sifting import not_excluded, without_masks
+from .tables.manifest import Reading
+from .tables.names_file import read_names
 
 logger = logging.getLogger(__name__)
 

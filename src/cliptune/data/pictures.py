@@ -15,17 +15,17 @@ from torch import Tensor
 from cliptune.errors import CliptuneError
 from cliptune.files import bytes_digest, content_digest
 
-from .images import (
+from .decoding.images import (
     decode_image,
     is_deep,
     naming_failures,
     read_image,
     to_rgb,
 )
-from .scale import EACH_ALONE, Scale
+from .decoding.scale import EACH_ALONE, Scale
 
-Encoded = bytes | bytearray | memoryview
-Picture = str | os.PathLike[str] | Encoded | IO[bytes] | Image.Image | np.ndarray | Tensor
+FileContent = bytes | bytearray | memoryview
+Picture = str | os.PathLike[str] | FileContent | IO[bytes] | Image.Image | np.ndarray | Tensor
 CHANNELS = (1, 3, 4)
 IN_MEMORY = "<in memory>"
 
@@ -54,7 +54,7 @@ def is_one_picture(given: Any) -> bool:
         return given.ndim == 0
     if isinstance(given, np.ndarray | Tensor):
         return given.ndim != 4
-    is_file = isinstance(given, str | os.PathLike | Encoded) or hasattr(given, "read")
+    is_file = isinstance(given, str | os.PathLike | FileContent) or hasattr(given, "read")
     return is_file or not isinstance(given, Iterable)
 
 
@@ -74,7 +74,7 @@ def identity_of(picture: Picture) -> str:
     """A digest of its file or of its pixels; its path, if that cannot be read."""
     if isinstance(picture, str | os.PathLike):
         return content_digest(Path(picture).expanduser()) or str(picture)
-    if isinstance(picture, Encoded):
+    if isinstance(picture, FileContent):
         return bytes_digest(picture)
     if isinstance(picture, Image.Image) and is_deep(picture):  # Its scale is not yet known.
         return image_digest(picture)
@@ -92,13 +92,13 @@ def open_picture(picture: Picture, scale: Scale = EACH_ALONE, reduced_to: int = 
         return read_image(Path(picture).expanduser(), reduced_to=reduced_to, scale=scale)
     if isinstance(picture, np.ndarray | Tensor):
         picture = _from_array(picture)
-    if not isinstance(picture, Image.Image | Encoded):
+    if not isinstance(picture, Image.Image | FileContent):
         raise CliptuneError(
             f"A value of type {type(picture).__name__} is not a picture. Give a path, a file's "
             "bytes, an open file, a PIL image or an array."
         )
     with naming_failures(IN_MEMORY):
-        if isinstance(picture, Encoded):
+        if isinstance(picture, FileContent):
             return decode_image(io.BytesIO(picture), reduced_to=reduced_to, scale=scale)
         if 0 in picture.size:
             raise ValueError("it has no pixels")
@@ -108,7 +108,7 @@ def open_picture(picture: Picture, scale: Scale = EACH_ALONE, reduced_to: int = 
 def _secured(picture: Any, lasting: bool) -> Picture:
     if isinstance(picture, str | os.PathLike):
         return picture
-    if isinstance(picture, Encoded):
+    if isinstance(picture, FileContent):
         return bytes(picture)
     if hasattr(picture, "read"):
         return _content_of(picture)

@@ -14,7 +14,7 @@ from PIL import Image
 from torch import Tensor
 from torch.nn import functional as F
 
-from .images import UnreadableImage, naming_failures, open_header
+from .decoding.images import UnreadableImage, naming_failures, open_header
 from .pictures import Picture, open_picture
 
 MAX_SIDE, THUMBNAIL_SIDE = 128, 16

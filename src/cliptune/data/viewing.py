@@ -16,9 +16,9 @@ from PIL import Image
 
 from cliptune.files import digest
 
-from .images import UnreadableImage, is_deep, is_ordinary, naming_failures
-from .pictures import Encoded, Picture, identity_of, open_picture
-from .scale import EACH_ALONE, Extent, Scale, extent_of, kind_of
+from .decoding.images import UnreadableImage, is_deep, is_ordinary, naming_failures
+from .decoding.scale import EACH_ALONE, Extent, Scale, extent_of, kind_of
+from .pictures import FileContent, Picture, identity_of, open_picture
 
 MAX_HEADERS_READ, MAX_PICTURES_MEASURED = 2000, 100
 
@@ -74,7 +74,7 @@ def scale_of(pictures: Iterable[Picture]) -> Scale:
 def is_plain(file: Any) -> bool:
     """Of a path or a file's bytes: whether every scale reads it alike, or none can."""
     with suppress(UnreadableImage), naming_failures(""):
-        is_bytes = isinstance(file, Encoded)
+        is_bytes = isinstance(file, FileContent)
         with io.BytesIO(file) if is_bytes else Path(file).expanduser().open("rb") as stream:
             return is_ordinary(stream)
     return True
@@ -84,7 +84,9 @@ def _may_be_deep(picture: Picture) -> bool:
     """Without opening it."""
     if isinstance(picture, str | os.PathLike):
         return not str(picture).lower().endswith((".jpg", ".jpeg"))
-    return is_deep(picture) if isinstance(picture, Image.Image) else isinstance(picture, Encoded)
+    return (
+        is_deep(picture) if isinstance(picture, Image.Image) else isinstance(picture, FileContent)
+    )
 
 
 def _lot(picture: Picture) -> str:

@@ -13,9 +13,9 @@ from torch import Tensor
 
 from cliptune.backbone import ImageModel, ImageTower
 from cliptune.backbone.preprocessing import UNCROPPED, centre_pixels
-from cliptune.data.images import DECODING_VERSION, read_image
-from cliptune.data.pictures import Encoded, Picture, image_digest, open_picture
-from cliptune.data.scale import EACH_ALONE, Scale
+from cliptune.data.decoding.images import DECODING_VERSION, read_image
+from cliptune.data.decoding.scale import EACH_ALONE, Scale
+from cliptune.data.pictures import FileContent, Picture, image_digest, open_picture
 from cliptune.data.viewing import Viewed, Viewing, is_plain
 from cliptune.files import bytes_digest, content_digest
 
@@ -151,10 +151,10 @@ class Source:
             image.info[UNCROPPED] = is_uncropped
             return image
 
-        if not isinstance(picture, str | os.PathLike | Encoded):
+        if not isinstance(picture, str | os.PathLike | FileContent):
             return cls(decode)
         decoding = _decoding(picture, True, reduced_to, scale) + f" {UNCROPPED}" * is_uncropped
-        if isinstance(picture, Encoded):  # As its file would be known.
+        if isinstance(picture, FileContent):  # As its file would be known.
             source = cls(decode)
             source._digest = f"{bytes_digest(picture)} {decoding}"
             return source

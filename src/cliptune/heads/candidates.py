@@ -40,7 +40,7 @@ class Part(NamedTuple):
 
     def head(self, training: TrainingSet, pictures: Tensor | None = None) -> Head:
         assert self.learn
-        read = training.leading(self.length)
+        read = training.narrowed(self.length)
         return self.learn(read if pictures is None else read.rows(pictures))
 
 

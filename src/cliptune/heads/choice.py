@@ -60,7 +60,7 @@ class Problem:
         read = (
             one for name, one in self.parts.items() if name in teacher.weights or not one.is_costly
         )
-        return pool_of(self.training.leading(max(part.length for part in read)))
+        return pool_of(self.training.narrowed(max(part.length for part in read)))
 
 
 def choose(problem: Problem, seed: int) -> Choice:

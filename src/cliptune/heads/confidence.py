@@ -29,7 +29,11 @@ class Familiarity:
     @classmethod
     def of_classes(cls, training: TrainingSet, text: Tensor) -> tuple[Self, Tensor]:
         """From the names' unit features [C, D]; and each picture's score [N], as if it were new."""
-        features, labels, sizes = training.leading().features, training.labels, training.sizes
+        features, labels, sizes = (
+            training.narrowed().features,
+            training.labels,
+            training.sizes,
+        )
         sums, cells, rows = sums_by(features, labels, len(text)), training.kin, sizes[labels] > 1
         others = sums[labels] - sums_by(features, cells, 2 * len(cells))[cells]
         to_others = (features * F.normalize(others)).sum(1)

@@ -41,7 +41,7 @@ def find_groups(
 
     Returns the set with its groups and blocks, and the pairs [K, 2] of copies whose labels differ.
     """
-    features, labels = training.leading().features, training.labels
+    features, labels = training.narrowed().features, training.labels
     if (training.targets.sum(1) != 1).any():  # Each combination of labels counts as a class.
         labels = training.targets.unique(dim=0, return_inverse=True)[1]
     if not len(labels):

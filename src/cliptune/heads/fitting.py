@@ -55,7 +55,7 @@ def solve(problem: Problem, text: Tensor, ensemble: Tensor, seed: int) -> Fit:
     """`fit_head` for any task."""
     task, training, zero_shot = problem.task, problem.training, problem.zero_shot[ZERO_SHOT]
     if not len(training.features):
-        return _without_labels(task, zero_shot, training.leading().unlabelled, text)
+        return _without_labels(task, zero_shot, training.narrowed().unlabelled, text)
     choice = _standardized(problem, lambda own: choose(own, seed))
     heads = sorted((one for one in choice.candidates if one.head), key=lambda x: x.mixing.log_loss)
     familiarity, scores = task.familiarity(training, ensemble)

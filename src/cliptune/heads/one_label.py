@@ -116,7 +116,7 @@ class OneLabel(Task):
                 kinds.append((small_class_splits(training, size, seed), count))
         weights = []
         for splits, count in kinds:
-            held_out = training.leading().rows(torch.cat([split.held_out for split in splits]))
+            held_out = training.narrowed().rows(torch.cat([split.held_out for split in splits]))
             own = held_out.shares / held_out.sizes[held_out.labels]
             weights.append(count * own / own.sum())
         return [split for splits, _ in kinds for split in splits], torch.cat(weights)
@@ -159,8 +159,8 @@ class OneLabel(Task):
         self, training: TrainingSet, zero_shot: Mapping[str, Head], further: Sequence[FeatureSet]
     ) -> Candidate:
         name, mixing = f"{ZERO_SHOT} + {GAUSSIAN}", Mixing(weights_by_rule(training, zero_shot))
-        free = training.leading(max([1, *(one.length for one in further if not one.is_costly)]))
-        gaussians = (learners.gaussian(training.leading()) + learners.gaussian(free)) * 0.5
+        free = training.narrowed(max([1, *(one.length for one in further if not one.is_costly)]))
+        gaussians = (learners.gaussian(training.narrowed()) + learners.gaussian(free)) * 0.5
         head = mixing.head({**zero_shot, GAUSSIAN: gaussians}.__getitem__)
         if pool := pool_of(free):
             head = pool.improve(head, torch.arange(len(free.labels)))

@@ -102,7 +102,7 @@ class SeveralLabels(Task):
 
     def familiarity(self, training: TrainingSet, text: Tensor) -> tuple[Familiarity, Tensor]:
         """A picture that shows none of the classes may be a familiar one too."""
-        return Familiarity.of_pictures(training.leading())
+        return Familiarity.of_pictures(training.narrowed())
 
 
 SEVERAL_LABELS = TASKS[SeveralLabels.name]

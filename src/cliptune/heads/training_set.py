@@ -79,7 +79,7 @@ class TrainingSet:
         per_picture = "features", "targets", "groups", "blocks", "is_picked"
         return replace(self, **{name: getattr(self, name)[which] for name in per_picture})
 
-    def leading(self, count: int = 1) -> Self:
+    def narrowed(self, count: int = 1) -> Self:
         """With only its first features, by default the embedding."""
         widths = self.widths[:count]
         features, unlabelled = (one[:, : sum(widths)] for one in (self.features, self.unlabelled))

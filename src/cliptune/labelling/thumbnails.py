@@ -7,7 +7,7 @@ from pathlib import Path
 from statistics import median
 
 from cliptune.data import UnreadableImage, read_image
-from cliptune.data.scale import Scale
+from cliptune.data.decoding.scale import Scale
 
 SIDES = {"tile": 400, "stage": 900, "large": 2000}
 TALLEST, WIDEST = 0.7, 1.6  # Of a tile, as width over height.

@@ -14,7 +14,7 @@ from cliptune.report.finished import FinishedRun, readable_run, recipe_of
 from cliptune.report.runs import RESULTS_FILE
 
 from .columns import short_names
-from .sheet import INDEX_FILE, Entry, Row, Sheet, protocol_sheet
+from .sheet import INDEX_FILE, Entry, ResultsTable, Row, protocol_sheet
 
 logger = logging.getLogger(__name__)
 
@@ -23,7 +23,7 @@ BASELINE = "ZeroshotCLIP"
 _BY_DATASET = ("OPTIM.MAX_EPOCH", "max_samples", "sources")
 
 
-def collect_sheets(top: Path) -> list[Sheet]:
+def collect_sheets(top: Path) -> list[ResultsTable]:
     """A sheet for each protocol under `top`, and one for the runs that belong to none."""
     if not top.is_dir():
         raise CliptuneError(f"{top} is not a folder. Give the folder that holds the runs.")
@@ -94,7 +94,7 @@ class _Experiment:
         return Row(self.label(), series, source=self.source)
 
 
-def _sheet_of(runs: list[FinishedRun], top: Path) -> Sheet:
+def _sheet_of(runs: list[FinishedRun], top: Path) -> ResultsTable:
     """Each row is named by its trainer and by the settings in which that trainer's runs differ."""
     experiments = [_experiment(run) for run in runs]
     _tell_folders_apart(experiments)
@@ -112,7 +112,7 @@ def _sheet_of(runs: list[FinishedRun], top: Path) -> Sheet:
                 by_folder = f"{item.label()} [{item.run.folder.relative_to(top)}]"
                 row = Row(by_folder, source=item.source) if repeated else item.row(axis)
                 entries.append(Entry(row, item.dataset, item.run))
-    return Sheet(
+    return ResultsTable(
         "runs", f"Runs in {top.resolve().name}", sorted(entries, key=_reading_order), BASELINE
     ).keep_apart()
 

@@ -12,12 +12,12 @@ from cliptune.report.table import Table
 from .collect import BASELINE
 from .estimates import Estimate, Gain
 from .paired import compare_runs
-from .sheet import Entry, Sheet
+from .sheet import Entry, ResultsTable
 
 logger = logging.getLogger(__name__)
 
 
-def add_gains(sheets: Iterable[Sheet]) -> None:
+def add_gains(sheets: Iterable[ResultsTable]) -> None:
     """What is not paired seed for seed is said at once, and in the report."""
     for sheet in sheets:
         for column in grouped(sheet.entries, lambda entry: entry.column).values():
@@ -26,7 +26,7 @@ def add_gains(sheets: Iterable[Sheet]) -> None:
                 sheet.notes.append(note)
 
 
-def _pair_column(sheet: Sheet, column: list[Entry]) -> Iterator[str]:
+def _pair_column(sheet: ResultsTable, column: list[Entry]) -> Iterator[str]:
     where = f"on {column[0].tested_on} with {column[0].backbone}"
     rows = grouped(column, lambda entry: entry.row.label)
     # Its row is named by its settings too, if those differ in another column.
@@ -91,7 +91,7 @@ def gains_over_seeds(entries: Iterable[Entry]) -> Iterator[GainOverSeeds]:
             yield GainOverSeeds(seeds[0], len(seeds), mean, float(test.pvalue))
 
 
-def gain_tables(sheet: Sheet) -> Iterator[Table]:
+def gain_tables(sheet: ResultsTable) -> Iterator[Table]:
     for backbone, part in sheet.by_backbone().items():
         by_seed = [
             {**_names(entry), "Seed": entry.seed, **gain_cells(entry.gain, "Baseline", "Method")}

@@ -9,7 +9,7 @@ from cliptune.grouping import grouped
 from cliptune.report.runs import PREDICTIONS_FILE, read_predictions
 
 from .scores import Block
-from .sheet import Entry, Sheet
+from .sheet import Entry, ResultsTable
 
 logger = logging.getLogger(__name__)
 
@@ -27,7 +27,7 @@ class _TestSet(NamedTuple):
     digest: int | None
 
 
-def notes_on(sheet: Sheet, blocks: list[Block], intervals: bool) -> Iterator[str]:
+def notes_on(sheet: ResultsTable, blocks: list[Block], intervals: bool) -> Iterator[str]:
     scores = [score for block in blocks for score in block.scores.values()]
     yield from mixed_columns(sheet).values()
     if counts := sorted({len(score.by_seed) for score in scores} - {0, 1}):
@@ -63,7 +63,7 @@ def notes_on(sheet: Sheet, blocks: list[Block], intervals: bool) -> Iterator[str
         yield f"The runs' results.json files hold {len(said) - MAX_RUN_NOTES} more notes."
 
 
-def _notes_of_runs(sheet: Sheet) -> Iterator[str]:
+def _notes_of_runs(sheet: ResultsTable) -> Iterator[str]:
     """One that holds for only some of the datasets begins with their names."""
     pairs = ((note, e.dataset) for e in sheet.entries for note in e.run.results.get("notes", ()))
     datasets = {entry.dataset for entry in sheet.entries}
@@ -72,7 +72,7 @@ def _notes_of_runs(sheet: Sheet) -> Iterator[str]:
         yield note if own.keys() == datasets else f"{some_of(own)}: {note}"
 
 
-def mixed_columns(sheet: Sheet) -> dict[tuple[str, str], str]:
+def mixed_columns(sheet: ResultsTable) -> dict[tuple[str, str], str]:
     """A note for each column whose results are not all on one test set."""
     columns = grouped(sheet.entries, lambda entry: entry.column)
     return {column: note for column, entries in columns.items() if (note := _note(entries))}

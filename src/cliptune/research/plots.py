@@ -21,7 +21,7 @@ from cliptune.report.wording import printable, without_paths
 
 from .paired import Answers, Comparison, compare_runs
 from .scores import AVERAGE, Place, Score, measure, score_blocks
-from .sheet import Entry, Row, Sheet
+from .sheet import Entry, ResultsTable, Row
 
 logger = logging.getLogger(__name__)
 
@@ -33,7 +33,7 @@ MAX_NAME_LENGTH = 28
 
 
 @users_text(FONT_SIZE)
-def write_plots(sheet: Sheet, folder: Path, prefix: str) -> list[Path]:
+def write_plots(sheet: ResultsTable, folder: Path, prefix: str) -> list[Path]:
     written = []
     for backbone, part in sheet.by_backbone().items():
         for kind, figure in _pictures(part):
@@ -48,14 +48,14 @@ def write_class_gain_plot(comparison: Comparison, path: Path) -> None:
     save(_class_gains({"Run B over run A": comparison}), path)
 
 
-def _file_name(backbone: str, sheet: Sheet) -> str:
+def _file_name(backbone: str, sheet: ResultsTable) -> str:
     """Without its path; numbered, if another backbone's has the same end."""
     name = without_paths(backbone)
     namesakes = [other for other in sheet.by_backbone() if without_paths(other) == name]
     return name[-60:] + (f"-{namesakes.index(backbone) + 1}" if len(namesakes) > 1 else "")
 
 
-def _pictures(sheet: Sheet) -> Iterator[tuple[str, Figure]]:
+def _pictures(sheet: ResultsTable) -> Iterator[tuple[str, Figure]]:
     rows = list(dict.fromkeys(entry.row for entry in sheet.entries))
     # Of base and new classes, the harmonic mean is drawn.
     scores = {
@@ -79,7 +79,7 @@ def _pictures(sheet: Sheet) -> Iterator[tuple[str, Figure]]:
         yield "reliability", _reliability(ranked, sheet.baseline)
 
 
-def _ranked_by_test_set(sheet: Sheet) -> dict[str, list[Entry]]:
+def _ranked_by_test_set(sheet: ResultsTable) -> dict[str, list[Entry]]:
     """For each test set, the first seed of every row, from the most accurate row down."""
     usable = (e for e in sheet.entries if (e.run.folder / PREDICTIONS_FILE).is_file())
     ranked = {}

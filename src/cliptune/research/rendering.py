@@ -17,7 +17,7 @@ from .estimates import Estimate
 from .gains import gain_tables, gains_over_seeds
 from .notes import PUBLISHED, UNPUBLISHED, mixed_columns, notes_on
 from .scores import AVERAGE, COSTS, LOWER_IS_BETTER, Block, Place, Score, score_blocks
-from .sheet import Entry, Sheet
+from .sheet import Entry, ResultsTable
 
 logger = logging.getLogger(__name__)
 
@@ -32,7 +32,7 @@ Record = dict[str, object]
 
 
 def write_report(
-    sheets: Sequence[Sheet], folder: Path, metric: str = "accuracy", intervals: bool = False
+    sheets: Sequence[ResultsTable], folder: Path, metric: str = "accuracy", intervals: bool = False
 ) -> None:
     from .plots import write_plots  # Matplotlib, which a printed report need not wait for.
 
@@ -51,7 +51,7 @@ def _is_report(path: Path) -> bool:
 
 
 def render(
-    sheets: Sequence[Sheet], style: str, metric: str = "accuracy", intervals: bool = False
+    sheets: Sequence[ResultsTable], style: str, metric: str = "accuracy", intervals: bool = False
 ) -> str:
     """`style` is "terminal", "markdown", "latex" or "csv"."""
     if style == "csv":
@@ -131,14 +131,14 @@ def _cell(score: Score, intervals: bool, metric: str) -> str:
     return " ".join(parts)
 
 
-def _csv(sheets: Sequence[Sheet], metric: str) -> str:
+def _csv(sheets: Sequence[ResultsTable], metric: str) -> str:
     """One figure a line."""
     records = [record for sheet in sheets for record in (*_scores(sheet, metric), *_gains(sheet))]
     table = Table.of_records([dict.fromkeys(CSV_COLUMNS) | record for record in records])
     return to_csv([table.header or CSV_COLUMNS, *table.rows], decimals=4)
 
 
-def _scores(sheet: Sheet, metric: str) -> Iterator[Record]:
+def _scores(sheet: ResultsTable, metric: str) -> Iterator[Record]:
     mixed = mixed_columns(sheet)
     notes = {(e.backbone, e.heading, e.half): mixed.get(e.column) for e in sheet.entries}
     for block in score_blocks(sheet, metric):
@@ -154,7 +154,7 @@ def _scores(sheet: Sheet, metric: str) -> Iterator[Record]:
             yield dict(zip(CSV_COLUMNS, values, strict=True))
 
 
-def _gains(sheet: Sheet) -> Iterator[Record]:
+def _gains(sheet: ResultsTable) -> Iterator[Record]:
     def record(entry: Entry, metric: str, seeds: int, points: Estimate) -> Record:
         names = sheet.name, entry.backbone, entry.row.label, entry.heading, entry.half
         values = *names, metric, points.value, None, seeds, points.low, points.high

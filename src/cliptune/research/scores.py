@@ -8,7 +8,7 @@ from typing import NamedTuple
 from cliptune.grouping import grouped
 from cliptune.report.metrics import accuracy_interval
 
-from .sheet import Entry, Published, Sheet
+from .sheet import Entry, Published, ResultsTable
 
 IMAGENET = "ImageNet"
 IMAGENET_SHIFTS = ("ImageNetA", "ImageNetV2", "ImageNetR", "ImageNetSketch")
@@ -56,7 +56,7 @@ class Block(NamedTuple):
     columns: list[str]
 
 
-def score_blocks(sheet: Sheet, metric: str = "accuracy") -> list[Block]:
+def score_blocks(sheet: ResultsTable, metric: str = "accuracy") -> list[Block]:
     blocks = []
     measured = (entry for entry in sheet.entries if entry.run.results.get(metric) is not None)
     for backbone, entries in grouped(measured, lambda entry: entry.backbone).items():

@@ -78,7 +78,7 @@ class Entry:
 
 
 @dataclass
-class Sheet:
+class ResultsTable:
     name: str
     title: str
     entries: list[Entry]
@@ -87,7 +87,7 @@ class Sheet:
     notes: list[str] = field(default_factory=list)
     trials: list[Path] = field(default_factory=list)  # Runs that only served to make a choice.
 
-    def keep_apart(self) -> "Sheet":
+    def keep_apart(self) -> "ResultsTable":
         """No two sets of pictures share a column, and no two runs of one seed a cell."""
         for column in grouped(self.entries, lambda entry: entry.column).values():
             for entry, name in zip(column, pictures_of([e.run for e in column]), strict=True):
@@ -99,7 +99,7 @@ class Sheet:
                         entry.row = Row(f"{entry.row.label} [{name}]", source=entry.row.source)
         return self
 
-    def by_backbone(self) -> "dict[str, Sheet]":
+    def by_backbone(self) -> "dict[str, ResultsTable]":
         backbones = grouped(self.entries, lambda entry: entry.backbone)
         return {name: replace(self, entries=entries) for name, entries in backbones.items()}
 
@@ -123,7 +123,7 @@ def read_index(folder: Path) -> dict[str, Any]:
     return index
 
 
-def protocol_sheet(folder: Path) -> Sheet:
+def protocol_sheet(folder: Path) -> ResultsTable:
     """The finished runs among those that the index in `folder` lists."""
     index = read_index(folder)
     entries, given = [], []
@@ -139,6 +139,6 @@ def protocol_sheet(folder: Path) -> Sheet:
             for (entry, _), name in zip(alike, names, strict=True):
                 entry.dataset = name.removesuffix(".yaml") + entry.run.shift
     notes, trials = index.get("notes", []), [folder / run for run in index.get("trials", ())]
-    return Sheet(
+    return ResultsTable(
         index["name"], index["title"], entries, index["baseline"], notes, trials
     ).keep_apart()

@@ -13,7 +13,7 @@ import pytest
 
 from cliptune.data.labels.answers_file import AnswersFile
 from cliptune.data.labels.migrations import guess_by_ranks
-from cliptune.data.manifest import Manifest, Reading
+from cliptune.data.tables.manifest import Manifest, Reading
 from cliptune.errors import CliptuneError
 
 FILE, CLASSES = Path("labels.csv"), ["cat", "=dög"]

@@ -13,12 +13,12 @@ from hypothesis import strategies as st
 
 from cliptune import CliptuneError
 from cliptune.data.collection import read_inputs
+from cliptune.data.folders.locating import checksum_of
 from cliptune.data.labels import labels as labels_module
 from cliptune.data.labels import sheet
 from cliptune.data.labels.cells import SKIPPED
 from cliptune.data.labels.labels import Change, Conflict, Labels
-from cliptune.data.locating import checksum_of
-from cliptune.data.manifest import Reading
+from cliptune.data.tables.manifest import Reading
 from pages import CLASSES, classes_on_disk, rows_of
 from windows import other_drive
 

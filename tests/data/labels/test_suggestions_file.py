@@ -2,9 +2,9 @@
 
 from data.helpers import put
 
+from cliptune.data.folders.locating import checksum_of
 from cliptune.data.labels.suggestions_file import SuggestionsFile
-from cliptune.data.locating import checksum_of
-from cliptune.data.manifest import Manifest, Reading
+from cliptune.data.tables.manifest import Manifest, Reading
 
 
 def as_fit_reads(file):

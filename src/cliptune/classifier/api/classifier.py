@@ -21,7 +21,7 @@ from cliptune.data.classes import (
     each_label,
     plain_text,
 )
-from cliptune.data.pictures import Encoded, Item, Picture, is_one_picture, listed
+from cliptune.data.pictures import FileContent, Item, Picture, is_one_picture, listed
 from cliptune.data.viewing import Viewing
 from cliptune.errors import CliptuneError, some_of
 from cliptune.files import write_atomically
@@ -34,7 +34,7 @@ from ..export.files import export
 from ..fitting.folder import pictures_of
 from ..model.base import Model
 from ..model.config import AUTO, ModelConfig
-from ..model.examples import MAX_LABELLED_KEPT, Examples
+from ..model.examples import MAX_LABELLED_KEPT, KeptExamples
 from ..model.goals import EVEN, Goals, index_of
 from ..model.loading import build_model, model_of, read_config, with_its_prompt
 from ..model.storage import is_saved_classifier
@@ -163,7 +163,7 @@ class Classifier:
 
     @overload
     def predict(  # type: ignore[overload-overlap]
-        self, images: str | os.PathLike[str] | Encoded | IO[bytes] | Image.Image
+        self, images: str | os.PathLike[str] | FileContent | IO[bytes] | Image.Image
     ) -> Prediction: ...
     @overload
     def predict(self, images: np.ndarray | Tensor) -> Any: ...
@@ -273,7 +273,7 @@ class Classifier:
         config = replace(own, classes=classes, goals=own.goals.without(self.classnames[at]))
         return self._refit(config, earlier.without_class(at, own.task))
 
-    def _kept_examples(self) -> Examples:
+    def _kept_examples(self) -> KeptExamples:
         if self._model.config.method != AUTO or not (examples := self._model.config.examples):
             raise CliptuneError(
                 f'Only a classifier that method="{AUTO}" or `cliptune fit` has made keeps its '
@@ -285,7 +285,7 @@ class Classifier:
     def _refit(
         self,
         config: ModelConfig,
-        earlier: Examples,
+        earlier: KeptExamples,
         examples: Sequence[Item[int]] = (),
         pool: Sequence[Item[int]] = (),
     ) -> Self:

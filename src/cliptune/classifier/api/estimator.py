@@ -12,8 +12,8 @@ from sklearn.utils.validation import check_is_fitted
 
 from cliptune.backbone.names import SIGLIP, BackboneSource, backbone_name
 from cliptune.data.classes import Classes, check_classnames, each_label
-from cliptune.data.names_file import GivenNames, read_names
 from cliptune.data.pictures import Picture, listed
+from cliptune.data.tables.names_file import GivenNames, read_names
 from cliptune.errors import CliptuneError
 from cliptune.heads.task import task_for
 

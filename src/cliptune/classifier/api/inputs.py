@@ -21,7 +21,7 @@ from cliptune.data.classes import (
 from cliptune.data.collection import pictures_in
 from cliptune.data.labels.cells import RANDOM
 from cliptune.data.names import other_labels
-from cliptune.data.pictures import Encoded, Item, Picture, is_one_picture, listed, open_picture
+from cliptune.data.pictures import FileContent, Item, Picture, is_one_picture, listed, open_picture
 from cliptune.errors import CliptuneError
 from cliptune.values import Setting
 
@@ -57,7 +57,7 @@ def pictures_or_errors(images: Any) -> list[Any]:
     def secured(image: Any) -> Any:
         try:
             [picture] = listed([image])
-            if not isinstance(picture, str | os.PathLike | Encoded):
+            if not isinstance(picture, str | os.PathLike | FileContent):
                 open_picture(picture)
             return listed(iter([picture]))[0]  # An iterator's are copied.
         except CliptuneError as error:

@@ -12,7 +12,7 @@ from cliptune.heads.candidates import Choice
 from cliptune.heads.decision import Decision, HeldOut
 
 from ..model.config import ModelConfig
-from ..model.examples import Examples
+from ..model.examples import KeptExamples
 from ..model.summary import FitSummary, Score
 
 MIN_RANDOM = 10
@@ -49,7 +49,7 @@ def held_out_of(fit: Fit, training: TrainingSet) -> HeldOut | None:
 def summarize(
     config: ModelConfig,
     fit: Fit,
-    examples: Examples,
+    examples: KeptExamples,
     training: TrainingSet,
     held_out: HeldOut | None,
     methods: Sequence[str] = (),

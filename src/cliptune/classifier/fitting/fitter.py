@@ -25,7 +25,7 @@ from cliptune.prompts.checkpoints import first_token, training_signatures
 from ..gallery import Gallery
 from ..model.base import Model
 from ..model.config import AUTO, BACKBONE, SECOND, EncoderRecord, ModelConfig, for_any_method
-from ..model.examples import Example, Examples
+from ..model.examples import Example, KeptExamples
 from ..model.goals import POOL
 from ..model.head_model import HeadModel
 from ..model.loading import model_of
@@ -40,7 +40,7 @@ CHOOSES_THE_DATA = ("DATASET.NUM_SHOTS", "DATASET.SUBSAMPLE_CLASSES", "DATASET.N
 class FitResult:
     model: Model
     fit: Fit
-    examples: Examples  # All of them, with their items.
+    examples: KeptExamples  # All of them, with their items.
     training: TrainingSet
 
     def doubts(self) -> list[tuple[Item[int], Tensor]]:
@@ -66,7 +66,7 @@ class Fitter:
         gallery: Gallery,
         labelled: Sequence[Item[int]],
         pool: Sequence[Item[int]] = (),
-        earlier: Examples | None = None,
+        earlier: KeptExamples | None = None,
     ) -> None:
         self._config, self._gallery, self._notes = config, gallery, list(gallery.model.notes)
         given = [(item, at < len(labelled)) for at, item in enumerate([*labelled, *pool])]
@@ -74,7 +74,7 @@ class Fitter:
         if unread := len(given) - len(read):
             self._notes.append(f"Left out, as they could not be read: {unread:,} pictures.")
         features = gallery.features[[gallery.index_of(item.picture) for item, _ in read]]
-        examples = Examples([Example.of(*own) for own in read], features, gallery.widths)
+        examples = KeptExamples([Example.of(*own) for own in read], features, gallery.widths)
         self._examples = (examples.after(earlier) if earlier else examples).each_once()
         if labelled and not self._examples.labelled:
             raise CliptuneError("None of the labelled pictures could be read.")
@@ -175,7 +175,7 @@ class Fitter:
 
         items = [row.item for row in self._examples.labelled if row.item]
         model = self._gallery.model
-        trained = TrainedCandidates(self._config, model, items, self._training.leading(), epochs)
+        trained = TrainedCandidates(self._config, model, items, self._training.narrowed(), epochs)
         while True:
             fit, found = self._solve(trained.learners(methods)), None
             if fit.name not in methods or (found := trained.winner(fit)):

@@ -11,8 +11,8 @@ import torch
 
 from cliptune.data import UnreadableImage
 from cliptune.data.collection import FitInputs, Item
+from cliptune.data.folders.locating import checksum_of
 from cliptune.data.labels.cells import NO_CLASS
-from cliptune.data.locating import checksum_of
 from cliptune.data.names import join_labels
 from cliptune.data.thumbnails import are_copies
 from cliptune.errors import some_of
@@ -57,7 +57,7 @@ def results_of(
         # A run knows no prior's shares and no rejection. The `estimate` has those.
         plain = Score.of("", Decision(task), logits, own.held_out)
         metrics["accuracy_ci95"] = plain.interval  # A group counts as one picture.
-        by_names = training.leading().features[pictures] @ fit.confidence.name_features.T
+        by_names = training.narrowed().features[pictures] @ fit.confidence.name_features.T
         for score in metrics["per_class"]:
             answers = by_names.argmax(1)[targets[:, score["label"]]].numpy()
             wrong = answers[answers != score["label"]]
@@ -130,7 +130,7 @@ def test_results(result: FitResult, inputs: FitInputs) -> tuple[dict[str, Any] |
             other and (item.labels == other.labels or are_copies(item.picture, other.picture))
         )
 
-    is_copy = has_copy(gallery.embeddings, result.training.leading().features, confirm).tolist()
+    is_copy = has_copy(gallery.embeddings, result.training.narrowed().features, confirm).tolist()
     tested, notes = [item for item, at in read if not is_copy[at]], []
     if copies := [_path_of(item, inputs) for item, at in read if is_copy[at]]:
         notes.append(

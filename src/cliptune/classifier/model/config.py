@@ -21,7 +21,7 @@ from cliptune.heads.task import Task
 from cliptune.prompts.checkpoints import Checkpoint
 from cliptune.values import Setting
 
-from .examples import Examples
+from .examples import KeptExamples
 from .goals import LABELLED, POOL, Goals
 from .summary import FitSummary
 
@@ -78,7 +78,7 @@ class ModelConfig:
     confidence: Confidence | None = None
     decided: Decision | None = None
     held_out: HeldOut | None = None  # So that a threshold can be moved.
-    examples: Examples | None = None  # So that more can be added.
+    examples: KeptExamples | None = None  # So that more can be added.
     summary: FitSummary | None = None
 
     @property

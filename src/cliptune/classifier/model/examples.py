@@ -29,7 +29,7 @@ class Example(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Examples:
+class KeptExamples:
     rows: Sequence[Example]
     features: Tensor  # [N, D]: the unit embedding, and then the further features
     widths: dict[str, int]  # Of the features, by name.
@@ -57,7 +57,7 @@ class Examples:
         training = TrainingSet.of_targets(features, targets, unlabelled, widths)
         return replace(training, is_picked=is_picked)
 
-    def after(self, earlier: "Examples") -> Self:
+    def after(self, earlier: "KeptExamples") -> Self:
         """Both together, with the features that both have. A new label replaces an old one."""
         widths = {name: width for name, width in self.widths.items() if name in earlier.widths}
         if not self.rows:

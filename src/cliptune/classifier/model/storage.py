@@ -19,7 +19,7 @@ from cliptune.migrations import CLASSIFIER_FORMAT
 from cliptune.prompts.checkpoints import Checkpoint, read_checkpoint
 
 from .config import EncoderRecord, ModelConfig
-from .examples import Examples
+from .examples import KeptExamples
 from .goals import Goals
 from .summary import FitSummary
 
@@ -79,7 +79,7 @@ def of_checkpoint(checkpoint: Checkpoint) -> ModelConfig:
         confidence=confidence,
         decided=decision,
         held_out=own["held_out"] and HeldOut(**own["held_out"]),
-        examples=own["examples"] and Examples.from_state(own["examples"]),
+        examples=own["examples"] and KeptExamples.from_state(own["examples"]),
         summary=own["summary"] and FitSummary.from_record(own["summary"]),
     )
 

@@ -10,8 +10,8 @@ from itertools import count, takewhile
 from pathlib import Path
 from typing import Any
 
-from cliptune.data.listing import PathList
-from cliptune.data.locating import checksum_of
+from cliptune.data.folders.listing import PathList
+from cliptune.data.folders.locating import checksum_of
 from cliptune.errors import CliptuneError, some_of
 
 from .cells import CHECKSUM, GUESS, NO_CLASS, are_same_classes

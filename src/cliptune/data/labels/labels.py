@@ -8,7 +8,7 @@ from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from cliptune.data.locating import checksum_of, real_path
+from cliptune.data.folders.locating import checksum_of, real_path
 from cliptune.data.names import label_key, other_labels
 from cliptune.errors import CliptuneError, some_of
 from cliptune.list_files import tidy

@@ -6,9 +6,9 @@ from itertools import chain
 from pathlib import Path
 from typing import Any
 
-from cliptune.data.locating import checksum_in, checksum_of, follow, is_file
+from cliptune.data.folders.locating import checksum_in, checksum_of, follow, is_file
 from cliptune.data.names import JOINER, label_key
-from cliptune.data.sheets import Sheet
+from cliptune.data.tables.sheets import Sheet
 from cliptune.errors import CliptuneError, some_of
 from cliptune.grouping import grouped
 

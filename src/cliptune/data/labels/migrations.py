@@ -8,7 +8,7 @@ from itertools import count, takewhile
 from pathlib import Path
 from typing import Any
 
-from cliptune.data.locating import checksum_of
+from cliptune.data.folders.locating import checksum_of
 from cliptune.data.names import label_key
 from cliptune.errors import CliptuneError
 from cliptune.files import read_text

@@ -15,9 +15,9 @@ from typing import NamedTuple
 
 from filelock import FileLock, Timeout
 
-from cliptune.data.listing import is_named_as_image
-from cliptune.data.locating import locate
-from cliptune.data.tables import (
+from cliptune.data.folders.listing import is_named_as_image
+from cliptune.data.folders.locating import locate
+from cliptune.data.tables.csv_files import (
     MAX_ROWS_ABOVE_HEADER,
     checked_rows,
     find_header,

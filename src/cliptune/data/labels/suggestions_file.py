@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from cliptune.data.locating import checksum_in, checksum_of, follow, is_file
+from cliptune.data.folders.locating import checksum_in, checksum_of, follow, is_file
 
 from .cells import CHECKSUM, GUESS, NO_CLASS, REASON, TYPICAL, reason_in
 from .sheet import EditableSheet

@@ -10,9 +10,9 @@ from PIL import Image
 from yacs.config import CfgNode
 
 from cliptune.data import DatasetBase, Datum, read_image
-from cliptune.data.corruptions import corrupt_split
-from cliptune.data.cue import add_cues
-from cliptune.data.domains import DomainFolder, choose_domains
+from cliptune.data.benchmarks.corruptions import corrupt_split
+from cliptune.data.benchmarks.cue import add_cues
+from cliptune.data.benchmarks.domains import DomainFolder, choose_domains
 from cliptune.dotted import flatten
 from cliptune.engine.config.registry import DATASET_REGISTRY
 from cliptune.engine.config.repository import repository_of

@@ -12,7 +12,7 @@ from yacs.config import CfgNode
 
 from cliptune.config_files import find_config, read_config
 from cliptune.data.base import LABELS_AS_NAMES
-from cliptune.data.layouts import layout_for
+from cliptune.data.folders.layouts import layout_for
 from cliptune.engine.config.defaults import DASSL_ONLY
 from cliptune.engine.config.options import section_name
 from cliptune.engine.config.registry import TRAINER_REGISTRY

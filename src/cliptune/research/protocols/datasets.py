@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from cliptune.data.domains import domains_in
+from cliptune.data.benchmarks.domains import domains_in
 from cliptune.engine import DATASET_REGISTRY
 from cliptune.engine.run.job import settings_in_file
 from cliptune.errors import CliptuneError

@@ -17,7 +17,7 @@ from cliptune.files import configs_dir, read_text
 from cliptune.grouping import grouped
 from cliptune.report.finished import FinishedRun, recipe_of
 from cliptune.research.jobs import config_of
-from cliptune.research.sheet import Published, Sheet
+from cliptune.research.sheet import Published, ResultsTable
 
 from .planning import CLASSES, Step, plan_cells
 from .reading import read_protocol
@@ -31,7 +31,7 @@ class Experiment(NamedTuple):
     published: Published
 
 
-def add_published(sheets: Iterable[Sheet]) -> None:
+def add_published(sheets: Iterable[ResultsTable]) -> None:
     for sheet in sheets:
         for entry in sheet.entries:
             entry.published = _figures_for(entry.run, sheet.name)

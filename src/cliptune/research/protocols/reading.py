@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from cliptune.config_files import bundled_names, read_tree
-from cliptune.data.corruptions import Corruption
+from cliptune.data.benchmarks.corruptions import Corruption
 from cliptune.dotted import flatten
 from cliptune.errors import CliptuneError, unknown_name
 from cliptune.files import configs_dir

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from scipy.stats import binomtest
 
-from cliptune.data.cue import WRONG
+from cliptune.data.benchmarks.cue import WRONG
 from cliptune.engine.run.identity import relative_path
 from cliptune.report.canvas import GAIN_COLOUR, LOSS_COLOUR, draw_reliability, new_chart
 from cliptune.report.metrics import calibration

@@ -8,12 +8,12 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from cliptune.data.names import WNID, Names, NameTable, label_key, spelling_key
 from cliptune.errors import CliptuneError, advising, some_of
 from cliptune.files import read_text
 from cliptune.list_files import SEVERAL_ENTRIES, is_json, read_json, read_list, tidy
 
-from .names import WNID, Names, NameTable, label_key, spelling_key
-from .tables import SEPARATORS, Header, entries_of, find_header, rows_of
+from .csv_files import SEPARATORS, Header, entries_of, find_header, rows_of
 
 MAX_NAMES_A_CLASS = 1000
 LIST_HEADING = re.compile(

@@ -4,11 +4,10 @@ import os
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
+from cliptune.data.base import DatasetBase, Datum
+from cliptune.data.decoding.images import UnreadableImage
+from cliptune.data.folders.listing import named_images
 from cliptune.progress import progress_bar
-
-from .base import DatasetBase, Datum
-from .images import UnreadableImage
-from .listing import named_images
 
 READERS = 4
 IMAGES_IN_FLIGHT = 256

@@ -10,11 +10,11 @@ from statistics import median
 
 import numpy as np
 
+from cliptune.data.decoding.images import UnreadableImage, read_image
 from cliptune.errors import CliptuneError, some_of
 from cliptune.grouping import grouped
 
 from .folder_names import words_of
-from .images import UnreadableImage, read_image
 
 logger = logging.getLogger(__name__)
 

@@ -5,9 +5,8 @@ from dataclasses import dataclass
 
 from PIL import Image
 
+from cliptune.data.base import DatasetBase, Datum
 from cliptune.errors import CliptuneError
-
-from .base import DatasetBase, Datum
 
 Alteration = Callable[[Image.Image], Image.Image]
 

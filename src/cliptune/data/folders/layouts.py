@@ -8,12 +8,25 @@ from pathlib import Path
 from typing import NamedTuple
 
 from cliptune.config_files import read_config
+from cliptune.data.base import Split
+from cliptune.data.labels.cells import NO_CLASS
+from cliptune.data.names import (
+    JOINERS_IN_TABLES,
+    label_key,
+    spelling_key,
+    split_labels,
+    unify_spellings,
+)
+from cliptune.data.pictures import Item
+from cliptune.data.tables.annotations import UNMARKED, read_export, read_given_export, read_sidecars
+from cliptune.data.tables.csv_files import find_header
+from cliptune.data.tables.dialects import is_of_timelapse
+from cliptune.data.tables.manifest import OUR_HEADINGS, Manifest, Reading
+from cliptune.data.tables.sheets import JSON_SUFFIXES, NoList, names_path_and_class
 from cliptune.errors import CliptuneError, some_of
 from cliptune.files import data_root, read_text
 from cliptune.list_files import tidy
 
-from .annotations import UNMARKED, read_export, read_given_export, read_sidecars
-from .base import Split
 from .class_folders import (
     ClassFolders,
     Listed,
@@ -21,16 +34,9 @@ from .class_folders import (
     read_literally,
     warn_of_empty_classes,
 )
-from .dialects import is_of_timelapse
 from .folder_names import is_for_annotations, split_in, stem_of
-from .labels.cells import NO_CLASS
 from .listing import entries, find_images, is_named_as_image, subfolders
-from .manifest import OUR_HEADINGS, Manifest, Reading
-from .names import JOINERS_IN_TABLES, label_key, spelling_key, split_labels, unify_spellings
-from .pictures import Item
-from .sheets import JSON_SUFFIXES, NoList, names_path_and_class
 from .sifting import not_excluded, without_masks
-from .tables import find_header
 
 logger = logging.getLogger(__name__)
 

@@ -14,12 +14,12 @@ from xml.etree import ElementTree
 
 import yaml
 
+from cliptune.data.folders.folder_names import PLAIN_SPLITS, split_in
+from cliptune.data.folders.listing import is_named_as_image, walk
+from cliptune.data.names import label_key
 from cliptune.errors import CliptuneError
 from cliptune.files import read_text
 
-from .folder_names import PLAIN_SPLITS, split_in
-from .listing import is_named_as_image, walk
-from .names import label_key
 from .sheets import Sheet
 
 ADVICE = "Export the labels as COCO's JSON, or as a CSV file of `path` and `class`."

@@ -9,10 +9,9 @@ from pathlib import Path
 
 from PIL import Image
 
+from cliptune.data.decoding.images import open_header
+from cliptune.data.decoding.sensors import RAW_SUFFIXES
 from cliptune.errors import CliptuneError, some_of
-
-from .images import open_header
-from .sensors import RAW_SUFFIXES
 
 logger = logging.getLogger(__name__)
 

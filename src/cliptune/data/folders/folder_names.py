@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable
 
-from .base import Split
+from cliptune.data.base import Split
 
 # The first releases knew only these, and only as a whole name.
 PLAIN_SPLITS: dict[str, Split] = {

@@ -8,7 +8,7 @@ from cliptune.errors import CliptuneError
 from cliptune.files import read_text
 from cliptune.list_files import is_json, read_json, tidy
 
-from .tables import Header, entries_of, find_header
+from .csv_files import Header, entries_of, find_header
 
 FORM = 'Write a row for each class, such as `cat,0.9`, or JSON such as {"cat": 0.9, "dog": 0.1}.'
 CLASS_HEADING = re.compile("(class|label|category)(name)?|name")

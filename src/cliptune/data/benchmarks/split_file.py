@@ -9,13 +9,13 @@ from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 
+from cliptune.data.base import SPLITS, Datum, Split
 from cliptune.errors import CliptuneError, some_of
 from cliptune.files import cache_dir
 from cliptune.list_files import read_json
 
-from .base import SPLITS, Datum, Split
 from .benchmark import MAX_GIGABYTES_UNASKED, Benchmark
-from .sources import Download, Source
+from .sources import Download, Origin
 
 REMEDY = "Remove it to have the published split file fetched."
 
@@ -29,7 +29,7 @@ class SplitFileBenchmark(Benchmark):
     tells the two apart. The last of `sources` is the mirror, which holds the split file as well.
     """
 
-    split_source: Source
+    split_source: Origin
     split_fingerprint = ""
 
     @classmethod

@@ -20,7 +20,7 @@ class Size(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Source:
+class Origin:
     """A file on the web. `checksum` is "md5:..." or "sha256:..."; `inner` is an archive in it."""
 
     url: str
@@ -38,16 +38,16 @@ class Download:
 
     what: str
     target: Path
-    sources: tuple[Source, ...]
+    sources: tuple[Origin, ...]
     marker: str = ""
     companion: str = ""
     optional: bool = False
 
 
-def drive(file_id: str) -> Source:
-    return Source(f"https://drive.google.com/uc?id={file_id}")
+def drive(file_id: str) -> Origin:
+    return Origin(f"https://drive.google.com/uc?id={file_id}")
 
 
-def mirror(zip_name: str, checksum: str = "") -> Source:
+def mirror(zip_name: str, checksum: str = "") -> Origin:
     """A researcher's copy of a dataset, in CoOp's layout and with its split file."""
-    return Source(f"{MIRROR}/{zip_name}", checksum)
+    return Origin(f"{MIRROR}/{zip_name}", checksum)

@@ -4,11 +4,10 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from cliptune.data.base import SPLITS, DatasetBase, Datum, Split
+from cliptune.data.folders.listing import find_images, named_images, subfolders
 from cliptune.errors import CliptuneError, some_of, unknown_name
 from cliptune.files import read_text
-
-from .base import SPLITS, DatasetBase, Datum, Split
-from .listing import find_images, named_images, subfolders
 
 Listed = list[tuple[Path, str]]  # Pictures, each with the name of its class's folder.
 

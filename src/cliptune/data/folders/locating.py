@@ -12,14 +12,14 @@ from itertools import chain, islice, takewhile
 from pathlib import Path, PurePosixPath
 from urllib.parse import unquote
 
+from cliptune.data.base import Split
+from cliptune.data.names import label_key
 from cliptune.errors import CliptuneError, some_of
 from cliptune.files import content_digest, relative_path
 from cliptune.grouping import grouped
 
-from .base import Split
 from .folder_names import is_for_annotations, split_in
 from .listing import is_named_as_image, named_images, walk
-from .names import label_key
 
 logger = logging.getLogger(__name__)
 

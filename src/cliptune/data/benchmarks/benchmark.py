@@ -6,12 +6,12 @@ import shlex
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+from cliptune.data.base import DatasetBase, Datum, Split
+from cliptune.data.folders.listing import named_images
 from cliptune.errors import CliptuneError
 from cliptune.files import DEFAULT_DATA_ROOT
 
-from .base import DatasetBase, Datum, Split
-from .listing import named_images
-from .sources import Download, Size, Source
+from .sources import Download, Origin, Size
 
 logger = logging.getLogger(__name__)
 
@@ -32,7 +32,7 @@ class Benchmark(DatasetBase):
     folder: Path
     places: tuple[str, ...]
     size: Size
-    sources: tuple[Source, ...] = ()
+    sources: tuple[Origin, ...] = ()
     homepage = ""
     gigabytes: float
     marker = ""

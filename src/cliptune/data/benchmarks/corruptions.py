@@ -8,11 +8,11 @@ from typing import Self
 import numpy as np
 from PIL import Image
 
+from cliptune.data.base import DatasetBase
+from cliptune.data.pictures import image_digest
 from cliptune.errors import CliptuneError, unknown_name
 
 from .altered import altered, replace_split
-from .base import DatasetBase
-from .pictures import image_digest
 
 BENCHMARK_KINDS = (
     *("gaussian_noise", "shot_noise", "impulse_noise"),

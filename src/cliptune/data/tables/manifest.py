@@ -9,17 +9,19 @@ from pathlib import Path
 from typing import NamedTuple
 
 from cliptune.config_files import read_config
-from cliptune.errors import CliptuneError, some_of
-from cliptune.files import data_root, read_text
-from cliptune.grouping import grouped
-from cliptune.list_files import tidy
-from cliptune.spreadsheet import unguarded
-
-from .base import Split
-from .class_folders import Listed, UnclearClasses
-from .dialects import in_plain_form
-from .folder_names import split_in, stem_of
-from .labels.cells import (
+from cliptune.data.base import Split
+from cliptune.data.folders.class_folders import Listed, UnclearClasses
+from cliptune.data.folders.folder_names import split_in, stem_of
+from cliptune.data.folders.listing import is_named_as_image
+from cliptune.data.folders.locating import (
+    PictureIndex,
+    checksum_in,
+    follow,
+    from_folder,
+    is_file,
+    locate,
+)
+from cliptune.data.labels.cells import (
     CHECKSUM,
     CHOSEN,
     GUESS,
@@ -36,12 +38,18 @@ from .labels.cells import (
     labels_in_cell,
     reason_in,
 )
-from .labels.labels_file import journalled_sheet
-from .labels.migrations import guess_by_ranks
-from .listing import is_named_as_image
-from .locating import PictureIndex, checksum_in, follow, from_folder, is_file, locate
-from .names import label_key
-from .pictures import Item
+from cliptune.data.labels.labels_file import journalled_sheet
+from cliptune.data.labels.migrations import guess_by_ranks
+from cliptune.data.names import label_key
+from cliptune.data.pictures import Item
+from cliptune.errors import CliptuneError, some_of
+from cliptune.files import data_root, read_text
+from cliptune.grouping import grouped
+from cliptune.list_files import tidy
+from cliptune.spreadsheet import unguarded
+
+from .csv_files import Row
+from .dialects import in_plain_form
 from .sheets import (
     CLASS_HEADINGS,
     NUMBER,
@@ -51,7 +59,6 @@ from .sheets import (
     columns_named,
     read_sheet,
 )
-from .tables import Row
 
 logger = logging.getLogger(__name__)
 

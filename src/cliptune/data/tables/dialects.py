@@ -4,16 +4,16 @@ import re
 from collections import Counter
 from pathlib import Path
 
+from cliptune.data.folders.listing import is_named_as_image
+from cliptune.data.folders.locating import is_file, locate
+from cliptune.data.labels.cells import MISSING
 from cliptune.errors import CliptuneError
 from cliptune.files import read_text
 from cliptune.grouping import grouped
 
 from .annotations import UNMARKED
-from .labels.cells import MISSING
-from .listing import is_named_as_image
-from .locating import is_file, locate
+from .csv_files import Row, rows_of
 from .sheets import NUMBER, PATH_HEADINGS, Sheet, as_cell, columns_named
-from .tables import Row, rows_of
 
 FOLDER_HEADINGS = ("(sub|image|img|file)?(folder|dir|directory)(name|path)?",)
 # The columns that Timelapse fills in itself, and the usual one of how many animals there are.

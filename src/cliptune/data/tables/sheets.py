@@ -8,13 +8,13 @@ from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from cliptune.data.folders.listing import is_named_as_image
+from cliptune.data.folders.locating import PictureIndex
+from cliptune.data.names import label_key
 from cliptune.errors import CliptuneError
 from cliptune.files import read_text
 
-from .listing import is_named_as_image
-from .locating import PictureIndex
-from .names import label_key
-from .tables import (
+from .csv_files import (
     MAX_ROWS_ABOVE_HEADER,
     SEPARATORS,
     Header,

@@ -7,10 +7,10 @@ from pathlib import Path
 
 from PIL import Image, ImageDraw, ImageFont
 
+from cliptune.data.base import DatasetBase, Datum
 from cliptune.errors import CliptuneError, some_of
 
 from .altered import AlteredDatum, altered, replace_split
-from .base import DatasetBase, Datum
 
 RIGHT, WRONG = "right name written", "wrong name written"
 SHORTEST_SIDE = 224  # A smaller picture is enlarged, or its writing could not be read.

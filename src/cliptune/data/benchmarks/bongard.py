@@ -7,11 +7,16 @@ from typing import Any, NamedTuple
 
 from PIL import Image
 
+from cliptune.data.base import Datum
+from cliptune.data.decoding.images import (
+    MAX_PIXELS,
+    UnreadableImage,
+    naming_failures,
+    read_image,
+    turn_upright,
+)
 from cliptune.errors import CliptuneError
 from cliptune.list_files import read_json
-
-from .base import Datum
-from .images import MAX_PIXELS, UnreadableImage, naming_failures, read_image, turn_upright
 
 # The boxes were drawn on copies of OpenImages' pictures that are smaller than the released ones.
 OPENIMAGES_SCALE = 1.6

@@ -3,12 +3,12 @@
 import logging
 from pathlib import Path
 
+from cliptune.data.base import Datum, Split
+from cliptune.data.folders.listing import named_images, subfolders
+from cliptune.data.names import read_wnids
 from cliptune.errors import CliptuneError, some_of
 
-from .base import Datum, Split
 from .benchmark import Benchmark
-from .listing import named_images, subfolders
-from .names import read_wnids
 
 logger = logging.getLogger(__name__)
 

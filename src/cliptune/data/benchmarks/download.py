@@ -21,7 +21,7 @@ from cliptune.errors import CliptuneError
 from cliptune.files import write_failure
 from cliptune.progress import progress_bar
 
-from .sources import Download, Source
+from .sources import Download, Origin
 
 logger = logging.getLogger(__name__)
 
@@ -129,7 +129,7 @@ def _verify(file: Path, checksum: str) -> None:
                 raise BadDownload(f"its {algorithm} checksum is {found}, not {expected}")
 
 
-def _put_in_place(download: Download, source: Source, file: Path) -> None:
+def _put_in_place(download: Download, source: Origin, file: Path) -> None:
     if not (_is_zip(file) or tarfile.is_tarfile(file)):
         _check_is_json(file, download.target)
         file.replace(download.target)

@@ -6,9 +6,11 @@ from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable
 from pathlib import Path
 
+from cliptune.data.base import Split
+from cliptune.data.names import label_key
+from cliptune.data.pictures import Item
 from cliptune.errors import CliptuneError, some_of
 
-from .base import Split
 from .folder_names import (
     PLAIN_SPLITS,
     are_holders,
@@ -18,8 +20,6 @@ from .folder_names import (
     stem_of,
 )
 from .listing import named_images, subfolders
-from .names import label_key
-from .pictures import Item
 
 logger = logging.getLogger(__name__)
 

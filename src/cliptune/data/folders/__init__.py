@@ -1,0 +1,1 @@
+"""Finds the pictures in a user's folders, and what the folders say of them."""
