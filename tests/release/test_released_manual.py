@@ -8,6 +8,12 @@ from release import surface
 from release.frozen import RELEASES, stored
 from support import REPO
 
+# The changelog's upgrade steps: a released line, and what its reader has to make of it.
+UPGRADES = {
+    f"cliptune export {name}\n": f"cliptune export {name} --output classifier.safetensors\n"
+    for name in ("mine", "prompt")
+}
+
 
 def pages_that_changed():
     """Each released page, up to its last block that test_docs.py no longer runs.
@@ -26,7 +32,9 @@ def pages_that_changed():
 
 @pytest.mark.slow
 @pytest.mark.parametrize(("name", "blocks"), list(pages_that_changed()))
-def test_its_examples_run_unchanged(name, blocks, reader):
+def test_its_examples_run_with_only_the_upgrade_steps(name, blocks, reader):
+    for old, new in UPGRADES.items():
+        blocks = [(language, code.replace(old, new)) for language, code in blocks]
     reader.follow(name, blocks)
 
 
