@@ -12,7 +12,8 @@ from torch.testing import assert_close
 from cliptune.classifier.model.summary import weighted_share
 from cliptune.heads import Head, TrainingSet, choice, fit_head, learners, one_label, stacking
 from cliptune.heads.candidates import FeatureSet, Part
-from cliptune.heads.one_label import weights_by_rule
+from cliptune.heads.one_label import ONE_LABEL, weights_by_rule
+from cliptune.heads.several_labels import SEVERAL_LABELS
 from cliptune.heads.stacking import OutOfFoldLogits, effective_count, stack
 from cliptune.report.metrics import accuracy_interval, calibration
 from worlds import World, accuracy, choose, decided
@@ -296,6 +297,26 @@ def test_only_pictures_drawn_at_random_make_the_estimate(random):
     else:
         assert summary.estimate.interval == pytest.approx(accuracy_interval(12, 12))
         assert summary.held_out == 12
+
+
+@pytest.mark.parametrize("task", [ONE_LABEL, SEVERAL_LABELS])
+def test_random_pictures_are_held_out_from_no_picked_one_but_those_of_their_group(task):
+    training, at = World(classes=4).training([15, 15, 15, 1]), torch.arange(46)
+    is_random, blocks = at % 5 == 0, at.index_put((torch.tensor(1),), torch.tensor(0))
+    folds = task.folds(replace(training, is_picked=~is_random, blocks=blocks), 1, True)
+    assert sorted(torch.cat([fold.held_out for fold in folds]).tolist()) == at.tolist()
+    lacking = {tuple(one.held_out.tolist()): {*range(46)} - {*one.train.tolist()} for one in folds}
+    assert lacking[0,] == {0, 1} and all(lacking[one,] == {one} for one in range(5, 46, 5))
+
+
+def test_a_random_picture_of_a_class_with_no_other_counts_in_the_estimate():
+    """Such pictures are all misread by their names, as those of the unlabelled classes are."""
+    world = World(classes=12, noise=0.1, name_noise=0)
+    world.text[2:] = world.text[0]
+    training = world.training([15, 15, *[0] * 4, *[1] * 6])
+    _, summary = summary_of(replace(training, is_picked=torch.arange(36) < 24), world)
+    assert (summary.held_out, summary.estimate.accuracy) == (12, pytest.approx(50))
+    assert summary.uncovered == []
 
 
 def summary_of(training, world):

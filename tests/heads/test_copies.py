@@ -1,4 +1,5 @@
 import math
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -68,6 +69,15 @@ def test_given_groups_are_kept_and_joined_by_copies_whose_labels_are_reported():
     groups, conflicts = found(features, labels, ["a", "a", "", "b", "", "b", "", "c", "c"])
     assert together(groups).equal(together(torch.tensor([0, 0, 1, 2, 3, 2, 4, 0, 0])))
     assert conflicts.tolist() == [[1, 7]]
+
+
+@pytest.mark.parametrize(("blur", "expected"), [(0.005, 40), (0.05, 80)])
+def test_a_random_picture_joins_a_picked_copy_but_no_picked_frame(blur, expected):
+    features, labels, _ = World(classes=4).copied(10, times=2, blur=blur)
+    training = TrainingSet.of(features, labels, 4)
+    sitting = replace(training, is_picked=torch.arange(80) < 40)
+    found = [len(find_groups(own, [""] * 80)[0].blocks.unique()) for own in (training, sitting)]
+    assert found == [40, expected]
 
 
 def test_one_picture_is_one_group():

@@ -63,7 +63,9 @@ def find_groups(
     differing = copies[is_differing].sort(1).values.unique(dim=0)
     differing = _confirmed(differing, features, features, confirm)
     copies = torch.cat([copies[~is_differing], differing])
-    frames = _around_centres(neighbours, same_class & within(frame_reach))
+    # A random picture stands for the rest of its folder, which resembles the picked ones as much.
+    same_kind = training.is_picked[neighbours] == training.is_picked[:, None]
+    frames = _around_centres(neighbours, same_class & same_kind & within(frame_reach))
     found = [copies, frames, _alike_in_pixels(thumbnails or {}, labels.tolist())]
     first: dict[str, int] = {}
     named = _pairs((at, first.setdefault(name, at)) for at, name in enumerate(given) if name)

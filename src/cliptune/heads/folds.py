@@ -31,10 +31,14 @@ def cross_validation(training: TrainingSet, seed: int, is_cheap: bool = False) -
 
     A class that lies in one block is never held out: that would tell nothing of it. If this is so
     of most pictures, as where all have one `group`, the blocks are let go and the groups are kept.
+
+    Among mostly picked pictures, the random ones have folds of their own. So the estimate is of
+    heads that lack a picture or two, and none of those that were picked to teach the most.
     """
     from sklearn.model_selection import StratifiedGroupKFold, StratifiedKFold
 
     labels, by_blocks = training.labels, replace(training, groups=training.blocks)
+    is_alone = training.sizes[labels] == 1
     if 2 * (by_blocks.sizes[labels] > 1).sum() >= (training.sizes[labels] > 1).sum():
         training = by_blocks
     if (training.sizes > 1).sum() < 2:
@@ -42,7 +46,7 @@ def cross_validation(training: TrainingSet, seed: int, is_cheap: bool = False) -
     rows = (training.sizes[labels] > 1).nonzero()[:, 0]
     kept = training.rows(rows)
     most = MAX_CHEAP_FOLDS if is_cheap and len(rows) <= SMALL_SET else MAX_FOLDS
-    count = min(most, int(kept.sizes[kept.labels].median()))
+    count = min(MAX_FOLDS if training.is_mostly_picked else most, int(kept.sizes[kept.labels].median()))
     # The first goes through the groups one by one, which takes a minute at 100,000.
     kind = StratifiedGroupKFold if len(kept.groups.unique()) < len(rows) else StratifiedKFold
     with warnings.catch_warnings(action="ignore"):  # Of classes that are smaller than the count.
@@ -50,18 +54,33 @@ def cross_validation(training: TrainingSet, seed: int, is_cheap: bool = False) -
             kind(count, shuffle=True, random_state=seed).split(rows, kept.labels, kept.groups)
         )
     everything = torch.arange(len(labels))
-    return [Split.holding_out(torch.isin(everything, rows[fold])) for _, fold in folds if len(fold)]
+    splits = [Split.holding_out(torch.isin(everything, rows[own])) for _, own in folds if len(own)]
+    if not training.is_mostly_picked:
+        return splits
+    # A random picture that is alone in its class stands for the classes that have none.
+    is_sampled = ~training.is_picked & (is_alone | (training.sizes[labels] > 1))
+    picked = [Split(one.train, one.held_out[training.is_picked[one.held_out]]) for one in splits]
+    sampled = _folds_of(is_sampled, training.groups, most, seed)
+    return [*sampled, *(one for one in picked if len(one.held_out))]
 
 
 def folds_of_groups(training: TrainingSet, seed: int) -> list[Split]:
     """For several labels a picture: the blocks, or the groups if those are too few, at random."""
     for units in (training.blocks, training.groups):
-        distinct, numbers = units.unique(return_inverse=True)
-        if len(distinct) >= MAX_FOLDS:
-            count = min(MAX_CHEAP_FOLDS if len(units) <= SMALL_SET else MAX_FOLDS, len(distinct))
-            lots = torch.randperm(len(distinct), generator=torch.Generator().manual_seed(seed))
-            return [Split.holding_out(lots[numbers] % count == fold) for fold in range(count)]
+        if len(units.unique()) >= MAX_FOLDS:
+            most = MAX_CHEAP_FOLDS if len(units) <= SMALL_SET else MAX_FOLDS
+            is_apart = training.is_picked & training.is_mostly_picked
+            sampled = _folds_of(~is_apart, units, most, seed)
+            return sampled + _folds_of(is_apart, units, MAX_FOLDS, seed)
     return []
+
+
+def _folds_of(wanted: Tensor, units: Tensor, most: int, seed: int) -> list[Split]:
+    """Of the pictures that are `wanted`, bool [N]. No fold learns from its own `units` [N]."""
+    distinct = units[wanted].unique()
+    lots = torch.randperm(len(distinct), generator=torch.Generator().manual_seed(seed)) % most
+    are_out = (torch.isin(units, distinct[lots == fold]) for fold in range(min(most, len(lots))))
+    return [Split((~own).nonzero()[:, 0], (own & wanted).nonzero()[:, 0]) for own in are_out]
 
 
 def small_class_splits(training: TrainingSet, size: int, seed: int) -> list[Split]:

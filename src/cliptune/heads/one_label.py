@@ -118,6 +118,8 @@ class OneLabel(Task):
         for splits, count in kinds:
             held_out = training.narrowed().rows(torch.cat([split.held_out for split in splits]))
             own = held_out.shares / held_out.sizes[held_out.labels]
+            if splits is folds:  # A class's only picture is held out for the estimate alone.
+                own *= training.sizes[held_out.labels] > 1
             weights.append(count * own / own.sum())
         return [split for splits, _ in kinds for split in splits], torch.cat(weights)
 

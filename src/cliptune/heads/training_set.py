@@ -49,6 +49,11 @@ class TrainingSet:
     def classes(self) -> int:
         return self.targets.shape[1]
 
+    @property
+    def is_mostly_picked(self) -> bool:
+        """Whether the random pictures are a small sample beside picked ones, as after `suggest`."""
+        return len(self.is_picked) / 2 < int(self.is_picked.sum()) < len(self.is_picked)
+
     @cached_property
     def labels(self) -> Tensor:
         """[N], for a learner that takes one label a picture."""
