@@ -1,7 +1,7 @@
 """The datasets that `fit` is measured on, and the seeded draws from them.
 
 Beside the benchmarks, $DATA holds TrashNet's class folders in `trashnet`, and in `coffee` the
-coffee leaves' `symptom`, `leaf` and `dataset.csv`.
+coffee leaves' `symptom`, `leaf` and `dataset.csv`. `grocery` is Grocery Store's `dataset`.
 """
 
 import csv
@@ -22,6 +22,7 @@ SEEDS = (1, 2, 3)
 MAX_POOL, LONGEST_TAIL = 1000, 40
 # The seeds draw from one part of the training split, so that fewer pictures are encoded.
 PART, MIN_PART_OF_A_CLASS = 1200, 20
+GROCERIES = 1300  # Of Grocery Store's training pictures, in its 81 fine classes.
 DISEASES = {"miner": "leaf miner", "rust": "rust", "phoma": "phoma", "cercospora": "cercospora"}
 DISEASED = [f"coffee leaf with {name}" for name in DISEASES.values()]
 
@@ -48,6 +49,10 @@ def read_data(name: str) -> Data:
     if name == "trashnet":
         labels, items = _class_folders(root / name)
         return _halves(Classes.named(labels), items)
+    if name == "grocery":
+        labels, items = _class_folders(root / name / "train")
+        items = Random(0).sample(items, GROCERIES)
+        return Data(Classes.named(labels), items[:MAX_POOL], items[MAX_POOL:])
     if name == "leaves":
         with (root / "coffee/dataset.csv").open() as file:
             return _halves(Classes.named(DISEASED), [*map(_leaf, csv.DictReader(file))])

@@ -198,3 +198,14 @@ def test_several_labels_from_the_table_to_the_export(cli, sketches, capsys):
     [record] = json.loads(cli("predict", "0.png", *by_names, *TOY).out)
     above = [one["class"] for one in record["top"] if one["probability"] > 0.5]
     assert record["class"] == "|".join(sorted(above))
+
+
+def test_pictures_that_all_look_like_copies_are_held_out_by_the_users_groups(
+    cli, photos, monkeypatch
+):
+    for name in ("COPY_DISTANCE", "IDENTICAL"):
+        monkeypatch.setattr(copies, name, 2.0)
+    rows = [f"{path},{path.parent.name},day {at % 5}" for at, path in enumerate(photos)]
+    Path("days.csv").write_text("\n".join(["path,class,group", *rows]))
+    cli("fit", "days.csv", "--output", "days", *TOY)
+    assert read_results(Path("days"))["held_out"] == len(photos)

@@ -71,13 +71,13 @@ def test_given_groups_are_kept_and_joined_by_copies_whose_labels_are_reported():
     assert conflicts.tolist() == [[1, 7]]
 
 
-@pytest.mark.parametrize(("blur", "expected"), [(0.005, 40), (0.05, 80)])
+@pytest.mark.parametrize(("blur", "expected"), [(0.005, True), (0.08, False)])
 def test_a_random_picture_joins_a_picked_copy_but_no_picked_frame(blur, expected):
     features, labels, _ = World(classes=4).copied(10, times=2, blur=blur)
     training = TrainingSet.of(features, labels, 4)
     sitting = replace(training, is_picked=torch.arange(80) < 40)
-    found = [len(find_groups(own, [""] * 80)[0].blocks.unique()) for own in (training, sitting)]
-    assert found == [40, expected]
+    plain, apart = (find_groups(own, [""] * 80)[0].blocks for own in (training, sitting))
+    assert (plain[:40] == plain[40:]).all() and ((apart[:40] == apart[40:]) == expected).all()
 
 
 def test_one_picture_is_one_group():

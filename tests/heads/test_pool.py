@@ -51,6 +51,13 @@ def test_only_enough_pictures_drawn_at_random_can_refute_a_pool(random, is_taken
     assert name.endswith("pool") == is_taken
 
 
+def test_picked_pictures_refute_a_pool_that_is_hardly_larger_than_they(monkeypatch):
+    world = World(classes=3, noise=0.5)
+    monkeypatch.setattr(Pool, "improve", lambda *_: Head.linear(-world.text))
+    _, name = gain_from(world.draw(15)[0], world, 8, is_picked=torch.full([24], True))
+    assert not name.endswith("pool")
+
+
 def test_a_held_out_label_has_no_part_in_what_is_learned():
     world = World(classes=3)
     training = replace(world.training(4), unlabelled=world.draw(20)[0])

@@ -10,9 +10,9 @@ from cliptune.heads.task import task_for
 from worlds import WIDTH, World
 
 
-def suggested(features, count, taken=(), margins=None, seed=1):
+def suggested(features, count, taken=(), margins=None, seed=1, by_names=None):
     taken = torch.isin(torch.arange(len(features)), torch.tensor(list(taken)))
-    return suggest(features, [WIDTH], taken, count, seed, margins)
+    return suggest(features, [WIDTH], taken, count, seed, margins, by_names)
 
 
 def test_the_first_ones_are_the_centres_of_all_clusters_however_small():
@@ -40,11 +40,31 @@ def test_later_ones_are_unsure_and_varied_and_a_quarter_is_random():
     assert margins[[at for _, own in draws for at in own]].mean() == pytest.approx(0.5, abs=0.15)
 
 
-@given(st.integers(1, 70), st.integers(0, 20), st.booleans())
-def test_never_two_copies_of_one(count, taken, is_later):
+def test_names_find_the_classes_that_one_cluster_hides():
+    """Four classes lie close together, beside one that is spread widely."""
+    world = World(classes=5, noise=0.02)
+    world.centres[1:4] = world.centres[0] + 0.02 * world.random(3)
+    features, labels = world.draw(20)
+    features[80:] = torch.nn.functional.normalize(world.random(20))
+    by_names = 10.0 * (labels[:, None] == torch.arange(5))
+    plain, named = (suggested(features, 8, by_names=one).picked for one in (None, by_names))
+    assert len(labels[plain].unique()) < 5 == len(labels[named].unique()) and len(named) == 8
+
+
+def test_a_class_with_no_picture_is_sought_by_its_name_however_sure_the_classifier_is():
+    features, labels = World(classes=3, noise=0.4).draw([300, 300, 5])
+    is_rare = (labels == 2).float()
+    for by_names, expected in ((is_rare[:, None], 3), (torch.empty(605, 0), 0)):
+        picked, _ = suggested(features, 12, margins=is_rare, by_names=by_names)
+        assert len(picked) == 9 and is_rare[picked].sum() == expected
+
+
+@given(st.integers(1, 70), st.integers(0, 20), st.booleans(), st.booleans())
+def test_never_two_copies_of_one(count, taken, is_later, has_names):
     features, _, groups = World(classes=5).copied(10, times=3)
     margins = features[:, 0] if is_later else None
-    found = [at for own in suggested(features, count, range(taken), margins) for at in own]
+    by_names = features[:, :5] if has_names else None
+    found = sum(suggested(features, count, range(taken), margins, by_names=by_names), [])
     assert (
         len(found) == len(set(groups[found].tolist()) - {*range(taken)}) == min(count, 50 - taken)
     )

@@ -99,8 +99,11 @@ class Project:
         """
         gallery, task = self.gallery, self.config.task
         features, widths = gallery.features[: len(taken)], list(gallery.widths.values())
-        sureness = None if logits is None else task.sureness(logits)
-        found = suggestions.suggest(features, widths, taken, count, self.config.seed, sureness)
+        by_names = self.refit([])(features) if len(self.config.classes.labels) > 1 else None
+        sureness, seed = None if logits is None else task.sureness(logits), self.config.seed
+        if logits is not None and by_names is not None:
+            by_names = by_names[:, ~task.answers(logits[taken]).any(0)]
+        found = suggestions.suggest(features, widths, taken, count, seed, sureness, by_names)
         reasons = dict.fromkeys(found.picked, TYPICAL if logits is None else UNSURE)
         reasons |= dict.fromkeys(found.random, RANDOM)
         # In the pictures' order, so that someone who stops halfway has labelled some of each kind.

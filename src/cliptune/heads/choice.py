@@ -26,6 +26,7 @@ OutsideLearner = Callable[[Split], Tensor | None]
 TIE = 0.001  # Of log loss. A part that gains less is left out.
 COSTLY_GAIN = 0.02  # The share of the log loss that a second encoder has to save.
 MIN_AGAINST_POOL = 10  # Pictures. Fewer cannot refute it.
+MIN_CLUSTER = 3  # Pictures for each label. With fewer, a picked one is no cluster's only label.
 
 
 @dataclass(frozen=True)
@@ -188,11 +189,13 @@ class _CrossValidation:
         return torch.cat(logits)
 
     def _with_pool(self, name: str, ranking: _Ranking, pictures: Tensor) -> _Ranking:
-        """It is taken unless the held-out pictures speak against it. Picked ones cannot: each is
-        the only label of its cluster.
+        """It is taken unless the held-out pictures speak against it. Picked ones cannot while
+        each is the only label of its cluster.
         """
         pooled, without = self._stacked({POOL: Part(None)}, pictures), ranking.mixings[ranking.best]
-        rows = torch.isin(self._pictures, pictures) & ~self._training.is_picked[self._pictures]
+        rows, labelled = torch.isin(self._pictures, pictures), len(self._everything)
+        if labelled + len(self._training.unlabelled) >= MIN_CLUSTER * labelled:
+            rows &= ~self._training.is_picked[self._pictures]
         targets, shares = self._training.targets[self._pictures[rows]], self._row_weights[rows]
         after, before = (
             self._task.losses(self._mixed(own, rows), targets) for own in (pooled, without)

@@ -46,7 +46,9 @@ def cross_validation(training: TrainingSet, seed: int, is_cheap: bool = False) -
     rows = (training.sizes[labels] > 1).nonzero()[:, 0]
     kept = training.rows(rows)
     most = MAX_CHEAP_FOLDS if is_cheap and len(rows) <= SMALL_SET else MAX_FOLDS
-    count = min(MAX_FOLDS if training.is_mostly_picked else most, int(kept.sizes[kept.labels].median()))
+    count = min(
+        MAX_FOLDS if training.is_mostly_picked else most, int(kept.sizes[kept.labels].median())
+    )
     # The first goes through the groups one by one, which takes a minute at 100,000.
     kind = StratifiedGroupKFold if len(kept.groups.unique()) < len(rows) else StratifiedKFold
     with warnings.catch_warnings(action="ignore"):  # Of classes that are smaller than the count.

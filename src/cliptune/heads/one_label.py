@@ -106,6 +106,11 @@ class OneLabel(Task):
     def folds(self, training: TrainingSet, seed: int, is_cheap: bool) -> list[Split]:
         return cross_validation(training, seed, is_cheap)
 
+    def covered(self, training: TrainingSet, held_out: Tensor) -> Tensor:
+        """A random sample among picked pictures is of all classes, however few labels they have."""
+        is_sampled = (training.sizes < 2) & training.is_mostly_picked
+        return super().covered(training, held_out) | is_sampled
+
     def splits(
         self, training: TrainingSet, folds: list[Split], seed: int
     ) -> tuple[list[Split], Tensor]:

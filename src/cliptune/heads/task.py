@@ -116,6 +116,10 @@ class Task(ABC):
     @abstractmethod
     def folds(self, training: TrainingSet, seed: int, is_cheap: bool) -> list[Split]: ...
 
+    def covered(self, training: TrainingSet, held_out: Tensor) -> Tensor:
+        """bool [C]: the classes that an estimate from those pictures tells of."""
+        return training.targets[held_out].any(0)
+
     def splits(
         self, training: TrainingSet, folds: list[Split], seed: int
     ) -> tuple[list[Split], Tensor]:

@@ -70,9 +70,8 @@ def summarize(
     elif not held_out or count < min(MIN_RANDOM, len(choice.held_out)):
         note = TOO_FEW_RANDOM.format(MIN_RANDOM, count)
     else:
-        rows, is_covered = fair_rows(choice, training), training.targets[choice.held_out].any(0)
-        if config.task.is_exclusive and training.is_mostly_picked:
-            is_covered |= training.sizes < 2  # Any random picture of theirs is held out.
+        rows = fair_rows(choice, training)
+        is_covered = config.task.covered(training, choice.held_out)
         scores = [
             replace(Score.of(name, plain, one.logits[rows], held_out), log_loss=one.mixing.log_loss)
             for name, one in tried.items()

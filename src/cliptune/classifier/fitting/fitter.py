@@ -51,10 +51,9 @@ class FitResult:
             return []
         task, rows = self.model.config.task, self.examples.labelled
         logits, targets = choice.logits, self.training.targets[choice.held_out]
-        is_wrong = (task.answers(logits) != targets).any(1)
-        if task.is_exclusive:  # No head could have learned a class without its only picture.
-            is_wrong &= targets[:, self.training.sizes > 1].any(1)
-        wrong = is_wrong.nonzero()[:, 0]
+        # No head could have learned a class without its only picture.
+        is_alone = targets[:, self.training.targets.sum(0) == 1].any(1)
+        wrong = ((task.answers(logits) != targets).any(1) & ~is_alone).nonzero()[:, 0]
         misses = (task.probabilities(logits) - targets.float()).abs().amax(1)
         order = wrong[misses[wrong].argsort(descending=True)].tolist()
         return [(item, logits[at]) for at in order if (item := rows[choice.held_out[at]].item)]
