@@ -24,7 +24,6 @@ from cliptune.classifier.project import Project
 from cliptune.data.classes import Classes
 from cliptune.data.collection import Collection, Item
 from cliptune.data.labels.cells import RANDOM
-from cliptune.heads.suggestions import RANDOM_SHARE
 from cliptune.labelling.queue import ROUND
 from cliptune.labelling.session import LONGEST_FIRST_ROUND
 
@@ -65,7 +64,7 @@ def sittings(bench: Bench, seed: int) -> Iterator[Row]:
 
 
 def _sitting(bench: Bench, items: Collection, size: int, seed: int) -> Iterator[Row]:
-    """The page's rounds. Before an estimate, the random pictures are made up to ten."""
+    """The page's rounds, with the right answers."""
     folder, classes = items[:size], len(bench.data.classes.labels)
     project, labelled, earlier = bench.project(folder, seed), dict[int, Item[int]](), None
     pool, count = [Item[int](one.picture) for one in folder], max(ROUND, 2 * classes)
@@ -77,16 +76,11 @@ def _sitting(bench: Bench, items: Collection, size: int, seed: int) -> Iterator[
                 logits = head(project.gallery.features)
             elif labelled:  # The first round goes on.
                 count = min(2 * classes - len(labelled), left)
-            drawn = sum(not one.is_picked for one in labelled.values())
-            drawn += 0 if logits is None else round(RANDOM_SHARE * count)
-            short = max(MIN_RANDOM - drawn, 0) * (count == left and stop > STOPS[0])
             taken = torch.tensor([at in labelled for at in range(size)])
-            reasons = project.next_round(taken, count - short, logits)
-            free = [at for at in range(size) if at not in labelled | reasons]
-            reasons |= dict.fromkeys(Random(seed).sample(free, short), RANDOM)
-            labelled |= {
-                at: folder[at]._replace(is_picked=why != RANDOM) for at, why in reasons.items()
-            }
+            for at, reason in project.next_round(taken, count, logits).items():
+                labelled[at] = folder[at]._replace(is_picked=reason != RANDOM)
+        if stop > STOPS[0]:
+            _make_up_the_sample(labelled, folder, seed)
         row: Row = {"labels": stop, "classes": len({one.labels for one in labelled.values()})}
         if stop > STOPS[0]:
             result = bench.fit([*labelled.values()], folder, seed)
@@ -96,6 +90,16 @@ def _sitting(bench: Bench, items: Collection, size: int, seed: int) -> Iterator[
                 row |= {"estimate": own.accuracy, "low": own.interval[0], "high": own.interval[1]}
             row["chosen"] = earlier.name
         yield row
+
+
+def _make_up_the_sample(labelled: dict[int, Item[int]], folder: Collection, seed: int) -> None:
+    """Random pictures take the place of the last picked ones, until there are enough."""
+    picked = [at for at, one in labelled.items() if one.is_picked]
+    short = max(MIN_RANDOM - len(labelled) + len(picked), 0)
+    for at in picked[len(picked) - short :]:
+        del labelled[at]
+    free = [at for at in range(len(folder)) if at not in labelled]
+    labelled |= {at: folder[at] for at in Random(seed).sample(free, short)}
 
 
 def shots(bench: Bench, seed: int) -> Iterator[Row]:

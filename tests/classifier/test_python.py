@@ -12,7 +12,7 @@ from sklearn.ensemble import VotingClassifier
 from sklearn.model_selection import KFold, cross_val_predict, cross_val_score
 
 from cliptune import Classifier, CliptuneError, ImageClassifier
-from cliptune.heads import choice, copies
+from cliptune.heads import choice, copies, suggestions
 from cliptune.prompts import open_checkpoint
 from release.frozen import RELEASES
 from transformers_models import save_tiny_dino
@@ -61,6 +61,15 @@ def test_suggestions_are_the_commands_and_count_as_picked(cli, sketches):
     later = estimator.suggest("photos", 8)
     assert {one.picture for one in first}.isdisjoint(one.picture for one in later)
     assert [one.reason for one in later].count("random") == 2
+
+
+def test_only_a_class_with_no_label_anywhere_is_sought_by_its_name(sketches, monkeypatch):
+    asked, suggest = [], suggestions.suggest
+    monkeypatch.setattr(suggestions, "suggest", lambda *own: asked.append(own[-1]) or suggest(*own))
+    estimator, others = ImageClassifier(SHAPES, backbone="toy"), sketches[1:60:2]
+    estimator.suggest(others, 4)
+    estimator.fit(sketches[:40:4], [one.parent.name for one in sketches[:40:4]]).suggest(others, 4)
+    assert asked[0].shape == (30, 3) and asked[1].equal(asked[0][:, 2:])
 
 
 def test_search_by_words_or_by_a_picture_of_any_kind(sketches):

@@ -51,6 +51,14 @@ def test_only_enough_pictures_drawn_at_random_can_refute_a_pool(random, is_taken
     assert name.endswith("pool") == is_taken
 
 
+@pytest.mark.parametrize(("random", "is_taken"), [(36, False), (12, True)])
+def test_a_small_sample_cannot_refute_a_pool_that_is_only_less_sure(random, is_taken, monkeypatch):
+    world = World(classes=3, noise=0.3, name_noise=0)
+    monkeypatch.setattr(Pool, "improve", lambda *_: world.by_names * 1e-12)
+    _, name = gain_from(world.draw(40)[0], world, 12, is_picked=torch.arange(36) >= random)
+    assert name.endswith("pool") == is_taken
+
+
 def test_picked_pictures_refute_a_pool_that_is_hardly_larger_than_they(monkeypatch):
     world = World(classes=3, noise=0.5)
     monkeypatch.setattr(Pool, "improve", lambda *_: Head.linear(-world.text))

@@ -64,7 +64,8 @@ def test_never_two_copies_of_one(count, taken, is_later, has_names):
     features, _, groups = World(classes=5).copied(10, times=3)
     margins = features[:, 0] if is_later else None
     by_names = features[:, :5] if has_names else None
-    found = sum(suggested(features, count, range(taken), margins, by_names=by_names), [])
+    picked, random = suggested(features, count, range(taken), margins, by_names=by_names)
+    found = picked + random
     assert (
         len(found) == len(set(groups[found].tolist()) - {*range(taken)}) == min(count, 50 - taken)
     )

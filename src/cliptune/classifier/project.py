@@ -93,16 +93,19 @@ class Project:
         """An earlier fit's method on these labels, which takes no cross-validation."""
         return Fitter(self.config, self.gallery, labelled, pool).refit(earlier)
 
-    def next_round(self, taken: Tensor, count: int, logits: Tensor | None) -> dict[int, str]:
+    def next_round(
+        self, taken: Tensor, count: int, logits: Tensor | None, is_pictured: Tensor | bool = False
+    ) -> dict[int, str]:
         """The reasons for up to `count` of the first N pictures, by their indices. None of them is
         `taken`, bool [N], or a copy of such a one. `logits` [N, C] are from labels, if any.
+        `is_pictured`, bool [C], are the classes that have labelled pictures elsewhere.
         """
         gallery, task = self.gallery, self.config.task
         features, widths = gallery.features[: len(taken)], list(gallery.widths.values())
         by_names = self.refit([])(features) if len(self.config.classes.labels) > 1 else None
         sureness, seed = None if logits is None else task.sureness(logits), self.config.seed
         if logits is not None and by_names is not None:
-            by_names = by_names[:, ~task.answers(logits[taken]).any(0)]
+            by_names = by_names[:, ~(task.answers(logits[taken]).any(0) | is_pictured)]
         found = suggestions.suggest(features, widths, taken, count, seed, sureness, by_names)
         reasons = dict.fromkeys(found.picked, TYPICAL if logits is None else UNSURE)
         reasons |= dict.fromkeys(found.random, RANDOM)
@@ -118,7 +121,8 @@ class Project:
             [identity_of(picture) in known for picture in pictures], dtype=torch.bool
         )
         logits = self._logits() if own.classes.labels else None
-        reasons = self.next_round(taken, count, logits if own.learned else None)
+        is_pictured = own.examples.targets(len(own.classes.labels)).any(0) if own.examples else True
+        reasons = self.next_round(taken, count, logits if own.learned else None, is_pictured)
         guesses: Sequence[Prediction | None] = [None] * len(reasons)
         if logits is not None:
             guesses = predictions_of(own.task, logits[list(reasons)], own.classes.labels)

@@ -203,6 +203,13 @@ class _CrossValidation:
         excess = shares * (after - before)
         error = (excess - shares * excess.sum() / shares.sum()).norm()
         is_refuted = excess.sum() > self._task.pool_veto * error and len(excess) >= MIN_AGAINST_POOL
+        if is_refuted and self._training.is_mostly_picked:
+            # A small sample is mostly easy pictures, on which the loss shows only which is surer.
+            right_after, right_before = (
+                (self._task.answers(self._mixed(own, rows)) == targets).all(1).sum()
+                for own in (pooled, without)
+            )
+            is_refuted = bool(right_after < right_before)
         if ranking.best in self._problem.outside:
             is_refuted = is_refuted or pooled.log_loss > without.log_loss
         return _Ranking(ranking.mixings | {name: pooled}, ranking.best if is_refuted else name)
