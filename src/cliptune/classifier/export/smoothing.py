@@ -34,7 +34,7 @@ class SmoothBlock(nn.Module):
         for layer, factors in ((attention.out_proj, block.ls_1), (last, block.ls_2)):
             _apply(layer.weight, layer.bias, 0, 1 / factors.scale)
         # Nothing can be folded through the activation, so its scale is a step of its own.
-        self.scale = nn.Buffer(torch.ones(last.in_features))
+        self.scale: Tensor = nn.Buffer(torch.ones(last.in_features))
 
     def forward(self, x: Tensor) -> Tensor:
         """[N, L, W] -> [N, L, W]."""
