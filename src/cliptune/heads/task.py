@@ -24,7 +24,7 @@ class Task(ABC):
     """Logits are [N, C]. So are targets and answers, which are bool."""
 
     name: ClassVar[str]
-    flags: ClassVar[Mapping[str, bool]] = {}  # How users ask for it, and how files declare it.
+    flags: ClassVar[Mapping[str, Any]] = {}  # How users ask for it, and how files declare it.
     refusals: ClassVar[Mapping[str, str]] = {}  # What it cannot do, each with what to say then.
     # Words that fit any picture. Zero-shot answers the classes that fit it better.
     neutral_names: ClassVar[tuple[str, ...]] = ()
