@@ -25,6 +25,14 @@ def test_the_first_ones_are_the_centres_of_all_clusters_however_small():
     assert random == []
 
 
+def test_a_second_encoder_of_large_values_does_not_drown_the_first():
+    world = World(classes=6, noise=0.4)
+    features, labels = world.draw(30)
+    both, none = torch.cat([features, 1000 * world.random(180)], 1), torch.zeros(180, dtype=bool)
+    for seed in range(3):
+        assert len(labels[suggest(both, [WIDTH, WIDTH], none, 6, seed).picked].unique()) == 6
+
+
 def test_the_next_ones_go_where_there_is_no_label():
     features, labels = World(classes=6, noise=0.4).draw(30)
     picked, _ = suggested(features, 3, taken=[0, 30, 60])

@@ -18,6 +18,7 @@ from cliptune.classifier.model.head_model import HeadModel
 from cliptune.classifier.model.loading import build_model, read_config
 from cliptune.data.classes import Classes
 from cliptune.data.labels.labels import Labels
+from cliptune.heads import suggestions
 from cliptune.labelling.server import build_app
 from cliptune.labelling.session import Session
 from cliptune.report.runs import read_results
@@ -279,3 +280,20 @@ def test_a_renamed_class_keeps_the_words_that_it_was_given(open_page, tmp_path):
         page.post("classes", {"rename": old, "to": new, "merge": False})
     page.when_saved()
     assert read_results(tmp_path / "mine")["names"] == [["ring"], ["cross"], ["a spiky shape"]]
+
+
+@pytest.mark.parametrize("multi_label", [False, True])
+def test_a_later_round_asks_for_the_pictures_that_are_least_sure(
+    open_page, monkeypatch, multi_label
+):
+    monkeypatch.setattr(suggestions, "UNSURE_A_SUGGESTION", 1)
+    session = open_page(multi_label=multi_label).session
+    pictures = len(session.gallery.pictures)
+    wait_for(lambda: len(session.gallery.features) == pictures)
+    logits = 20.0 * torch.eye(len(CLASSES))[torch.arange(pictures) % len(CLASSES)] - 10
+    is_unsure = torch.arange(pictures) % 4 < 2
+    logits[is_unsure] /= 100
+    earlier = set(session.queue.reasons)
+    session.queue.add_round(session.project, 4, logits)
+    new = [at for at, why in session.queue.reasons.items() if why == "unsure" and at not in earlier]
+    assert len(new) == 3 and is_unsure[new].all()
