@@ -102,10 +102,12 @@ class Project:
         """
         gallery, task = self.gallery, self.config.task
         features, widths = gallery.features[: len(taken)], list(gallery.widths.values())
-        by_names = self.refit([])(features) if len(self.config.classes.labels) > 1 else None
         sureness, seed = None if logits is None else task.sureness(logits), self.config.seed
-        if logits is not None and by_names is not None:
-            by_names = by_names[:, ~(task.answers(logits[taken]).any(0) | is_pictured)]
+        is_sought = torch.ones(len(self.config.classes.labels), dtype=torch.bool)
+        if logits is not None:
+            is_sought = ~(task.answers(logits[taken]).any(0) | is_pictured)
+        needs_names = len(is_sought) > 1 and is_sought.any()
+        by_names = self.refit([])(features)[:, is_sought] if needs_names else None
         found = suggestions.suggest(features, widths, taken, count, seed, sureness, by_names)
         reasons = dict.fromkeys(found.picked, TYPICAL if logits is None else UNSURE)
         reasons |= dict.fromkeys(found.random, RANDOM)
