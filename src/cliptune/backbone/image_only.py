@@ -17,7 +17,8 @@ from .linear import linear
 from .quick_loading import Network, load_dinov2
 from .transformers_format import normalization
 
-NO_ENCODER = "none"
+NO_ENCODER, DEFAULT_ENCODER = "none", "facebook/dinov2-small"
+MIN_PIXELS_FOR_DEFAULT = 100  # A second encoder gets only the backbone's pixels, and needs some.
 ROUNDING = 1e-3
 
 

@@ -108,9 +108,9 @@ class FinishedRun:
     def shift(self) -> str:
         """A target domain or a corruption is another test, with a column of its own in a table."""
         targets = " + ".join(self.results.get("domains", {}).get("target", ()))
-        return "".join(
-            f", {one}" for one in (targets, self.config.get("DATASET.CORRUPTION")) if one
-        )
+        tasks = self.config.get("DATASET.BONGARD_TASKS")
+        shifts = targets, self.config.get("DATASET.CORRUPTION"), tasks and f"{tasks} Bongard tasks"
+        return "".join(f", {one}" for one in shifts if one)
 
     @property
     def saw_other_images(self) -> bool:

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from cliptune.backbone import Clip, ImageModel, ImageTower, Precision
-from cliptune.backbone.image_only import NO_ENCODER
+from cliptune.backbone.image_only import DEFAULT_ENCODER, MIN_PIXELS_FOR_DEFAULT, NO_ENCODER
 from cliptune.backbone.names import from_anywhere
 from cliptune.backbone.precision import PRECISIONS
 from cliptune.data import UnreadableImage
@@ -30,8 +30,7 @@ from .config import AUTO, BACKBONE, SECOND, EncoderRecord
 
 logger = logging.getLogger(__name__)
 
-DEFAULT, DEFAULT_ENCODER = "auto", "facebook/dinov2-small"
-MIN_PIXELS_FOR_DEFAULT = 100  # A second encoder gets only the backbone's pixels, and needs some.
+DEFAULT = "auto"
 READS_MORE = "reads more of a picture than its embedding, which a matrix cannot hold."
 # The options and config keys that it heeds, with their defaults and rules.
 SETTINGS = {
