@@ -73,6 +73,10 @@ class MEMO(Trainer):
                 descend(optimizer, marginal_entropy(logits), self.precision)
         return self._logits_with_batch_statistics(self.network.normalize(pixels[:1]))
 
+    def model_inference(self, images: Tensor) -> Tensor:
+        """Untuned, for a heat map."""
+        return self._head(self.image_model.encode_images(images))
+
     def _logits_with_batch_statistics(self, images: Tensor) -> Tensor:
         with blending_statistics(self.network, self.image_model, self.options.BN_PRIOR):
             return self._head(self.network.encode_together(images))

@@ -290,3 +290,13 @@ def test_review_follows_a_refit_and_only_review_confirms(serve, visit, photos, m
     says(tab, f"Saved {wrong} as star.")
     expect(card).to_have_class(re.compile("saved"))
     assert classes_on_disk(mine) == labels and statuses() == {"", "confirmed"}
+
+
+def test_a_key_shows_the_heat_map_and_hides_it(serve, visit):
+    tab = visit(serve("--classes", *CLASSES))
+    expect(tab.get_by_role("button", name="Heat map")).to_be_enabled()
+    guess = tab.locator(f"{CURRENT} b").inner_text().removesuffix("?")
+    tab.keyboard.press("h")
+    expect(tab.locator("dialog p")).to_have_text(f"What speaks for {guess}")
+    tab.keyboard.press("h")
+    expect(tab.locator("dialog")).to_have_count(0)

@@ -297,3 +297,13 @@ def test_a_later_round_asks_for_the_pictures_that_are_least_sure(
     session.queue.add_round(session.project, 4, logits)
     new = [at for at, why in session.queue.reasons.items() if why == "unsure" and at not in earlier]
     assert len(new) == 3 and is_unsure[new].all()
+
+
+def test_a_heat_map_is_of_the_class_that_is_asked_for(open_page):
+    page = open_page()
+    page.when(lambda state: state["has_guesses"])
+    first, second, unknown = (
+        page.http.get(f"/token/pictures/0/map?class={name}") for name in (*CLASSES[:2], "tapir")
+    )
+    assert Image.open(io.BytesIO(first.data)).size == (448, 448) and first.data != second.data
+    assert "tapir" in unknown.json["refusal"]

@@ -22,7 +22,7 @@ COMMANDS = {
     "suggest": "choose the pictures that are most worth labelling",
     "search": "find the pictures that are like some words, or like a picture",
     "predict": "classify your own pictures",
-    "explain": "draw what TPT does with one picture",
+    "explain": "draw where a classifier finds its answer, or what TPT does",
     "train": "train or evaluate a method on a dataset",
     "reproduce": "run one of the papers' tables",
     "study": "ask whether a test-time method works, on one page",

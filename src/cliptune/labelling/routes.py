@@ -5,6 +5,8 @@ from typing import Any
 
 from flask import Blueprint, Response, abort, request
 
+from cliptune.classifier.heat_maps import heat_map_of
+from cliptune.classifier.model.goals import index_of
 from cliptune.data import UnreadableImage
 from cliptune.data.labels.cells import CHOSEN, SKIPPED, Answer
 from cliptune.data.labels.labels import Change, Gone
@@ -13,7 +15,7 @@ from cliptune.errors import CliptuneError
 from . import listing, views
 from .queue import ROUND
 from .session import Session, task_of
-from .thumbnails import SIDES, thumbnail
+from .thumbnails import SIDES, as_jpeg, thumbnail
 
 SECONDS_HELD, MOST_QUEUED = 0.2, 400
 
@@ -53,6 +55,12 @@ def page_routes(session: Session) -> Blueprint:
             session.queue.lose(index)
             raise
         return Response(content, 200, {"Cache-Control": "private, max-age=3600"}, "image/jpeg")
+
+    @page.get("/pictures/<int:index>/map")
+    def heat_map(index: int) -> Response:
+        picture, model = _picture_at(session, index), session.guessing_model()
+        label = index_of(request.args["class"], model.config.classes.labels)
+        return Response(as_jpeg(heat_map_of(model, picture, label).draw()), mimetype="image/jpeg")
 
     @page.post("/labels")
     def label() -> Any:

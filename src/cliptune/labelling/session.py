@@ -1,5 +1,6 @@
 """What goes on behind the page: encoding, guessing, fitting, and choosing the next pictures."""
 
+import copy
 import random
 import threading
 import time
@@ -121,6 +122,14 @@ class Session:
             and not entry.is_confirmed
         }
 
+    def guessing_model(self) -> Model:
+        """The classifier behind the present guesses, on the encoders that are loaded."""
+        if not (guesser := self.guesser):
+            raise CliptuneError("There is no guess yet.")
+        model = copy.copy(self.gallery.model)
+        model.config, model.head = self._project_for(guesser.labels).config, guesser.head
+        return model
+
     def check_fits_a_prompt(self, name: str) -> None:
         """A name that is too long for the backbone is refused now, and stops no fit."""
         try:
@@ -178,7 +187,7 @@ class Session:
     def _report(self) -> None:
         from cliptune.classifier.fitting.report_page import write_run_report  # It needs Matplotlib.
 
-        write_run_report(self.labels.folder, self.labels.folder)
+        write_run_report(self.labels.folder, self.labels.folder, runtime=self.project.model.runtime)
 
     def _suggesting_state(self) -> Hashable:
         ready, waiting, now = self.gallery.done, len(self.queue.waiting), self.labels.now

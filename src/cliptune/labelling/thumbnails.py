@@ -6,6 +6,8 @@ from functools import lru_cache
 from pathlib import Path
 from statistics import median
 
+from PIL import Image
+
 from cliptune.data import UnreadableImage, read_image
 from cliptune.data.decoding.scale import Scale
 
@@ -15,9 +17,13 @@ TALLEST, WIDEST = 0.7, 1.6  # Of a tile, as width over height.
 
 def thumbnail(picture: Path, side: int, scale: Scale) -> bytes:
     """A new JPEG, so that neither the file's own bytes nor its tags reach the browser."""
-    image, content = read_image(picture, reduced_to=side, scale=scale), io.BytesIO()
+    image = read_image(picture, reduced_to=side, scale=scale)
     image.thumbnail((side, side))
-    image.save(content, "JPEG", quality=90)
+    return as_jpeg(image)
+
+
+def as_jpeg(image: Image.Image) -> bytes:
+    image.save(content := io.BytesIO(), "JPEG", quality=90)
     return content.getvalue()
 
 

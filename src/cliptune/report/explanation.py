@@ -1,6 +1,7 @@
-"""The picture of TPT at work on one image."""
+"""What `explain` draws: heat maps, or TPT at work on one image."""
 
 import math
+import textwrap
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,6 +13,7 @@ from matplotlib.patches import Rectangle
 from PIL import Image
 
 from .canvas import save, users_text
+from .heat_map import HeatMap
 from .wording import printable
 
 KEPT, BEFORE = "#d55e00", "#9aa5b1"
@@ -34,6 +36,19 @@ class Explanation:
     classnames: Sequence[str]
     before: np.ndarray  # [C] probabilities
     after: np.ndarray
+
+
+@users_text(FONT_SIZE)
+def write_heat_maps(title: str, maps: Sequence[HeatMap], path: Path) -> None:
+    """Beside the plain picture."""
+    drawn = [(one.shows[:1].upper() + one.shows[1:], one.draw()) for one in maps]
+    panels = [(title, maps[0].picture.resize(drawn[0][1].size)), *drawn]
+    figure = Figure(figsize=(5 * len(panels), 5), layout="constrained")
+    for axes, (words, image) in zip(figure.subplots(1, len(panels)), panels, strict=True):
+        axes.imshow(image)
+        axes.set_title(textwrap.fill(printable(words), LETTERS_ACROSS // 2, max_lines=3))
+        axes.set_axis_off()
+    save(figure, path)
 
 
 @users_text(FONT_SIZE)

@@ -1,8 +1,9 @@
 """One run as a page: where it errs, on which pictures, and how good its confidence is."""
 
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import cache
+from itertools import chain, islice, zip_longest
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,7 @@ from PIL import Image
 from cliptune.grouping import grouped
 
 from .canvas import GAIN_COLOUR, draw_reliability, new_chart, users_text
+from .heat_map import HeatMap
 from .metrics import accuracy_interval, calibration
 from .page import figure_url, picture_url, render_page
 from .runs import LABELLING, PredictionRow
@@ -19,6 +21,7 @@ from .runs import LABELLING, PredictionRow
 # The page stays a few megabytes, however many classes and pictures there are.
 MAX_GROUPS, PICTURES_A_GROUP, MAX_SUSPECTS, MAX_NAMES = 20, 7, 56, 20
 MAX_CLASSES_LISTED, MAX_IN_MATRIX = 200, 20
+MAX_MAPS, MAP_PIXELS = 6, 320  # Each takes a pass through the encoders, which no cache can spare.
 SURE_ENOUGH_TO_SUSPECT = 0.8
 FONT_SIZE = 10
 
@@ -26,7 +29,12 @@ Rows = Sequence[PredictionRow]
 
 
 @users_text(FONT_SIZE)
-def run_page(results: dict[str, Any], rows: Rows, read: Callable[[str], Image.Image | None]) -> str:
+def run_page(
+    results: dict[str, Any],
+    rows: Rows,
+    read: Callable[[str], Image.Image | None],
+    maps: Callable[[Rows], Iterable[tuple[PredictionRow, HeatMap]]],
+) -> str:
     """`read` gives the picture of a row's path, or None if it is gone."""
     thumbnail = cache(lambda path: picture_url(image) if (image := read(path)) else "")
     surest_first = sorted(rows, key=lambda row: -row.confidence)
@@ -48,11 +56,15 @@ def run_page(results: dict[str, Any], rows: Rows, read: Callable[[str], Image.Im
 
     hits = np.array([row.prediction == row.label for row in surest_first])
     confidences = np.array([row.confidence for row in surest_first])
+    confusions = _largest(errors, lambda row: (row.label, row.prediction))[:MAX_GROUPS]
+    in_turn = (row for row in chain(*zip_longest(*confusions)) if row and thumbnail(row.path))
+    mapped = maps(list(islice(in_turn, MAX_MAPS)))
     return render_page(
         "run.html",
         **common,
         errors=len(errors),
-        confusions=_largest(errors, lambda row: (row.label, row.prediction))[:MAX_GROUPS],
+        confusions=confusions,
+        maps=[(row, one.shows, picture_url(one.draw(), MAP_PIXELS)) for row, one in mapped],
         by_class=_by_class(results, rows),
         matrix=_confusion_matrix(rows),
         has_label_sets=(has_label_sets := "mean_average_precision" in results),

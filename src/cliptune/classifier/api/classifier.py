@@ -28,10 +28,12 @@ from cliptune.files import write_atomically
 from cliptune.heads.task import task_for
 from cliptune.progress import show_messages
 from cliptune.prompts.checkpoints import checkpoint_bytes, open_checkpoint
+from cliptune.report.heat_map import HeatMap
 
 from .. import project
 from ..export.files import export
 from ..fitting.folder import pictures_of
+from ..heat_maps import answer_of, heat_map_of, labels_to_show
 from ..model.base import Model
 from ..model.config import AUTO, ModelConfig
 from ..model.examples import MAX_LABELLED_KEPT, KeptExamples
@@ -194,6 +196,19 @@ class Classifier:
         with self._model.remembering_nothing():
             predictions = self.predict([item.picture for item in examples])
         return self._model.metrics(predictions, [item.labels for item in examples])
+
+    @torch.inference_mode(False)
+    def explain(self, image: Picture, label: str | None = None) -> HeatMap:
+        """Where it finds the evidence for that class, by default for its likeliest.
+
+        The result has the map's `values` and its `peak`, and `draw()` gives a PIL image.
+        """
+        if not is_one_picture(image):
+            raise CliptuneError("`explain` takes one picture at a time.")
+        model, [picture] = self._model, listed(image)
+        if label is None:
+            return heat_map_of(model, picture, labels_to_show(answer_of(model, picture))[0])
+        return heat_map_of(model, picture, index_of(label, self.classnames))
 
     @torch.inference_mode(False)
     def embed(self, images: Any) -> np.ndarray:

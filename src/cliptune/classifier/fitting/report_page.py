@@ -1,17 +1,20 @@
 """Joins a finished run with its pictures, for the report that is one HTML file."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from PIL import Image
 
 from cliptune.data import UnreadableImage, read_image
+from cliptune.data.names import split_labels
 from cliptune.data.viewing import Viewing
 from cliptune.errors import CliptuneError
 from cliptune.files import data_root, write_atomically
 from cliptune.report.finished import FinishedRun
+from cliptune.report.heat_map import HeatMap
 from cliptune.report.page import is_our_page
 from cliptune.report.run_page import run_page
 from cliptune.report.runs import (
@@ -22,10 +25,17 @@ from cliptune.report.runs import (
     read_results,
 )
 
+from ..heat_maps import heat_map_of
+from ..model.base import Model
+from ..model.loading import build_model, model_of, read_config
+from ..model.runtime import Runtime
+
 logger = logging.getLogger(__name__)
 
 
-def write_run_report(run: Path, folder: Path, root: str = "") -> Path:
+def write_run_report(
+    run: Path, folder: Path, root: str = "", runtime: Runtime | None = None
+) -> Path:
     if not (run / RESULTS_FILE).is_file():
         raise CliptuneError(
             f"{run} has no {RESULTS_FILE}. --html takes the folder of one finished run."
@@ -34,14 +44,21 @@ def write_run_report(run: Path, folder: Path, root: str = "") -> Path:
     found_in = data_root(
         root or results.get("root") or FinishedRun(run).config.get("DATASET.ROOT", "")
     )
-    page = report_page(
-        results, read_predictions(run), found_in.parent if found_in.is_file() else found_in
-    )
+    model = None
+    with suppress(CliptuneError):
+        if "fit" in results:
+            model = (
+                model_of(read_config(run), runtime) if runtime else build_model(read_config(run))
+            )
+    found_in = found_in.parent if found_in.is_file() else found_in
+    page = report_page(results, read_predictions(run), found_in, model)
     write_atomically(folder / REPORT_FILE, page, replaces=is_our_page)
     return folder / REPORT_FILE
 
 
-def report_page(results: dict[str, Any], rows: Sequence[PredictionRow], root: Path) -> str:
+def report_page(
+    results: dict[str, Any], rows: Sequence[PredictionRow], root: Path, model: Model | None
+) -> str:
     missing, scale = [], Viewing.recorded(results).scale
 
     def read(path: str) -> Image.Image | None:
@@ -51,7 +68,16 @@ def report_page(results: dict[str, Any], rows: Sequence[PredictionRow], root: Pa
             missing.append(path)
             return None
 
-    page = run_page(results, rows, read)
+    def maps(errors: Sequence[PredictionRow]) -> Iterator[tuple[PredictionRow, HeatMap]]:
+        if not model:
+            return
+        try:
+            for row in errors:
+                yield row, heat_map_of(model, root / row.path, _mistaken(row, results["labels"]))
+        except CliptuneError as error:
+            logger.warning("The report lacks heat maps. %s", error)
+
+    page = run_page(results, rows, read, maps)
     if missing:
         logger.warning(
             "The report lacks %d pictures, such as %s. If they have moved, give --root.",
@@ -59,3 +85,13 @@ def report_page(results: dict[str, Any], rows: Sequence[PredictionRow], root: Pa
             root / missing[0],
         )
     return page
+
+
+def _mistaken(row: PredictionRow, labels: Sequence[str]) -> int:
+    """A class that it was wrongly given, or else one that was missed."""
+    given, true = (
+        [name] if name in labels else split_labels(name)
+        for name in (row.prediction_name, row.label_name)
+    )
+    wrong = (one for one in (*given, *true) if (one in given) != (one in true) and one in labels)
+    return next(map(labels.index, wrong), 0)

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
 from functools import cached_property
+from operator import itemgetter
 from pathlib import Path
 from typing import Any, NamedTuple, Self, cast
 
@@ -14,14 +15,15 @@ import torch
 from torch import Tensor
 
 from cliptune.backbone import ImageModel, ImageTower
-from cliptune.backbone.preprocessing import Preprocess
+from cliptune.backbone.preprocessing import Preprocess, centre_pixels
 from cliptune.data import UnreadableImage
 from cliptune.data.names import COMPLEMENT, general_words
-from cliptune.data.pictures import Picture
+from cliptune.data.pictures import Picture, open_picture
 from cliptune.data.viewing import Viewed, Viewing
 from cliptune.errors import CliptuneError
 from cliptune.features.encoders import EMBEDDING, Encoder
 from cliptune.features.encoding import encode, gather
+from cliptune.features.evidence import evidence_map, over_picture
 from cliptune.features.store import FeatureStore
 from cliptune.files import digest
 from cliptune.heads import Confidence
@@ -66,6 +68,7 @@ class Model(ABC):
 
     sees_other_pictures = False
     needs_learning = True  # Whether it has no answers until it has been fitted or trained.
+    map_shows = "the evidence for {}"
 
     def __init__(self, config: ModelConfig, runtime: Runtime) -> None:
         self.config, self.runtime = config, runtime
@@ -258,6 +261,18 @@ class Model(ABC):
         if encoded.unreadable:
             raise next(iter(encoded.unreadable.values()))
         return unit(encoded.features[EMBEDDING]).cpu()
+
+    def heat_map(self, picture: Picture, label: int) -> Tensor:
+        """[H, W] on the CPU, over the whole upright picture. 0 or less is cold, and 1 is hot."""
+        preprocess, (encode, classify) = self.preprocess, self._differentiable()
+        image, centred = open_picture(picture, self.viewing.scale), self.config.task.centred
+        pixels = centre_pixels(image, preprocess)
+        heat = evidence_map(pixels, encode, lambda encoded: centred(classify(encoded))[0, label])
+        return over_picture(heat, image.size, preprocess)
+
+    def _differentiable(self) -> tuple[Callable[[Tensor], Any], Callable[[Any], Tensor]]:
+        """What it does with pixels [N, 3, H, W], and then to get logits [N, C] from that."""
+        return self.fixed().forward, itemgetter(0)
 
     def checkpoint(self, path: Path) -> Checkpoint:
         """The classifier's file, ready to be written to `path`."""

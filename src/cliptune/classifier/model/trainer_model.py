@@ -2,7 +2,7 @@
 
 import logging
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from functools import cached_property
@@ -19,6 +19,7 @@ from cliptune.data.collection import Collection
 from cliptune.data.pictures import Picture
 from cliptune.data.viewing import Viewed, Viewing
 from cliptune.engine import AdaptiveTrainer, OnlineTrainer, ViewOptions
+from cliptune.engine.bases.unlabelled import StartedTrainer
 from cliptune.errors import CliptuneError
 from cliptune.features.encoders import Encoder, TowerEncoder
 from cliptune.features.store import FeatureStore
@@ -113,6 +114,23 @@ class TrainerModel(Model):
         head = trainer.classify_features if has_head else CHANGES_THE_TOWER
         learned = getattr(trainer, "learned", torch.nn.Module())
         return FixedClassifier(trainer.clip, forward, learned, head)
+
+    @property
+    def map_shows(self) -> str:  # type: ignore[override]
+        adapts = isinstance(self.trainer, StartedTrainer) or self.trainer._overrides("infer")
+        return Model.map_shows + ", before adapting" * adapts
+
+    def _differentiable(self) -> tuple[Callable[[Tensor], Any], Callable[[Any], Tensor]]:
+        trainer, normalize = self.trainer, self.image_model.normalize
+        if isinstance(trainer, StartedTrainer):
+            start = trainer.start.learner
+            return lambda x: start.encode_images(normalize(x)), lambda x: start.classify(x[None])[0]
+        if trainer.reads_features_alone:
+            encode = trainer.learned_encoder() or trainer.clip.encode_images
+            return lambda x: encode(normalize(x)), trainer.classify_features
+        if not (trainer.trains or trainer._takes_features or trainer._overrides("model_inference")):
+            raise CliptuneError(f"{self.config.method} has no `model_inference` to draw a map of.")
+        return lambda x: trainer.model_inference(normalize(x)), lambda logits: logits
 
     def _why_it_is_not_fixed(self) -> str:
         trainer = self.trainer

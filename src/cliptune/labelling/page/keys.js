@@ -32,7 +32,7 @@ function actionOf(event) {
 }
 
 export function onKeyDown(event) {
-  if (state.dialog?.kind === "zoom" && event.key === "e") return update({ dialog: null });
+  if (state.dialog?.kind === "zoom" && /^[eh]$/.test(event.key)) return update({ dialog: null });
   if (!frame() || state.dialog || event.target.matches("input:is([type=text], [type=search]), textarea")) return;
   if (event.target.matches("button, input, select, summary") && /^(Enter| |Arrow.*)$/.test(event.key)) return;
   const action = actionOf(event);

@@ -39,6 +39,7 @@ export function Actions() {
         ${state.selected.size ? `${counted(targets().length, "picture")} selected. Press a class's key, or Esc.` : state.report}
       </p>
       <${Button} class="quiet" shortcut="E" action=${() => enlarge(card)} disabled=${!card}>Enlarge<//>
+      <${Button} class="quiet" shortcut="H" action=${() => enlarge(card, card.likeliest[0][0])} disabled=${!card || !guessOf(card)}>Heat map<//>
       <${Button} class="quiet" shortcut="M" action=${() => go({ view: "browse", like: String(card.id) })} disabled=${!card}>More like this<//>
       ${view !== "label" && html`
         <input type="range" aria-label="Size of the tiles" title="Size of the tiles (+ and −)" ...${TILE_SIZES} value=${state.tileSize}

@@ -19,7 +19,14 @@ function close() {
 const closing = (work) => () => Promise.resolve(work()).then(close, ({ message }) => update({ dialog: { ...state.dialog, refusal: message } }));
 const Cancel = () => html`<${Button} action=${close}>Cancel<//>`;
 
-const Zoom = ({ card }) => html`<img src=${addressOf(card, "large")} alt=${card.name} onClick=${close} />`;
+function Zoom({ card, heatOf, news = "Drawing the map…" }) {
+  const tell = (news) => () => state.dialog && update({ dialog: { ...state.dialog, news } });
+  if (heatOf === undefined) return html`<img src=${addressOf(card, "large")} alt=${card.name} onClick=${close} />`;
+  return html`
+    <img src="${addressOf(card, "map")}?${new URLSearchParams({ class: heatOf })}" alt="" onClick=${close}
+      onLoad=${tell(`What speaks for ${heatOf}`)} onError=${tell("No map could be drawn.")} />
+    <p role="status">${news}</p>`;
+}
 
 const Add = ({ name, nearest, refusal }) => html`
   <h2>There is no class “${name}”</h2>

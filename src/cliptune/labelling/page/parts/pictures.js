@@ -11,7 +11,7 @@ import { Button } from "./button.js";
 const FETCHED_AHEAD = 3;
 
 export const addressOf = ({ id }, size) => `pictures/${id}/${size}`;
-export const enlarge = (card) => update({ dialog: { kind: "zoom", card } });
+export const enlarge = (card, heatOf) => update({ dialog: { kind: "zoom", card, heatOf } });
 
 function caption(card) {
   const answer = answerOf(card), guess = guessOf(card);
