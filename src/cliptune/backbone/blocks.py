@@ -4,14 +4,16 @@ import math
 from collections import OrderedDict
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from . import int8
 from .linear import linear
+from .precision import fastest_precision
 
 QUICK_GELU_SLOPE = 1.702
 ROWS_IN_CACHE = 48  # Few enough that several passes over them stay in the processor's cache.
@@ -119,7 +121,8 @@ def _updated_attention(attention: Any, x: Tensor, attn_mask: Any = None, **_: An
 
 def last_block_at(block: Any, x: Tensor, token: int) -> Tensor:
     """An unmasked block's output for the one token that is read: [N, L, W] -> [N, W]."""
-    if hasattr(block.attn, "update"):
+    # In int8 the short way would round otherwise than a pass that also reads the blocks.
+    if hasattr(block.attn, "update") or int8.applies_to(x):
         return run_block(block, x)[:, token]
     normed = block.ln_1(x)
     return finish_block(block, x[:, token], attend_once(block.attn, normed[:, token], normed))
@@ -154,8 +157,17 @@ def run_block(block: Any, x: Tensor, is_causal: bool = False) -> Tensor:
 def attend(queries: Tensor, keys: Tensor, values: Tensor, **masking: Any) -> Tensor:
     """[N, Q, heads, d] on keys and values [N, K, heads, d] -> [N, Q, W]."""
     queries, keys, values = (part.transpose(1, 2) for part in (queries, keys, values))
+    if int8.applies_to(queries, keys, values) and _has_fast_bf16():
+        # Beside int8's rounding, bf16's is nothing. Pictures have no mask.
+        scores = (queries.bfloat16() @ keys.bfloat16().mT).mul_(queries.shape[-1] ** -0.5)
+        return (scores.softmax(-1) @ values.bfloat16()).transpose(1, 2).flatten(2).float()
     attended = F.scaled_dot_product_attention(queries, keys, values, **masking)
     return attended.transpose(1, 2).flatten(2)
+
+
+@cache
+def _has_fast_bf16() -> bool:
+    return fastest_precision(torch.device("cpu")) == "bf16"
 
 
 def finish_block(block: Any, x: Tensor, attended: Tensor) -> Tensor:

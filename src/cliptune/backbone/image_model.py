@@ -13,12 +13,13 @@ from torch.utils.checkpoint import checkpoint
 from cliptune.errors import CliptuneError
 
 from .fingerprint import model_digest, printed_digests
+from .int8 import in_int8
 from .precision import Precision, gpu_graph_bytes, to_device
 from .preprocessing import Preprocess
 
 # On a CPU, small chunks stay in the processor's cache. On a GPU, the chunk only bounds memory.
 # The figures are for images of 224 by 224.
-CPU_CHUNK, GPU_CHUNK, GRADIENT_CHUNK = 8, 256, 8
+CPU_CHUNK, INT8_CHUNK, GPU_CHUNK, GRADIENT_CHUNK = 8, 4, 256, 8
 # What the backward pass keeps of an image grows with the model, and is large in any ResNet.
 GRAPH_BYTES_PER_WEIGHT, MIN_GRAPH_BYTES = 2, 170e6
 
@@ -77,7 +78,8 @@ class ImageModel:
 
     def _chunk_size(self, needs_graph: bool) -> float:
         if not needs_graph:
-            return CPU_CHUNK if self.precision.on_cpu else GPU_CHUNK
+            on_cpu = INT8_CHUNK if self.precision.name == "int8" else CPU_CHUNK
+            return on_cpu if self.precision.on_cpu else GPU_CHUNK
         if self.device.type != "cuda":
             return GRADIENT_CHUNK
         weights = sum(weight.numel() for weight in self.image_parameters())
@@ -91,7 +93,7 @@ class ImageModel:
         self, images: Tensor, prompts: Tensor | None = None, observe: Observer | None = None
     ) -> Tensor:
         """`encode_images` as a single batch."""
-        with self.precision.autocast():
+        with self.precision.autocast(), in_int8(self.precision.name == "int8"):
             return self._forward(images, prompts, observe).float()
 
     def _forward(self, images: Tensor, prompts: Tensor | None, observe: Observer | None) -> Tensor:
@@ -101,6 +103,12 @@ class ImageModel:
 
     def image_parameters(self) -> list[nn.Parameter]:
         return list(self.model.parameters())
+
+    def in_precision(self, precision: Precision) -> Self:
+        """With the very same weights, which are in fp32 in any case, on the same device."""
+        twin = self if precision == self.precision else copy.copy(self)
+        twin.precision = precision
+        return twin
 
     def scratch_copy(self) -> Self:
         """A copy whose weights may be tuned without touching these."""

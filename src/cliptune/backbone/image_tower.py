@@ -40,8 +40,11 @@ class ImageTower(ImageModel):
         self.logit_bias = 0.0 if bias is None else float(bias)
         self._loaded_preprocess = preprocess
         self._image_fingerprint = Fingerprint(self.model, image=True)
-        is_slow = sum(weight.numel() for weight in self.image_parameters()) > SLOW_TOWER
-        if is_slow and precision == Precision() and fastest_precision(self.device) == "bf16":
+        self.is_slow = sum(weight.numel() for weight in self.image_parameters()) > SLOW_TOWER
+        self.gains_by_int8 = fast and bool(self.middle_blocks)
+        if precision.name == "int8" and not self.gains_by_int8:
+            logger.warning("int8 is for transformers on the fast path, so %s stays in fp32.", name)
+        if self.is_slow and precision == Precision() and fastest_precision(self.device) == "bf16":
             _mention_bf16()
 
     @cached_property

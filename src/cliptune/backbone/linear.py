@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from . import int8
 from .precision import processor_name
 
 MIN_MULTIPLICATIONS = 2**22  # In a smaller product, oneDNN's setting up is most of the time.
@@ -17,6 +18,8 @@ MIN_MULTIPLICATIONS = 2**22  # In a smaller product, oneDNN's setting up is most
 
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """`F.linear`: [..., I] and [O, I] -> [..., O]."""
+    if int8.applies_to(x, weight, bias):
+        return int8.int8_linear(x, weight, bias)
     if (
         not (torch.compiler.is_compiling() or torch.jit.is_tracing())  # Graphs go elsewhere.
         and x.is_cpu

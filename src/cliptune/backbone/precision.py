@@ -10,9 +10,11 @@ from pathlib import Path
 
 import torch
 
+from .int8 import weight_steps
+
 logger = logging.getLogger(__name__)
 
-PRECISIONS = ("fp32", "fp16", "amp", "bf16")
+PRECISIONS = ("fp32", "fp16", "amp", "bf16", "int8")
 GPU_GRAPH_SHARE = 0.25
 _DTYPES = {"fp16": torch.float16, "bf16": torch.bfloat16}
 
@@ -27,6 +29,8 @@ class Precision:
         """Read a PREC option. CoOp's files say fp16 or amp for "whatever is fast on a GPU"."""
         on_cpu = device.type == "cpu"
         name = asked if asked in ("fp32", "bf16") else "fp16" if device.type == "cuda" else "fp32"
+        if asked == "int8" and on_cpu and weight_steps():
+            return cls("cpu", asked)
         if name == "bf16" and on_cpu and not has_instructions("avx512_bf16"):
             logger.warning("Without AVX-512 bf16 instructions, bf16 may be slower than fp32.")
         if asked != "fp32":
@@ -48,8 +52,9 @@ class Precision:
 
     @contextmanager
     def autocast(self) -> Iterator[None]:
-        kind = torch.device(self.device).type
-        with self.full_fp32(), torch.autocast(kind, _DTYPES.get(self.name), self.approximate):
+        """int8 is for pictures alone, and so is `ImageModel`'s to apply."""
+        kind, dtype = torch.device(self.device).type, _DTYPES.get(self.name)
+        with self.full_fp32(), torch.autocast(kind, dtype, enabled=bool(dtype)):
             yield
 
     @contextmanager

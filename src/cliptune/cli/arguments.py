@@ -22,7 +22,7 @@ logger = logging.getLogger(__name__)
 
 # The backbone for one's own pictures, where no classifier or prompt says another.
 SIGLIP = "google/siglip-base-patch16-224"
-NUMBER_FORMATS = ("fp32", "bf16", "fp16")
+NUMBER_FORMATS = ("fp32", "bf16", "fp16", "int8")
 
 
 def positive(text: str) -> int:
@@ -105,7 +105,7 @@ def add_hardware(parser: ArgumentParser) -> None:
         "--precision",
         type=_number_format,
         choices=NUMBER_FORMATS,
-        help="the encoders' number format; bf16 and fp16 are approximate (default: fp32)",
+        help="the encoders' number format; all but fp32 are approximate (default: fp32)",
     )
 
 

@@ -77,7 +77,8 @@ def _encode(clip: Clip, prompts: list[Prompt], cache: FeatureStore | None) -> Te
 
     if cache is None or not clip.reads_as_loaded():
         return compute(prompts)
-    settings = "text", clip.fingerprint, clip.device.type, clip.precision.name, clip.fast
+    precision = clip.precision.name.replace("int8", "fp32")  # Only pictures are read in int8.
+    settings = "text", clip.fingerprint, clip.device.type, precision, clip.fast
     keys = {p: key_of(settings, p) for p in prompts}
     stored: dict[Prompt, Any] = {prompt: cache.get(key) for prompt, key in keys.items()}
     if missing := [prompt for prompt, features in stored.items() if features is None]:

@@ -20,20 +20,21 @@ class Networks:
         self._source = source
         self._loaded: dict[tuple[Precision, bool], Clip] = {}
         self._is_lent: set[tuple[Precision, bool]] = set()
-        self._towers: dict[Precision, ImageTower] = {}
-        self._seconds: dict[tuple[str, Precision, bool], ImageModel] = {}
+        # By device, as all precisions have the same weights.
+        self._towers: dict[str, ImageTower] = {}
+        self._seconds: dict[tuple[str, str, bool], ImageModel] = {}
 
     def second(self, name: str, clip: ImageTower, with_registers: bool = False) -> ImageModel:
-        if (key := (name, clip.precision, with_registers)) not in self._seconds:
+        if (key := (name, clip.precision.device, with_registers)) not in self._seconds:
             self._seconds[key] = load_image_only(name, clip, with_registers)
-        return self._seconds[key]
+        return self._seconds[key].in_precision(clip.precision)
 
     def image_tower(self, precision: Precision) -> ImageTower:
         """Alone where that is quicker than the whole model."""
         if (precision, True) not in self._loaded and isinstance(self._source, str | os.PathLike):
-            tower = self._towers.get(precision) or load_image_tower(str(self._source), precision)
-            if tower:
-                return self._towers.setdefault(precision, tower)
+            device = precision.device
+            if tower := self._towers.get(device) or load_image_tower(str(self._source), precision):
+                return self._towers.setdefault(device, tower).in_precision(precision)
         return self.shared(precision, fast=True)
 
     def shared(self, precision: Precision, fast: bool) -> Clip:
