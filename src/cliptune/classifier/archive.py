@@ -7,6 +7,7 @@ from cliptune import ranks
 from cliptune.data import UnreadableImage
 from cliptune.features.loop import batches
 
+from .fast.cascade import Cascade
 from .model.base import Model
 from .prediction import Prediction
 
@@ -16,7 +17,7 @@ STRETCH_ALONE, STRETCH_OF_A_PROCESS = 4096, 256
 Outcome = tuple[Path, Prediction] | UnreadableImage
 
 
-def classify_all(model: Model, paths: Collection[Path]) -> Iterator[Outcome]:
+def classify_all(model: Model | Cascade, paths: Collection[Path]) -> Iterator[Outcome]:
     """In order. Every process calls it, and the first gives the paths and gets the answers."""
     if ranks.world_size() == 1:
         for stretch in batches(paths, len(paths) if model.sees_other_pictures else STRETCH_ALONE):
@@ -29,6 +30,6 @@ def classify_all(model: Model, paths: Collection[Path]) -> Iterator[Outcome]:
             yield from (outcome for part in parts for outcome in part)
 
 
-def _classify(model: Model, paths: Sequence[Path]) -> Iterator[Outcome]:
+def _classify(model: Model | Cascade, paths: Sequence[Path]) -> Iterator[Outcome]:
     for one in model.predict(paths):
         yield one if isinstance(one, UnreadableImage) else (paths[one[0]], one[1])

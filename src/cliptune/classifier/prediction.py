@@ -31,6 +31,7 @@ class Prediction:
     sigmoid: float | None = None  # SigLIP's own score for the likeliest class's name.
     views_used: int | None = None  # Only an approximate answer has it.
     labels: tuple[int, ...] | None = field(default=None, repr=False)
+    answered_by: str | None = field(default=None, repr=False)  # With `fast`: small, int8 or whole.
 
     @property
     def answer(self) -> tuple[int, ...]:
@@ -54,7 +55,8 @@ class Prediction:
         ranked = [{"class": name, "probability": share} for name, share in self.top(top)]
         probability = None if self.label == NO_LABEL else self.probability
         record = {"top": ranked, "class": self.name, "probability": probability, **self.scores}
-        return record | ({"views_used": self.views_used} if self.views_used else {})
+        notes = {"views_used": self.views_used, "answered_by": self.answered_by}
+        return record | {key: note for key, note in notes.items() if note}
 
 
 def predictions_of(task: Task, logits: Tensor, classnames: Sequence[str]) -> list[Prediction]:

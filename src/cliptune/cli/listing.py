@@ -3,11 +3,13 @@
 import heapq
 import json
 import textwrap
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from itertools import zip_longest
 from pathlib import Path
+from typing import Any
 
 from cliptune.classifier.prediction import NO_LABEL, UNKNOWN, Prediction
+from cliptune.data.labels.cells import ANSWERED_BY, WHOLE
 from cliptune.progress import print_now
 from cliptune.report.table import table
 from cliptune.spreadsheet import to_csv
@@ -21,8 +23,8 @@ Top = Sequence[tuple[str, float | None]]
 class Listing:
     count = 0
 
-    def __init__(self, top_k: int) -> None:
-        self._top_k = top_k
+    def __init__(self, top_k: int, is_fast: bool) -> None:
+        self._top_k, self._header = top_k, (*HEADER, *[ANSWERED_BY] * is_fast)
 
     def add(self, path: Path, prediction: Prediction) -> None:
         print_now(self._text(str(path), prediction))
@@ -34,56 +36,62 @@ class Listing:
     def _text(self, path: str, prediction: Prediction) -> str:
         raise NotImplementedError
 
-    def _ranks(self, prediction: Prediction) -> Iterator[tuple[int, tuple[str, float | None]]]:
+    def _rows(self, prediction: Prediction) -> list[tuple[Any, ...]]:
+        """Without the path."""
         top: Top = prediction.top(self._top_k)
         if prediction.labels is not None:
             top = [(prediction.name, prediction.probability)]
-        return enumerate([(UNKNOWN, None)] if prediction.label == NO_LABEL else top, start=1)
+        ranked = enumerate([(UNKNOWN, None)] if prediction.label == NO_LABEL else top, start=1)
+        model = [prediction.answered_by or WHOLE] * (ANSWERED_BY in self._header)
+        return [(rank, *pair, *model) for rank, pair in ranked]
 
 
 def listing(
-    style: str, paths: Iterable[Path], labels: Sequence[str], top_k: int, detailed: bool
+    style: str,
+    paths: Iterable[Path],
+    labels: Sequence[str],
+    top_k: int,
+    detailed: bool,
+    is_fast: bool,
 ) -> Listing:
     """Without `detailed`, a JSON record has its two released keys and no more."""
     if style == "table":
-        return _Table(top_k, paths, [*labels, UNKNOWN])
-    return _Json(top_k, detailed) if style == "json" else _Csv(top_k)
+        return _Table(top_k, is_fast, paths, [*labels, UNKNOWN])
+    return _Json(top_k, detailed) if style == "json" else _Csv(top_k, is_fast)
 
 
 class _Table(Listing):
-    def __init__(self, top_k: int, paths: Iterable[Path], classnames: Sequence[str]) -> None:
-        super().__init__(top_k)
+    def __init__(
+        self, top_k: int, is_fast: bool, paths: Iterable[Path], classnames: Sequence[str]
+    ) -> None:
+        super().__init__(top_k, is_fast)
         # A line cannot be widened once it is printed, so the columns fit whatever may come.
         longest = heapq.nlargest(LONGEST_PATHS, map(str, paths), key=len)
-        anything = zip_longest(longest, (), classnames, (), fillvalue="")
-        self._head = table(HEADER, anything).splitlines()[:2]
+        anything = zip_longest(longest, (), classnames, *[()] * (1 + is_fast), fillvalue="")
+        self._head = table(self._header, anything).splitlines()[:2]
 
     def _text(self, path: str, prediction: Prediction) -> str:
         rows = [
-            (
-                path if rank == 1 else "",
-                rank,
-                name,
-                "" if probability is None else f"{probability:.1%}",
-            )
-            for rank, (name, probability) in self._ranks(prediction)
+            (path if rank == 1 else "", rank, name, "" if p is None else f"{p:.1%}", *model)
+            for rank, name, p, *model in self._rows(prediction)
         ]
         widest = self._head[1].split()
-        lines = table(HEADER, [widest, *rows]).splitlines()[-len(rows) :]
+        lines = table(self._header, [widest, *rows]).splitlines()[-len(rows) :]
         return "\n".join(lines if self.count else [*self._head, *lines]) + "\n"
 
 
 class _Csv(Listing):
     def _text(self, path: str, prediction: Prediction) -> str:
         rows = [
-            (path, rank, name, p and round(p, 6)) for rank, (name, p) in self._ranks(prediction)
+            (path, rank, name, p and round(p, 6), *model)
+            for rank, name, p, *model in self._rows(prediction)
         ]
-        return to_csv(rows if self.count else [HEADER, *rows])
+        return to_csv(rows if self.count else [self._header, *rows])
 
 
 class _Json(Listing):
     def __init__(self, top_k: int, detailed: bool) -> None:
-        super().__init__(top_k)
+        super().__init__(top_k, False)
         self._detailed = detailed
         print_now("[")
 

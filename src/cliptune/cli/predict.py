@@ -41,6 +41,7 @@ if TYPE_CHECKING:
 
 logger = logging.getLogger(__name__)
 
+SECONDS_OF_A_LONG_RUN = 120
 INPUTS = ("images", "classifier", "prompt", "names")
 
 
@@ -57,6 +58,11 @@ def add_arguments(parser: ArgumentParser) -> None:
     add_templates(parser)
     add_task(parser)
     add_approximate(parser)
+    parser.add_argument(
+        "--fast",
+        action="store_true",
+        help="a small model answers where it is sure, so that about 1 answer in 100 differs",
+    )
     add_goals(parser)
     parser.add_argument(
         "--top-k",
@@ -101,7 +107,8 @@ def run(args: Namespace) -> None:
         results = stack.enter_context(closing(_results(args, model, paths))) if paths else None
         left = results.remaining if results and args.output else paths
         left = paths if left and model.sees_other_pictures else left
-        for outcome in progress_bar(classify_all(model, left), total=len(left), unit="image"):
+        answering = stack.enter_context(_answering(args, model, left))
+        for outcome in progress_bar(classify_all(answering, left), total=len(left), unit="image"):
             if isinstance(outcome, UnreadableImage):
                 logger.warning("%s", outcome)
                 unread += 1
@@ -131,9 +138,31 @@ def _results(args: Namespace, model: "Model", paths: Collection[Path]) -> Any:
 
     if args.output:
         top_k = min(args.top_k, len(model.config.classes.labels))
-        return AnswersFile(args.output, paths, model.digest, model.score_names, top_k)
-    detailed = bool(args.classifier or args.approximate or model.config.confidence)
-    return listing(args.format, paths, model.config.classes.labels, args.top_k, detailed)
+        return AnswersFile(args.output, paths, model.digest, model.score_names, top_k, args.fast)
+    detailed = bool(args.classifier or args.approximate or args.fast or model.config.confidence)
+    return listing(args.format, paths, model.config.classes.labels, args.top_k, detailed, args.fast)
+
+
+@contextmanager
+def _answering(args: Namespace, model: "Model", paths: Collection[Path]) -> Iterator[Any]:
+    """The model or, with --fast, the cheaper ones before it."""
+    from cliptune.classifier.fast.cascade import Cascade, fast_or_whole, why_not_fast
+    from cliptune.classifier.fitting.folder import pictures_of
+
+    if args.fast:
+        own = pictures_of(Path(args.classifier).expanduser()) if args.classifier else []
+        yield (answering := fast_or_whole(model, paths, own))
+        if isinstance(answering, Cascade):
+            logger.info("%s", answering.summary())
+        return
+    hint = "--fast gives nearly the same answers several times sooner, and continues an --output."
+    timer = threading.Timer(SECONDS_OF_A_LONG_RUN, logger.info, [hint])
+    if not why_not_fast(model):
+        timer.start()
+    try:
+        yield model
+    finally:
+        timer.cancel()
 
 
 def _config(args: Namespace) -> "ModelConfig":

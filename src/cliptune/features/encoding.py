@@ -110,6 +110,15 @@ def look_up(source: Source, encoder: Encoder, store: FeatureStore | None, *tags:
     return pending
 
 
+def is_stored(picture: Any, encoders: Sequence[Encoder], store: FeatureStore | None) -> bool:
+    """Whether `encode` would find all its features."""
+    try:
+        source = encoders[0].source_of(picture)
+        return all(_is_complete(look_up(source, one, store), one) for one in encoders)
+    except UnreadableImage:
+        return False
+
+
 def prepare(source: Source, encoder: Encoder, store: FeatureStore | None) -> Pending:
     """The part of the work that a worker thread can do ahead of the encoder."""
     pending = look_up(source, encoder, store)

@@ -35,7 +35,7 @@ def prediction(picture):
     top = [(name, 0.75), (CLASSES[1 - CLASSES.index(name)], 0.25)]
     scores = {"familiarity": -0.5}
     return SimpleNamespace(
-        name=name, label=0, probability=0.75, scores=scores, top=lambda k: top[:k]
+        answered_by=None, name=name, label=0, probability=0.75, scores=scores, top=lambda k: top[:k]
     )
 
 

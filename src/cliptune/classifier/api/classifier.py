@@ -32,6 +32,7 @@ from cliptune.report.heat_map import HeatMap
 
 from .. import project
 from ..export.files import export
+from ..fast.cascade import fast_or_whole
 from ..fitting.folder import pictures_of
 from ..heat_maps import answer_of, heat_map_of, labels_to_show
 from ..model.base import Model
@@ -172,16 +173,19 @@ class Classifier:
     @overload
     def predict(self, images: Iterable[Picture]) -> list[Prediction]: ...
     @overload
-    def predict(self, images: Any, *, return_errors: bool) -> Any: ...
+    def predict(self, images: Any, *, return_errors: bool = ..., fast: bool = ...) -> Any: ...
     @torch.inference_mode(False)
-    def predict(self, images: Any, *, return_errors: bool = False) -> Any:
+    def predict(self, images: Any, *, return_errors: bool = False, fast: bool = False) -> Any:
         """One picture gives one prediction; a list of them, or an array [N, ...], gives a list.
 
         With `return_errors`, one that cannot be read gives its `CliptuneError`, and raises none.
+        `fast` is for hundreds of pictures or more. A small model then answers where it is sure, so
+        that about 1% of the answers differ, and `answered_by` tells which model gave each.
         """
         given = inputs.pictures_or_errors(images) if return_errors else listed(images)
-        found = self._model.predict([one for one in given if not isinstance(one, CliptuneError)])
-        outcomes = inputs.in_order(given, found, return_errors)
+        pictures = [one for one in given if not isinstance(one, CliptuneError)]
+        model = fast_or_whole(self._caching_model(), pictures, self._seen) if fast else self._model
+        outcomes = inputs.in_order(given, model.predict(pictures), return_errors)
         return outcomes[0] if is_one_picture(images) else outcomes
 
     @torch.inference_mode(False)
@@ -348,8 +352,10 @@ class Classifier:
         from ..export.small import export_small  # Its libraries take seconds to import.
 
         pictures = [*filter(Path.is_file, self._seen), *inputs.list_or_folder(pool)]
-        teacher = model_of(self._model.config, replace(self._model.runtime, uses_cache=True))
-        return export_small(teacher, pictures, max_loss, as_path(path))[-1]
+        return export_small(self._caching_model(), pictures, max_loss, as_path(path))[-1]
+
+    def _caching_model(self) -> Model:
+        return model_of(self._model.config, replace(self._model.runtime, uses_cache=True))
 
     def __getstate__(self) -> dict[str, Any]:
         """A trainer holds locks and gradients, so a copy builds its own, with an empty memory."""

@@ -14,7 +14,7 @@ from cliptune.data.folders.listing import PathList
 from cliptune.data.folders.locating import checksum_of
 from cliptune.errors import CliptuneError, some_of
 
-from .cells import CHECKSUM, GUESS, NO_CLASS, are_same_classes
+from .cells import ANSWERED_BY, CHECKSUM, GUESS, INT8, NO_CLASS, SMALL, WHOLE, are_same_classes
 from .migrations import checksum_by_age, guess_by_ranks, is_same_picture
 from .sheet import MARK, LabelSheet, Row, locked
 
@@ -44,10 +44,17 @@ class AnswersFile:
     """
 
     def __init__(
-        self, path: Path, pictures: Collection[Path], digest: str, scores: Sequence[str], top_k: int
+        self,
+        path: Path,
+        pictures: Collection[Path],
+        digest: str,
+        scores: Sequence[str],
+        top_k: int,
+        is_fast: bool = False,
     ) -> None:
         self._path, self._pictures, self._digest = path.expanduser(), pictures, digest[:10]
         self._folder, self._scores, self._top_k = self._path.parent.resolve(), scores, top_k
+        self._is_fast = is_fast
         self._new_answers: dict[bytes, dict[str, Any]] = {}  # For pictures that have a row, by key.
         with ExitStack() as stack:
             stack.enter_context(locked(self._path))
@@ -60,7 +67,9 @@ class AnswersFile:
             logger.info(f"%s has {done:,} of the {len(pictures):,} pictures already.", self._path)
 
     def add(self, path: Path, prediction: Any) -> None:
-        """It has a `name`, a `label` (-1 if rejected), a `probability`, `scores` and `top`."""
+        """It has a `name`, a `label` (-1 if rejected), a `probability`, `scores`, `top` and
+        `answered_by`.
+        """
         if self._sheet.was_changed_by_others:
             self._read()
         key, answer = self._key(cell := self._sheet.cell_of(path)), self._answer(path, prediction)
@@ -99,6 +108,7 @@ class AnswersFile:
     def _read(self) -> None:
         ranked = [column for rank in range(self._top_k) for column in _rank_columns(rank)]
         columns = ["path", "class", "probability", *self._scores, *ranked, GUESS, *IDENTITY[1:]]
+        columns += [ANSWERED_BY] * self._is_fast
         self._sheet = sheet = LabelSheet(self._path, columns, NEEDED, self._pictures)
         # An earlier command may have asked for more than this one.
         self._ranks = list(
@@ -111,6 +121,8 @@ class AnswersFile:
             parts = MARK.fullmatch(mark)
             if mark and (not parts or parts[2] != self._digest):
                 raise sheet.refusal("has rows of another classifier, or of other settings")
+            if not self._is_fast and sheet.text(row, ANSWERED_BY).lower() in (SMALL, INT8):
+                raise sheet.refusal("has approximate answers, which only --fast continues")
             if parts and int(parts[1]) > ANSWERS_FORMAT:
                 raise sheet.refusal("was written by a later cliptune")
             self._note(self._key(cell), checksum if mark else None)
@@ -167,6 +179,7 @@ class AnswersFile:
             GUESS: prediction.name or NO_CLASS,
             "classifier": f"v{ANSWERS_FORMAT}-{self._digest}",
             CHECKSUM: _checksum(picture),
+            ANSWERED_BY: prediction.answered_by or WHOLE,
         }
         for columns, pair in zip(self._ranks, prediction.top(len(self._ranks)), strict=False):
             answer.update(zip(columns, pair, strict=True))

@@ -21,6 +21,8 @@ GROUPED_DIGITS = re.compile(r"\d{1,3}( \d{3})+")
 LIST_OF_LABELS = re.compile(r"""\{["']choices["']:.*\}|\[(["'\d].*)?\]""")
 
 Answer = tuple[str, ...] | str | None  # A picture's classes, which may be none; SKIPPED; or None.
+# The column that `predict --fast` adds, and its cells.
+ANSWERED_BY, SMALL, INT8, WHOLE = "answered_by", "small", "int8", "whole"
 
 
 def is_missing(text: str, classes: Container[str] = ()) -> bool:

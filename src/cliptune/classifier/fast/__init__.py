@@ -1,0 +1,1 @@
+"""`predict --fast`: cheaper models answer first, and pass on what they might get wrong."""
