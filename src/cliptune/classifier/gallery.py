@@ -9,6 +9,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn import functional as F
 
 from cliptune.data import UnreadableImage
 from cliptune.data.pictures import Picture
@@ -70,6 +71,15 @@ class Gallery:
             yield len(batch.positions) + len(batch.unreadable)
         if self.unreadable and not self.pictures:
             raise self.unreadable[0]
+
+    def take_in(self, other: "Gallery") -> None:
+        """Both are filled. Features that the other lacks are zero, and must not be read."""
+        lacking = self._rows.shape[1] - other.features.shape[1]
+        self._rows = torch.cat([self.features, F.pad(other.features, (0, lacking))])
+        self._indices.update(
+            (_key(one), at) for at, one in enumerate(other.pictures, len(self.pictures))
+        )
+        self.pictures += other.pictures
 
     def _add(self, pictures: list[Picture], features: dict[str, Tensor]) -> None:
         rows, start = joined(features), len(self.pictures)

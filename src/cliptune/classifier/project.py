@@ -4,8 +4,10 @@ The commands, the labelling page and the Python classes are callers of this.
 """
 
 import copy
+import logging
 import os
 from collections.abc import Collection, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple, Self
@@ -18,17 +20,21 @@ from cliptune.data import UnreadableImage
 from cliptune.data.folders.listing import is_named_as_image
 from cliptune.data.folders.locating import is_file, locate
 from cliptune.data.labels.cells import RANDOM, TYPICAL, UNSURE
-from cliptune.data.pictures import Item, Picture, identity_of
+from cliptune.data.pictures import Item, Picture, identity_of, some_items
 from cliptune.errors import CliptuneError
 from cliptune.heads import Fit, Head, suggestions
+from cliptune.heads.pool import MAX_POOL
 
 from .fitting.fitter import FitResult, Fitter, check_request
 from .gallery import Gallery
 from .model.base import Model
-from .model.config import AUTO, for_any_method
-from .model.examples import KeptExamples
+from .model.config import AUTO, SECOND, for_any_method
+from .model.examples import MAX_UNLABELLED_KEPT, KeptExamples
+from .model.goals import POOL
 from .model.head_model import HeadModel
 from .prediction import Prediction, predictions_of
+
+logger = logging.getLogger(__name__)
 
 MAX_SUGGESTIONS = 5000
 
@@ -164,9 +170,40 @@ def fit(
     kept, kept_labels = (len(earlier.rows), len(earlier.labelled)) if earlier else (0, 0)
     labels = len(labelled) + kept_labels
     check_request(model.config, labels, len(pool) + kept - kept_labels, methods)
-    pictures = [item.picture for item in (*labelled, *pool)]
-    project = Project.encoded(model, pictures, cheap=not labels)
-    return project.fit(labelled, pool, methods, epochs, earlier)
+    first = some_items(pool, MAX_UNLABELLED_KEPT) if labels else pool  # Else each gets an answer.
+    project = Project.encoded(model, [one.picture for one in (*labelled, *first)], cheap=not labels)
+    if len(first) == len(pool):
+        return project.fit(labelled, pool, methods, epochs, earlier)
+
+    # The rest of a large pool is encoded only if this much of it is used, and as far as it is read.
+    trial = project.fit(labelled, first, earlier=earlier)
+    own, choice = trial.model.config, trial.fit.choice
+    if not (choice and choice.chosen.teacher) and own.goals.prior != POOL:
+        return project.fit(labelled, first, methods, epochs, earlier) if methods else trial
+    if len(used := some_items(pool, MAX_POOL)) < len(pool):
+        logger.info(f"It learns from a random {MAX_POOL:,} of the {len(pool):,} in the pool.")
+    rest = [item.picture for item in used if project.gallery.index_of(item.picture) is None]
+    reads_second = bool((second := own.encoder(SECOND)) and second.is_read)
+    more = Project(project.model, rest, cheap=not reads_second).gallery
+    with suppress(UnreadableImage):  # If none can be read, each has been named.
+        more.fill()
+    project.gallery.take_in(more)
+    result = project.fit(labelled, used, methods, epochs, earlier)
+    if result.model.config.method != AUTO:
+        return result
+    return replace(result, model=result.model.with_config(examples=own.examples))  # None lacks any.
+
+
+def suggest(
+    model: Model, pictures: Sequence[Picture], count: int, listed: Collection[Picture] = ()
+) -> list[Suggestion]:
+    """The first ones are typical of a sample, so no more is encoded. Later ones may be any."""
+    if not model.config.learned:
+        sample = some_items(
+            [Item(one) for one in pictures], suggestions.MAX_CLUSTERED + len(listed)
+        )
+        pictures = [item.picture for item in sample]
+    return Project.encoded(model, [*pictures, *listed]).suggest(count, listed)
 
 
 def search(

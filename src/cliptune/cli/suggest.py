@@ -50,7 +50,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(args: Namespace) -> None:
-    from cliptune.classifier.project import MAX_SUGGESTIONS, Project
+    from cliptune.classifier.project import MAX_SUGGESTIONS, suggest
     from cliptune.data.collection import pictures_in
     from cliptune.data.labels.sheet import locked
     from cliptune.data.labels.suggestions_file import SuggestionsFile
@@ -69,7 +69,7 @@ def run(args: Namespace) -> None:
     with locked(output):
         listed = SuggestionsFile(output, pictures, results).pictures
         model.check()
-        suggestions = Project.encoded(model, [*pictures, *listed]).suggest(args.count, listed)
+        suggestions = suggest(model, pictures, args.count, listed)
         # Encoding takes a while, and more may have been filled in.
         file = SuggestionsFile(output, pictures, results)
         earlier = f", and {file.empty:,} earlier ones are still empty" if file.empty else ""

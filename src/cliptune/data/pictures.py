@@ -4,7 +4,8 @@ import hashlib
 import inspect
 import io
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from heapq import nsmallest
 from pathlib import Path
 from typing import IO, Any, Generic, NamedTuple, TypeVar
 
@@ -13,7 +14,7 @@ from PIL import Image, ImageFile
 from torch import Tensor
 
 from cliptune.errors import CliptuneError
-from cliptune.files import bytes_digest, content_digest
+from cliptune.files import bytes_digest, content_digest, digest
 
 from .decoding.images import (
     decode_image,
@@ -81,10 +82,24 @@ def identity_of(picture: Picture) -> str:
     return image_digest(open_picture(picture))
 
 
+def lot_of(picture: Picture) -> str:
+    """Its place in a random order that is the same wherever it lies, and whatever lies with it."""
+    is_path = isinstance(picture, str | os.PathLike)
+    return digest(Path(str(picture)).parts[-2:]) if is_path else identity_of(picture)
+
+
+def some_items(items: Sequence[Item[int]], most: int) -> list[Item[int]]:
+    """A random sample in their own order. It holds each smaller one, so the cache serves all."""
+    if len(items) <= most:
+        return list(items)
+    drawn = nsmallest(most, range(len(items)), lambda at: lot_of(items[at].picture))
+    return [items[at] for at in sorted(drawn)]
+
+
 def image_digest(image: Image.Image) -> str:
-    digest = hashlib.sha256(repr(image.size).encode())
-    digest.update(image.tobytes())
-    return digest.hexdigest()
+    hashed = hashlib.sha256(repr(image.size).encode())
+    hashed.update(image.tobytes())
+    return hashed.hexdigest()
 
 
 def open_picture(picture: Picture, scale: Scale = EACH_ALONE, reduced_to: int = 0) -> Image.Image:

@@ -14,11 +14,9 @@ from typing import Any, Self
 import numpy as np
 from PIL import Image
 
-from cliptune.files import digest
-
 from .decoding.images import UnreadableImage, is_deep, is_ordinary, naming_failures
 from .decoding.scale import EACH_ALONE, Extent, Scale, extent_of, kind_of
-from .pictures import FileContent, Picture, identity_of, open_picture
+from .pictures import FileContent, Picture, lot_of, open_picture
 
 MAX_HEADERS_READ, MAX_PICTURES_MEASURED = 2000, 100
 
@@ -63,7 +61,7 @@ def scale_of(pictures: Iterable[Picture]) -> Scale:
                 extents[kind].append(extent)
             return np.zeros(values.shape, np.uint8)
 
-    some = nsmallest(MAX_HEADERS_READ, filter(_may_be_deep, pictures), _lot)
+    some = nsmallest(MAX_HEADERS_READ, filter(_may_be_deep, pictures), lot_of)
     deep = (one for one in some if isinstance(one, Image.Image) or not is_plain(one))
     for picture in islice(deep, MAX_PICTURES_MEASURED):
         with suppress(UnreadableImage):  # It is named when it is encoded.
@@ -87,8 +85,3 @@ def _may_be_deep(picture: Picture) -> bool:
     return (
         is_deep(picture) if isinstance(picture, Image.Image) else isinstance(picture, FileContent)
     )
-
-
-def _lot(picture: Picture) -> str:
-    is_path = isinstance(picture, str | os.PathLike)
-    return digest(Path(str(picture)).parts[-2:]) if is_path else identity_of(picture)

@@ -29,7 +29,7 @@ from .. import project
 from ..model.base import Model
 from ..model.config import ModelConfig
 from ..prediction import Prediction
-from ..project import Project, Suggestion
+from ..project import Suggestion
 
 Labels = Iterable[Any]  # For each picture a name or an index; None; or a list of names.
 Items = list[Item[int]]
@@ -129,7 +129,7 @@ def _as_several(config: ModelConfig, label: Any) -> list[Any]:
 @torch.inference_mode(False)
 def suggest(model: Model, pictures: Any, count: int) -> list[Suggestion]:
     Setting(1, least=1, most=project.MAX_SUGGESTIONS).check("The count", count)
-    return Project.encoded(model, list_or_folder(pictures)).suggest(count)
+    return project.suggest(model, list_or_folder(pictures), count)
 
 
 @torch.inference_mode(False)

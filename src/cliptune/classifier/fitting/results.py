@@ -3,7 +3,6 @@
 from collections.abc import Container, Sequence
 from operator import itemgetter
 from pathlib import Path
-from random import Random
 from typing import Any
 
 import numpy as np
@@ -14,6 +13,7 @@ from cliptune.data.collection import FitInputs, Item
 from cliptune.data.folders.locating import checksum_of
 from cliptune.data.labels.cells import NO_CLASS
 from cliptune.data.names import join_labels
+from cliptune.data.pictures import some_items
 from cliptune.data.thumbnails import are_copies
 from cliptune.errors import some_of
 from cliptune.files import relative_path
@@ -75,7 +75,7 @@ def results_of(
     labelled = zip(training.blocks.tolist(), result.examples.labelled, strict=True)
     blocks = grouped(((block, one.item) for block, one in labelled if one.item), itemgetter(0))
     related = [[_path_of(item, inputs) for _, item in own] for own in blocks.values() if own[1:]]
-    pool = Random(0).sample(inputs.pool, min(len(inputs.pool), MAX_POOL_LISTED))
+    pool = some_items(inputs.pool, MAX_POOL_LISTED)
     return {
         "trainer": own.method,
         "dataset": "Folder",
