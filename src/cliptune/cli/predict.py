@@ -42,7 +42,7 @@ if TYPE_CHECKING:
 logger = logging.getLogger(__name__)
 
 SECONDS_OF_A_LONG_RUN = 120
-INPUTS = ("images", "classifier", "prompt", "names")
+INPUTS = ("images", "classifier", "prompt", "names", "checked")
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -77,16 +77,25 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--output", type=Path, metavar="FILE.csv", help="write this file, or continue it"
     )
+    parser.add_argument(
+        "--checked",
+        type=Path,
+        metavar="FILE.csv",
+        help="correct the counts by `suggest --random`'s file",
+    )
     parser.set_defaults(encoder=None)
 
 
 def run(args: Namespace) -> None:
     from cliptune import ranks
     from cliptune.classifier.archive import classify_all
+    from cliptune.classifier.counting import Tally
     from cliptune.data import UnreadableImage
     from cliptune.data.folders.listing import PathList
     from cliptune.data.labels.answers_file import check_output
     from cliptune.progress import progress_bar, show_messages
+
+    from .counts import show_counts
 
     if args.output:
         check_output(args.output, args.format)
@@ -104,6 +113,9 @@ def run(args: Namespace) -> None:
             )
         if not (args.classifier or args.prompt):
             model = model.viewing_as(ranks.on_first(lambda: model.config.viewing.covering(paths)))
+        tally = Tally(
+            model.config, paths, args.checked.expanduser() if args.checked and paths else None
+        )
         results = stack.enter_context(closing(_results(args, model, paths))) if paths else None
         left = results.remaining if results and args.output else paths
         left = paths if left and model.sees_other_pictures else left
@@ -114,6 +126,12 @@ def run(args: Namespace) -> None:
                 unread += 1
             elif results:
                 results.add(*outcome)
+                if not args.output:
+                    tally.add(outcome[0], outcome[1].name)
+        for answer in results.answers(not args.checked) if results and args.output else ():
+            tally.add(*answer)
+    if len(paths) - unread > 1:
+        show_counts(tally.counts(), is_result=bool(args.output))
     if unread:
         raise CliptuneError(
             f"{unread:,} of {len(paths):,} files could not be read. They are named above."

@@ -36,13 +36,11 @@ def add_arguments(parser: ArgumentParser) -> None:
     add(
         "--count",
         type=positive,
-        default=24,
         metavar="N",
-        help="how many (default: 24; up to 5,000)",
+        help="how many (default: 24, or 100 at random; up to 5,000)",
     )
-    add(
-        "--output", type=Path, default=Path("labels.csv"), help="the CSV file (default: labels.csv)"
-    )
+    add("--output", type=Path, help="the CSV file (default: labels.csv, or checked.csv)")
+    add("--random", action="store_true", help="draw the sample for `predict --checked` instead")
     add("--classifier", metavar="PATH", help="`fit`'s output: suggest what it is unsure of")
     add_head_arguments(parser, "the classifier's; with none there is no guess")
     add_exclude(parser)
@@ -56,14 +54,20 @@ def run(args: Namespace) -> None:
     from cliptune.data.labels.suggestions_file import SuggestionsFile
     from cliptune.report.runs import RESULTS_FILE, read_results
 
+    from .counts import draw_sample
+
+    args.count = args.count or (100 if args.random else 24)
+    args.output = args.output or Path("checked.csv" if args.random else "labels.csv")
     if args.count > MAX_SUGGESTIONS:
         raise CliptuneError(
             f"--count is at most {MAX_SUGGESTIONS:,}. Label some, fit, and ask again."
         )
     if (output := args.output.expanduser()).suffix.lower() != ".csv":
         raise CliptuneError(f"--output {output} is not a CSV file. Give one such as labels.csv.")
-    pictures = pictures_in(args.pictures.expanduser(), args.exclude)
     config = stored_config(args) if args.classifier else head_config(args)
+    if args.random:
+        return draw_sample(args, config, output)
+    pictures = pictures_in(args.pictures.expanduser(), args.exclude)
     model, fit = model_for(args, config), Path(args.classifier or "").expanduser()
     results = read_results(fit) if args.classifier and (fit / RESULTS_FILE).is_file() else {}
     with locked(output):

@@ -28,6 +28,7 @@ from cliptune.files import write_atomically
 from cliptune.heads.task import task_for
 from cliptune.progress import show_messages
 from cliptune.prompts.checkpoints import checkpoint_bytes, open_checkpoint
+from cliptune.report.counts import Count
 from cliptune.report.heat_map import HeatMap
 
 from .. import project
@@ -43,7 +44,7 @@ from ..model.loading import build_model, model_of, read_config, with_its_prompt
 from ..model.storage import is_saved_classifier
 from ..model.summary import FitSummary
 from ..prediction import Prediction
-from . import inputs
+from . import counts, inputs
 from .inputs import Labels, as_path
 
 Shares = Mapping[str, float] | None
@@ -323,6 +324,18 @@ class Classifier:
     def search(self, pictures: Any, query: Picture, count: int = 10) -> list[tuple[Any, float]]:
         """Those most like some words or another picture, each with its cosine, the best first."""
         return inputs.search(self._model, pictures, query, count)
+
+    def sample(self, pictures: Any, count: int = 100) -> list[Path]:
+        """The random sample of some files or a folder that `count` needs, as `suggest --random`."""
+        return counts.sample(self._model, pictures, count)
+
+    def count(self, pictures: Any, checked: counts.Checked = None) -> dict[str, Count]:
+        """Each class's `answered` pictures, among a list or a folder.
+
+        `checked` maps the `sample`'s files to their true class names, or is `suggest --random`'s
+        file. With it, each class also has an `estimate` of its true count, and a 95% `interval`.
+        """
+        return counts.count(self._model, pictures, checked)
 
     def reset(self) -> None:
         """Empty an online method's memory of the pictures that it has seen."""

@@ -4,7 +4,7 @@ import logging
 import os
 import sqlite3
 import unicodedata
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import ExitStack, closing
 from itertools import count, takewhile
 from pathlib import Path
@@ -24,7 +24,7 @@ ANSWERS_FORMAT = 3
 NEEDED = ("path", "class", "classifier")
 IDENTITY = ("path", "classifier", CHECKSUM)
 # In a temporary database, which stays on disk. A row of the user's own has no checksum.
-INDEX = """CREATE TABLE rows(key, sum, moved_to);
+INDEX = """CREATE TABLE rows(key, sum, moved_to, class, guess);
 CREATE INDEX keys ON rows(key); CREATE INDEX sums ON rows(sum, moved_to)"""
 
 
@@ -75,9 +75,21 @@ class AnswersFile:
         key, answer = self._key(cell := self._sheet.cell_of(path)), self._answer(path, prediction)
         if not (checksums := self._checksums(key)):
             self._sheet.append({"path": cell, **answer})
-            self._note(key, answer[CHECKSUM])
+            self._note(key, answer[CHECKSUM], answer["class"], answer[GUESS])
         elif checksums != {None} and answer[CHECKSUM] not in checksums:
             self._new_answers[key] = answer
+
+    def answers(self, as_corrected: bool) -> Iterator[tuple[Path, str]]:
+        """Of the pictures that have a row, however old: their classes now, or as first guessed."""
+        for picture in self._pictures:
+            key, query = (
+                self._key(self._sheet.cell_of(picture)),
+                "SELECT class, guess FROM rows WHERE key = ?",
+            )
+            if new := self._new_answers.get(key):
+                yield picture, new[GUESS]
+            elif found := self._index.execute(query, [key]).fetchone():
+                yield picture, found[0] if as_corrected else found[1] or found[0]
 
     def close(self) -> None:
         disputed = []
@@ -125,7 +137,8 @@ class AnswersFile:
                 raise sheet.refusal("has approximate answers, which only --fast continues")
             if parts and int(parts[1]) > ANSWERS_FORMAT:
                 raise sheet.refusal("was written by a later cliptune")
-            self._note(self._key(cell), checksum if mark else None)
+            said = sheet.text(row, "class"), sheet.text(row, GUESS)
+            self._note(self._key(cell), checksum if mark else None, *said)
             is_complete &= bool(not mark or (checksum and sheet.text(row, GUESS)))
         if not is_complete:
             sheet.rewrite(self._complete)
@@ -192,8 +205,10 @@ class AnswersFile:
         checksums = self._checksums(self._key(self._sheet.cell_of(picture)))
         return not checksums or (checksums != {None} and _checksum(picture) not in checksums)
 
-    def _note(self, key: bytes, checksum: str | None) -> None:
-        self._index.execute("INSERT INTO rows VALUES (?, ?, NULL)", (key, checksum))
+    def _note(self, key: bytes, checksum: str | None, answer: str, guess: str) -> None:
+        self._index.execute(
+            "INSERT INTO rows VALUES (?, ?, NULL, ?, ?)", (key, checksum, answer, guess)
+        )
 
     def _checksums(self, key: bytes) -> set[str | None]:
         """Those of a picture's rows."""

@@ -1,10 +1,10 @@
 """`suggest`'s CSV file. Rows are only ever added to it, and follow their pictures."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
-from cliptune.data.folders.locating import checksum_in, checksum_of, follow, is_file
+from cliptune.data.folders.locating import checksum_in, checksum_of, follow, is_file, real_path
 
 from .cells import CHECKSUM, GUESS, NO_CLASS, REASON, TYPICAL, reason_in
 from .sheet import EditableSheet
@@ -15,7 +15,7 @@ class SuggestionsFile:
     those too, so that the next fit has them all. Moved pictures are sought among `pictures` first.
     """
 
-    def __init__(self, path: Path, pictures: Sequence[Path], results: Mapping[str, Any]) -> None:
+    def __init__(self, path: Path, pictures: Collection[Path], results: Mapping[str, Any]) -> None:
         self._folder, self._candidates = path.parent, pictures
         self.is_source = Path(results.get("source", "")).resolve() == path.resolve()
         examples = [] if self.is_source else results.get("examples", [])
@@ -33,6 +33,10 @@ class SuggestionsFile:
     @property
     def empty(self) -> int:
         return sum(not self._sheet.text(row, "class") for row in self._sheet.rows)
+
+    def without_a_row(self, pictures: Iterable[Path]) -> list[Path]:
+        listed = set(self.pictures)
+        return [picture for picture in pictures if real_path(picture) not in listed]
 
     def save_with(self, suggestions: Iterable[tuple[Path, str, str | None]]) -> None:
         """Each is a picture, its reason, and its guessed classes joined, or None for no guess."""
@@ -52,10 +56,9 @@ class SuggestionsFile:
                 sheet.update(row, {"path": sheet.cell_of(now)})
             elif now and not sheet.text(row, CHECKSUM):
                 sheet.update(row, {REASON: reason_in(sheet.cells(row)), CHECKSUM: checksum_of(now)})
-        labelled = (
-            now for row, now in zip(sheet.rows, found, strict=True) if sheet.text(row, "class")
-        )
-        self._labelled = set(map(checksum_of, filter(None, labelled)))
+        cells = zip(found, (sheet.text(row, "class") for row in sheet.rows), strict=True)
+        self.labels = [(picture, cell) for picture, cell in cells if picture and cell]
+        self._labelled = {checksum_of(picture) for picture, _ in self.labels}
         return [path for path in found if path and is_file(path)]
 
     def _carry(self, root: Path, examples: list[dict[str, Any]]) -> int:

@@ -1,0 +1,37 @@
+"""How many pictures truly are of a class, from all the answers and a checked random sample.
+
+As in prediction-powered inference (Angelopoulos et al. 2023, https://arxiv.org/abs/2301.09633), the
+sample measures only the answers' errors. Its normal interval would have no width where the sample
+has no error, so each error rate gets Jeffreys' prior instead.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+JEFFREYS, DRAWS = 0.5, 4000
+
+
+class Count(NamedTuple):
+    """Of one class. The `estimate` and its 95% `interval` need a checked sample."""
+
+    answered: int
+    estimate: int | None = None
+    interval: tuple[int, int] | None = None
+
+
+def corrected_count(answered: int, total: int, is_given: np.ndarray, is_true: np.ndarray) -> Count:
+    """The class was `answered` for so many of `total` pictures. The arrays are bool [checked]."""
+    rng, known = np.random.default_rng(0), int(is_true.sum())
+    estimate, (lows, highs) = float(known), np.full((2, DRAWS), known)
+    for size, among, unseen in ((answered, is_given, 1), (total - answered, ~is_given, 0)):
+        checked, found = int(among.sum()), int(is_true[among].sum())
+        estimate += (size - checked) * (found / checked if checked else unseen)
+        shares = rng.beta(found + JEFFREYS, checked - found + JEFFREYS, DRAWS)
+        unchecked = rng.binomial(size - checked, shares)
+        # As in Jeffreys' own interval, a share that was seen at 0 or 1 may be just that.
+        lows += unchecked if found else 0
+        highs += unchecked if found < checked else size - checked
+    low, high = int(np.quantile(lows, 0.025)), math.ceil(np.quantile(highs, 0.975))
+    return Count(answered, round(estimate), (low, high))
