@@ -10,6 +10,7 @@ from cliptune.data.base import Datum, Split
 from cliptune.data.benchmarks.benchmark import Benchmark
 from cliptune.data.benchmarks.bongard import (
     PROTOCOLS,
+    SIDES,
     BongardImage,
     BongardQuery,
     ImageFinder,
@@ -64,7 +65,7 @@ class BongardHOI(Benchmark):
             yield Download(what, target, cls.sources, LARGEST_IMAGE_FOLDER, optional=True)
 
     def read_classnames(self) -> list[str]:
-        return ["positive", "negative"]
+        return list(SIDES)
 
     def read_split(self, split: Split) -> list[BongardQuery]:
         files = _task_files(self.folder, split)
@@ -98,7 +99,7 @@ class BongardHOI(Benchmark):
         )
 
     def training_advice(self) -> str:
-        return "Each task brings its own support images; use --trainer BongardTPT."
+        return "Each task brings its own support images; use --trainer BongardSVM."
 
 
 def _task_files(folder: Path, split: Split) -> dict[str, Path]:

@@ -85,6 +85,9 @@ class Folder(DatasetBase):
     def read_split(self, split: Split) -> list[Datum]:
         return self._splits.get(split, [])
 
+    def scene_of(self, datum: Datum) -> str:
+        return datum.group or datum.impath
+
     def training_advice(self) -> str:
         return (
             "Add a `train` folder, or rows whose split is train, with two or more images a class."

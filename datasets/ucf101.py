@@ -1,5 +1,8 @@
 """UCF101 (Soomro et al. 2012): the middle frame of each video of an action."""
 
+import re
+
+from cliptune.data.base import Datum
 from cliptune.data.benchmarks.sources import Size, drive, mirror
 from cliptune.data.benchmarks.split_file import SplitFileBenchmark
 from cliptune.engine import DATASET_REGISTRY
@@ -19,3 +22,7 @@ class UCF101(SplitFileBenchmark):
     )
     split_source = drive("1I0S0q91hJfsV9Gf4xDIjgDq4AqBNJb1y")
     split_fingerprint = "f8c863a9e9ac2eb5"
+
+    def scene_of(self, datum: Datum) -> str:
+        """v_Archery_g01_c02.jpg is the second clip of that action's first film."""
+        return re.sub(r"_c\d+\.\w+$", "", datum.impath)

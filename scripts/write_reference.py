@@ -39,7 +39,8 @@ PUBLIC = {
         AdaptiveTrainer(adapt,untuned_logits,answer_reach) OnlineTrainer(initial_state,step)
         TransductiveTrainer(transduce) Options ContextOptions ViewOptions AdaptiveOptions
         UnlabelledOptions option Examples Scored Skipped batches read_batches build_optimizer
-        build_lr_scheduler compute_accuracy load_checkpoint""",
+        build_lr_scheduler compute_accuracy load_checkpoint
+        BongardTrainer(rule,margins) BongardOptions""",
     "cliptune.trainers.coop": "CoOp(loss) CoOpOptions",
     "cliptune.prompts": """unit expand_templates template_features LearnedModel WrittenPrompts
         PromptModule Prompts PromptLearner ConfiguredModel written_prompts context_prompts
@@ -47,7 +48,8 @@ PUBLIC = {
     "cliptune.adaptation": """Views ViewMaker entropy log_mean_probability marginal_entropy
         most_confident take vote_counts leaders vote_logits Episode(logits,class_features,step)
         prompt_episode ShiftEpisode WeightsEpisode WEIGHT_GROUPS reach_of_tuning descend
-        blending_statistics Bank LabelTokenTuner""",
+        blending_statistics Bank LabelTokenTuner
+        Sides(standardised,margins) nearest_mean linear_svm""",
     "cliptune.backbone": """Clip(normalize,encode_images,logits,update_projections) ImageModel
         is_imagenet_classifier load_imagenet_classifier imagenet_indices_of""",
     "cliptune.data": """DatasetBase Datum find_images read_image read_descriptions UnreadableImage

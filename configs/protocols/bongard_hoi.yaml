@@ -12,3 +12,6 @@ methods:
   TPT (official protocol):
     trainer: BongardTPT
     options: {DATASET.BONGARD_PROTOCOL: official}
+  SVM (official protocol):
+    trainer: BongardSVM
+    options: {DATASET.BONGARD_PROTOCOL: official}

@@ -121,7 +121,12 @@ def test_it_answers_as_a_run_does(tmp_path, coop_run):
 
 
 @pytest.mark.parametrize(
-    "method", sorted(set(TRAINER_REGISTRY.registered_names()) - {"BongardTPT", *NEED_A_VIT})
+    "method",
+    [
+        name
+        for name in TRAINER_REGISTRY.registered_names()
+        if name not in NEED_A_VIT and not TRAINER_REGISTRY.get(name).solves_tasks
+    ],
 )
 def test_any_registered_method(method, sketches, coop_run):
     options = {"MODELS": [coop_run]} if method == "Ensemble" else needed_options(method)

@@ -1,6 +1,7 @@
 """Test-time adaptation: views of an image, confidence selection, objectives, the tuning step."""
 
 from .banks import Bank
+from .bongard import Sides, linear_svm, nearest_mean
 from .episodes import (
     WEIGHT_GROUPS,
     Episode,

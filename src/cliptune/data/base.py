@@ -117,6 +117,10 @@ class DatasetBase:
         """The RGB picture. Benchmarks keep the conversion behind their published figures."""
         return read_image(datum.impath, not self.is_benchmark, scale=self.scale)
 
+    def scene_of(self, datum: Datum) -> str:
+        """The same for pictures that would give each other away, as the frames of a film do."""
+        return datum.impath
+
     def note(self, sentence: str) -> None:
         """Record, and warn of, one way in which this is not the official benchmark."""
         if sentence not in self.notes:

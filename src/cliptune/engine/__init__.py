@@ -3,6 +3,7 @@
 from cliptune.features.loop import batches, read_batches
 from cliptune.report.evaluator import Classification
 
+from .bases.bongard import BongardOptions, BongardTrainer
 from .bases.few_shot import FewShotTrainer
 from .bases.fitted import FittedTrainer
 from .bases.loss_based import ModelTrainer, PromptTrainer

@@ -79,7 +79,7 @@ def trainer_class(method: str) -> Any:
 
 def method_config(method: str, options: Mapping[str, Any], settings: Settings) -> CfgNode:
     """`options` are the trainer's own, such as N_VIEWS, or whole config keys, such as OPTIM.LR."""
-    section = f"TRAINER.{section_name(trainer_class(method))}"
+    section = f"TRAINER.{section_name(TRAINER_REGISTRY.get(method))}"
     settings = {
         "DATASET.NUM_SHOTS": -1,
         "DATASET.SKIP_UNREADABLE": True,

@@ -1,7 +1,8 @@
-"""Bongard-HOI's tasks: six pictures that show a concept, six that do not, and one query of each."""
+"""Bongard tasks, whose supports show a concept or do not, and Bongard-HOI's files of them."""
 
 import os
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -15,9 +16,12 @@ from cliptune.data.decoding.images import (
     read_image,
     turn_upright,
 )
+from cliptune.data.pictures import open_picture
+from cliptune.data.viewing import Viewed
 from cliptune.errors import CliptuneError
 from cliptune.list_files import read_json
 
+SIDES = ("positive", "negative")
 # The boxes were drawn on copies of OpenImages' pictures that are smaller than the released ones.
 OPENIMAGES_SCALE = 1.6
 RECORDS_A_SIDE = 7
@@ -43,6 +47,8 @@ class BongardImage:
 
     path: str
     box: tuple[int, int, int, int] | None
+    # Outside Bongard-HOI: the picture as its dataset shows it, or a function that reads it.
+    picture: Viewed | Callable[[], Image.Image] | None = field(default=None, compare=False)
 
 
 @dataclass(frozen=True)
@@ -52,6 +58,9 @@ class BongardTask:
     name: str
     positives: tuple[BongardImage, ...]
     negatives: tuple[BongardImage, ...]
+
+    def ask(self, image: BongardImage, label: int, group: str = "") -> "BongardQuery":
+        return BongardQuery(image.path, label, group=group, task=self, image=image)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -64,6 +73,10 @@ class BongardQuery(Datum):
 
 def read_bongard_image(image: BongardImage) -> Image.Image:
     """The RGB picture, cut to its box. Some of the released files are truncated."""
+    if isinstance(image.picture, Viewed):
+        return open_picture(image.picture.picture, image.picture.viewing.scale)
+    if image.picture:
+        return image.picture()
     picture = read_image(image.path, as_displayed=False, truncated=True)
     if image.box is None:
         return picture
@@ -120,10 +133,7 @@ def read_queries(
             raise CliptuneError(f"Task {index} of {file} {error}. Download it again.") from error
         asked = [side.pop(at) for side, at in zip(sides, protocol.queries, strict=True)]
         task = BongardTask(f"{file.stem}[{index}] {concept}", tuple(sides[0]), tuple(sides[1]))
-        queries += [
-            BongardQuery(image.path, label, group=group, task=task, image=image)
-            for label, image in enumerate(asked)
-        ]
+        queries += [task.ask(image, label, group) for label, image in enumerate(asked)]
     return queries
 
 

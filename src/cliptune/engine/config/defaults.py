@@ -36,6 +36,8 @@ _KEYS: dict[str, Any] = {
     # `official` turns images upright, cuts them to their boxes, and asks record 6 of each side.
     # `tpt` takes them whole, and asks record 3 of the positives.
     "DATASET.BONGARD_PROTOCOL": "official",
+    # Draw this many Bongard tasks from a labelled dataset. Of `bongard_folders`, take the first.
+    "DATASET.BONGARD_TASKS": Setting(0, least=0, most=100_000),
     "DATALOADER.NUM_WORKERS": Setting(4, least=0),  # Threads that read images, at most one a core.
     "DATALOADER.TRAIN_X.BATCH_SIZE": Setting(32, least=1),  # Over all processes together.
     "DATALOADER.TEST.BATCH_SIZE": Setting(32, least=1),  # For methods that take one view.

@@ -113,10 +113,12 @@ class Setup:
 
     def test_items(self, split: str | None = None) -> list[Datum]:
         items = self._unseen_images(split or self.cfg.TEST.SPLIT)
-        if isinstance(items[0], BongardQuery) != self.solves_tasks:
+        has_tasks = isinstance(items[0], BongardQuery) or self.cfg.DATASET.BONGARD_TASKS > 0
+        if has_tasks != self.solves_tasks:
             raise CliptuneError(
                 f"{type(self).__name__} cannot run on {self.dataset.name}: Bongard tasks and "
-                "single images need different methods. `cliptune list` shows them."
+                "single images need different methods. `cliptune list` shows them, and "
+                "DATASET.BONGARD_TASKS 100 draws tasks from single images."
             )
         return seeded_subset(items, self.cfg.TEST.MAX_SAMPLES, self.cfg.SEED)
 

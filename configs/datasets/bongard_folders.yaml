@@ -1,0 +1,2 @@
+DATASET:
+  NAME: "BongardFolders"
