@@ -26,13 +26,14 @@ Wording = str | Sequence[str]  # A class's name, or its several names.
 
 def expand_templates(entries: Sequence[str]) -> list[str]:
     """Each entry is a template with `{}`, the name of a set, or a file that lists templates."""
-    from cliptune.backbone.open_clip_format import TEMPLATE_SETS  # open_clip takes seconds.
-
     templates = []
     for entry in map(str, entries):
         if "{}" in entry:
             templates.append(entry)
-        elif entry in TEMPLATE_SETS:
+            continue
+        from cliptune.backbone.open_clip_format import TEMPLATE_SETS  # open_clip takes seconds.
+
+        if entry in TEMPLATE_SETS:
             templates += TEMPLATE_SETS[entry]
         elif (file := Path(entry).expanduser()).is_file():
             templates += _read_templates(file)
