@@ -2,6 +2,7 @@
 
 import csv
 import json
+import math
 import shutil
 import subprocess
 import sys
@@ -109,7 +110,8 @@ def test_a_promised_class_that_it_has_hardly_seen_is_left_to_the_whole_classifie
     assert fast_and_plain(cli, "--classifier", "classifier")[1].keys() == {"whole"}
 
 
-def test_checks_catch_a_folder_that_the_small_model_takes_for_another(cli, monkeypatch):
+@pytest.mark.parametrize("tolerated", [cascade.TOLERATED, math.inf])
+def test_checks_catch_a_folder_that_it_takes_for_another(cli, monkeypatch, tolerated):
     """No picture of the last folder was in its sample, and each looks like a circle to it."""
     encode, draw_sample = small.Small.encode, cascade.Cascade._draw
 
@@ -123,6 +125,7 @@ def test_checks_catch_a_folder_that_the_small_model_takes_for_another(cli, monke
     monkeypatch.setattr(small.Small, "encode", mistaking)
     monkeypatch.setattr(cascade.Cascade, "_draw", without_stars)
     monkeypatch.setattr(cascade, "STRETCH", EACH)
+    monkeypatch.setattr(cascade, "TOLERATED", tolerated)
     said, models, differing = fast_and_plain(cli, *ZERO_SHOT)
     assert models["small"] > 10 and differing.total() <= MOST_CHANGED
     assert " 0 differed" not in said

@@ -28,17 +28,18 @@ def guess(decision, seen, promised=()):
     return guesses, decision.task.answers(guesses.logits), answers, is_known
 
 
-@pytest.mark.parametrize("seed", range(2))
 @pytest.mark.parametrize("several", [False, True])
 @pytest.mark.parametrize("unknown_below", [-math.inf, -1.3])
-def test_about_as_many_differ_as_are_expected_to(seed, several, unknown_below):
-    decision = Decision(task_for(several), unknown_below=unknown_below)
-    guesses, ours, theirs, is_known = guess(decision, world(seed))
-    differs = (ours != theirs).any(1) | ~is_known
-    is_kept = within_budget(guesses.risks, 0.01 * NEW)
-    assert differs.sum() > 0.03 * NEW
-    assert is_kept.float().mean() > 0.4
-    assert 0.3 < differs[is_kept].sum() / guesses.risks[is_kept].sum() < 1.7
+def test_about_as_many_differ_as_are_expected_to(several, unknown_below):
+    decision, found = Decision(task_for(several), unknown_below=unknown_below), []
+    for seed in range(6):
+        guesses, ours, theirs, is_known = guess(decision, world(seed))
+        differs = (ours != theirs).any(1) | ~is_known
+        is_kept = within_budget(guesses.risks, 0.01 * NEW)
+        assert differs.sum() > 0.03 * NEW
+        assert is_kept.float().mean() > 0.4
+        found.append(float(differs[is_kept].sum() / guesses.risks[is_kept].sum()))
+    assert 0.5 < sum(found) / len(found) < 1.5
 
 
 def test_a_picture_unlike_any_is_not_answered_however_large_its_lead():
@@ -47,6 +48,21 @@ def test_a_picture_unlike_any_is_not_answered_however_large_its_lead():
     guesses = guess(Decision(task_for(False)), (features, logits, familiarity))[0]
     assert guesses.is_unfamiliar.float().mean() > 0.99
     assert guesses.risks[guesses.is_unfamiliar].isinf().all()
+
+
+def test_it_notices_a_teacher_that_has_changed_and_caution_allows_for_that():
+    features, logits, _ = world(0)
+    imitation = Imitation(Decision(task_for(False)), (), *(x[:TAUGHT] for x in world(0)))
+    features, usual = features[TAUGHT:], logits[TAUGHT:]
+    changed = usual + 3 * torch.randn_like(usual)
+    errors = [imitation.errors(features, one).square().mean().sqrt() for one in (usual, changed)]
+    assert errors[0] == pytest.approx(1, abs=0.1) and errors[1] > 2
+    differing = []
+    for caution in (1, errors[1]):
+        guesses = imitation(features, caution)
+        differs = guesses.logits.argmax(1) != changed.argmax(1)
+        differing.append(differs[within_budget(guesses.risks, 0.01 * NEW)].sum() / NEW)
+    assert differing[1] < 0.02 and differing[0] > 0.05
 
 
 def test_a_promised_class_loses_next_to_nothing():

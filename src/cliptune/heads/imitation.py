@@ -16,7 +16,6 @@ from .decision import Decision
 from .distillation import whitening
 
 NOISE = 0.02  # Of the kernel's variance.
-TEMPERATURE = 2.0  # Softened probabilities are learned better than logits, near a boundary.
 UNFAMILIAR_SHARE = 0.01  # Of the held-out pictures.
 MAX_RISK = 0.2  # Of any one guess.
 # The curves that may tell the risk of a lead: [K] of each. A power below 1 allows for surprises.
@@ -50,11 +49,9 @@ class Imitation:
         self._task = task = decision.task
         self._centre, self._scales = whitening(features)
         self._points = (features - self._centre) * self._scales
-        # The first two are moved so that a task reads them as it does logits.
-        soft = task.probabilities(logits / TEMPERATURE) - 0.5
         known = ((familiarity - decision.unknown_below) / (familiarity.std() + 1e-9)).tanh()
-        targets = torch.column_stack([soft, known, task.centred(logits)])
-        self._mean, self._widths = targets.mean(0), [soft.shape[1], 1, soft.shape[1]]
+        targets = torch.column_stack([task.centred(logits), known])
+        self._mean = targets.mean(0)
         kernel = self._kernel(features)
         kernel.diagonal().add_(NOISE)
         self._inverse = torch.cholesky_inverse(torch.linalg.cholesky(kernel))
@@ -62,34 +59,44 @@ class Imitation:
 
         spreads = self._inverse.diagonal().rsqrt()
         held_out = targets - self._duals * spreads[:, None].square()
-        own, own_known, _ = held_out.split(self._widths, 1)
+        own, own_known = held_out[:, :-1], held_out[:, -1]
         differs = task.answers(own) != (answers := task.answers(logits))
+        errors = (targets[:, :-1] - own).norm(dim=1) / spreads
+        self._usual_error = errors.square().mean().sqrt().clamp(min=1e-9)
         self._widest = spreads.quantile(1 - UNFAMILIAR_SHARE)
-        self._of_lead = _Risk(task.sureness(own) / spreads, differs.any(1))
+        self._of_lead = _Risk(task.leads(own) / spreads, differs.any(1))
         self._of_known = None
         if decision.unknown_below > -math.inf:
-            self._of_known = _Risk(own_known[:, 0] / spreads, known < 0)
-        self._least_margins = {
-            label: PROMISED_CAUTION
-            * float((task.margins(own, label).abs() / spreads * differs[:, label]).max())
-            if answers[:, label].sum() >= MIN_PROMISED
-            else math.inf
-            for label in promised
-        }
+            self._of_known = _Risk(own_known / spreads, known < 0)
+        self._least_margins = dict.fromkeys(promised, math.inf)
+        for label in (one for one in promised if answers[:, one].sum() >= MIN_PROMISED):
+            leads = task.margins(own, label).abs().where(differs[:, label], task.leads(own))
+            worst = (leads / spreads * differs.any(1)).max()
+            self._least_margins[label] = PROMISED_CAUTION * float(worst)
 
-    def __call__(self, features: Tensor) -> Guesses:
-        task, kernel = self._task, self._kernel(features)
-        soft, known, logits = (kernel @ self._duals + self._mean).split(self._widths, 1)
-        spreads = (1 + NOISE - (kernel @ self._inverse * kernel).sum(1)).clamp(min=NOISE).sqrt()
-        risks = self._of_lead(task.sureness(soft) / spreads)
+    def __call__(self, features: Tensor, caution: float = 1.0) -> Guesses:
+        """It takes its errors to be `caution` times as large as the held-out ones."""
+        task, (logits, known, spreads) = self._task, self._regress(features)
+        is_unfamiliar, spreads = spreads > self._widest, caution * spreads
+        risks = self._of_lead(task.leads(logits) / spreads)
         if self._of_known is not None:
-            risks += self._of_known(known[:, 0] / spreads)
-        is_unfamiliar = spreads > self._widest
+            risks += self._of_known(known / spreads)
         is_barred = is_unfamiliar | (risks > MAX_RISK)
-        is_barred |= (task.answers(soft) != task.answers(logits)).any(1)
         for label, least in self._least_margins.items():
-            is_barred |= task.margins(soft, label).abs() / spreads <= least
+            is_barred |= task.margins(logits, label).abs() / spreads <= least
         return Guesses(logits, risks.masked_fill(is_barred, math.inf), is_unfamiliar)
+
+    def errors(self, features: Tensor, logits: Tensor) -> Tensor:
+        """[N]: how far off it is, where the held-out pictures' root mean square is 1."""
+        ours, _, spreads = self._regress(features)
+        return (self._task.centred(logits) - ours).norm(dim=1) / spreads / self._usual_error
+
+    def _regress(self, features: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """The logits; a score that is above zero for a known picture; and the spreads."""
+        kernel = self._kernel(features)
+        guessed = kernel @ self._duals + self._mean
+        variances = 1 + NOISE - (kernel @ self._inverse * kernel).sum(1)
+        return guessed[:, :-1], guessed[:, -1], variances.clamp(min=NOISE).sqrt()
 
     def _kernel(self, features: Tensor) -> Tensor:
         distances = torch.cdist((features - self._centre) * self._scales, self._points)

@@ -77,6 +77,9 @@ class OneLabel(Task):
         first, second = logits.softmax(1).topk(2).values.T
         return first - second
 
+    def leads(self, logits: Tensor) -> Tensor:
+        return torch.sub(*logits.topk(2).values.T)
+
     def chances(self, logits: Tensor, answers: Tensor) -> Tensor:
         return (logits.softmax(1) * answers).sum(1)
 

@@ -82,6 +82,10 @@ class Task(ABC):
     def sureness(self, logits: Tensor) -> Tensor:
         """[N]: how far each picture is from getting another answer."""
 
+    def leads(self, logits: Tensor) -> Tensor:
+        """[N]: the same in logits, which tell even very sure answers apart."""
+        return self.sureness(logits)
+
     @abstractmethod
     def chances(self, logits: Tensor, answers: Tensor) -> Tensor:
         """[N]: the probability that just these answers are right."""

@@ -1,7 +1,6 @@
 """Which model answers which picture, and the random checks that keep the small one honest."""
 
 import logging
-import math
 import time
 from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
@@ -26,9 +25,10 @@ from .whole import Outcome, Whole
 
 logger = logging.getLogger(__name__)
 
-BUDGET = 0.008  # The share of the answers that the small model is expected to change.
+BUDGET = 0.007  # The share of the answers that the small model is expected to change.
 STRETCH = 256  # Pictures. None of their answers is given until their checks have passed.
-CHECKED_SHARE = 0.02
+CHECKS = 4  # In a stretch, at least.
+TOLERATED = 1.25  # Times the error that was allowed for.
 MIN_PICTURES = 200  # That are not in the cache. Fewer do not repay the learning.
 MIN_LEARNED = 300  # If fewer are in the cache, a random sample of the archive makes them up.
 # The small model is given up if it has answered less than this share of so many pictures in a row.
@@ -75,7 +75,7 @@ class Cascade:
         self._whole, self._random = Whole(model), Random(model.config.checked_seed)
         self._small: Small | None = None
         self._tally: Counter[str] = Counter()
-        self._since_of_use = 0
+        self._since_of_use, self._checks, self._caution = 0, CHECKS, 1.0
 
     def learn(self, archive: Collection[Any], own: Sequence[Picture]) -> str:
         """Returns why it is not worth it, if it is not."""
@@ -149,28 +149,29 @@ class Cascade:
     ) -> dict[int, Prediction]:
         """The guesses that stand. The whole classifier's answers are added to `answers`.
 
-        Each unfamiliar picture asks for one more check, as it may be the edge of something new.
-        After a failed check it learns, guesses again, and checks twice as many.
+        If a check fails, or its scores are further off than was allowed for, it learns from these
+        answers, and guesses again with more caution and more checks.
         """
-        checks = 0
         while small.imitation and (left := [at for at in features if at not in answers]):
-            logits, risks, is_unfamiliar = small.imitation(
-                torch.stack([features[at] for at in left])
-            )
+            rows = torch.stack([features[at] for at in left])
+            logits, risks, is_unfamiliar = small.imitation(rows, self._caution)
             is_kept = within_budget(risks, BUDGET * len(pictures)).tolist()
             guessed = dict(compress(zip(left, small.predictions(logits), strict=True), is_kept))
-            checks = 2 * checks or math.ceil(CHECKED_SHARE * len(guessed)) + int(
-                is_unfamiliar.sum()
-            )
+            # An unfamiliar picture may be the edge of something new.
+            checks = self._checks + int(is_unfamiliar.sum())
             drawn = self._random.sample(list(guessed), min(checks, len(guessed)))
             checked = {at: guessed.pop(at) for at in drawn}
             asked = [at for at in left if at not in guessed]
             answers |= zip(asked, self._whole.nearly([pictures[at] for at in asked]), strict=True)
-            failed = sum(
-                getattr(answers[at], "name", None) != one.name for at, one in checked.items()
-            )
+            failed = sum(getattr(answers[at], "name", "") != checked[at].name for at in checked)
             self._tally.update({CHECKED: len(checked), DIFFERED: failed})
-            if not failed:
+            error = small.error([(features[at], answers[at]) for at in asked])
+            has_passed = not failed and error <= TOLERATED * self._caution
+            self._caution = error if error > TOLERATED else 1.0
+            self._checks = min(
+                max(self._checks // 2 if has_passed else 2 * self._checks, CHECKS), STRETCH
+            )
+            if has_passed:
                 self._tally[EXPECTED] += risks[[at in guessed for at in left]].sum().item()  # type: ignore[assignment]
                 return guessed
             small.learn(((features[at], one) for at, one in answers.items()), at_once=True)

@@ -82,6 +82,15 @@ class Small:
             taught = torch.stack(rows), scores[:, :-1], scores[:, -1]
             self.imitation = Imitation(own.decision, promised, *taught)
 
+    def error(self, answered: Iterable[tuple[Tensor, Outcome]]) -> float:
+        """On pictures that it has not learned from, where 1 is what it expects."""
+        pairs = [pair for pair in answered if isinstance(pair[1], Prediction)]
+        if not (pairs and self.imitation):
+            return 1.0
+        rows, predictions = zip(*pairs, strict=True)
+        errors = self.imitation.errors(torch.stack(rows), scores_of(predictions)[:, :-1])
+        return float(errors.square().mean().sqrt())
+
     def predictions(self, logits: Tensor) -> list[Prediction]:
         own = self._teacher.config
         found = predictions_of(own.task, logits, own.classes.labels)
