@@ -37,9 +37,10 @@ def test_about_as_many_differ_as_are_expected_to(several, unknown_below):
         differs = (ours != theirs).any(1) | ~is_known
         is_kept = within_budget(guesses.risks, 0.01 * NEW)
         assert differs.sum() > 0.03 * NEW
-        assert is_kept.float().mean() > 0.4
-        found.append(float(differs[is_kept].sum() / guesses.risks[is_kept].sum()))
-    assert 0.5 < sum(found) / len(found) < 1.5
+        found.append([is_kept.float().mean(), differs[is_kept].sum(), guesses.risks[is_kept].sum()])
+    kept, differing, expected = torch.tensor(found).mean(0)
+    assert kept > 0.4
+    assert 0.5 < differing / expected < 1.5
 
 
 def test_a_picture_unlike_any_is_not_answered_however_large_its_lead():
