@@ -11,7 +11,7 @@ from torch import Tensor
 
 from .errors import CliptuneError
 
-CLASSIFIER_FORMAT = 3
+CLASSIFIER_FORMAT, ANOMALY_FORMAT = 3, 4  # Only a classifier with a normal class needs the second.
 TIP_ADAPTERS_SHARPNESS = 5.5
 FIRST_SCALE = {"version": 1, "ranges": {}}  # Each deep picture had its own.
 
@@ -27,9 +27,9 @@ def upgraded(path: Path, weights: dict[str, Tensor], about: Record) -> tuple[Rec
     if "classifier" in about or about.get("dataset") in ("Folder", "PictureDataset"):
         about = {"scale": FIRST_SCALE} | about
     version = about.get("classifier", {}).get("format", CLASSIFIER_FORMAT)
-    if version > CLASSIFIER_FORMAT:
+    if version > ANOMALY_FORMAT:
         raise CliptuneError(f"{path} was saved by a newer cliptune. Upgrade to read it.")
-    return weights, about if version == CLASSIFIER_FORMAT else _as_format_3(path, dict(about))
+    return weights, about if version >= CLASSIFIER_FORMAT else _as_format_3(path, dict(about))
 
 
 def upgraded_export(description: Record) -> Record:

@@ -10,6 +10,7 @@ from pathlib import Path
 import numpy as np
 import onnxruntime
 import pytest
+from inspection import fit_flags, make_parts
 from PIL import Image
 from safetensors.numpy import load_file
 
@@ -181,6 +182,55 @@ def test_one_classifier_by_every_route(features, pictures, cli, tiny_vit, monkey
         rows = read_predictions(Path("run"))
         assert [row.prediction_name for row in rows] == names
         assert [row.confidence for row in rows] == pytest.approx(probabilities.max(1), abs=1e-3)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "flags, settings",
+    [
+        ("--false-alarms 0.2", {"false_alarms": 0.2}),
+        (
+            "--recall 0.8 --set TILES 1x2",
+            {"recall": {"anomalous": 0.8}, "options": {"TILES": "1x2"}},
+        ),
+    ],
+)
+def test_normal_or_not_by_every_route(flags, settings, cli):
+    X = make_parts("parts", good=12, dot=3, bar=3)
+    new = make_parts("others", seed=1, good=4, dot=2, bar=2)
+    assert cli("fit", "parts", *fit_flags(), *flags.split(), "--output", "mine").code == 0
+    found = (loaded := Classifier.load("mine")).predict(new)
+    assert {one.name for one in found} == {"good", "anomalous"}
+    assert all((one.kind in ("bar", "dot")) == (one.name == "anomalous") for one in found)
+
+    fitted = ImageClassifier(backbone="dino", normal="good", **settings)
+    fitted.fit(X, [x.parent.name for x in X]).save("saved.pt")
+    assert fitted.predict(new).tolist() == [one.name for one in found]
+    assert cli("predict", *new, "--classifier", "mine", "--output", "all.csv").code == 0
+    as_json = "predict", *new, "--format", "json"
+    goals = vars(loaded._model.config.goals)
+    classifiers = {
+        "fitted in Python": Classifier.load("saved.pt"),
+        "estimator": ImageClassifier.load("mine")._decided,
+        "pickled": pickle.loads(pickle.dumps(loaded)),
+        "moved there": Classifier.load("mine").decide(false_alarms=0.5).decide(**goals),
+    }
+    if "TILES" in flags:
+        assert cli("export", "mine").code == 0
+        classifiers["ONNX"] = exported = Classifier.load("classifier.onnx")
+        maps = [one.explain(new[0]).values for one in (exported, loaded)]
+        assert maps[0].shape == (6, 12) and maps[0] == pytest.approx(maps[1], abs=1e-3)
+    routes = {
+        "--classifier": json.loads(cli(*as_json, "--classifier", "mine").out),
+        "--prompt": json.loads(cli(*as_json, "--prompt", "mine").out),
+        "--output": list(csv.DictReader(Path("all.csv").read_text("utf-8-sig").splitlines())),
+        **{name: [own.to_dict() for own in one.predict(new)] for name, one in classifiers.items()},
+    }
+    for route, rows in routes.items():
+        for row, one in zip(rows, found, strict=True):
+            assert (row["class"], row.get("kind") or None) == (one.name, one.kind), route
+            numbers = float(row["anomaly"]), float(row["probability"])
+            assert numbers == pytest.approx((one.anomaly, one.probability), abs=1e-3), route
 
 
 @pytest.mark.slow

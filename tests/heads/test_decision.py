@@ -11,8 +11,8 @@ from torch.nn import functional as F
 
 from cliptune.classifier.model.summary import Threshold
 from cliptune.heads import TrainingSet, fit_head
-from cliptune.heads.decision import Decision, Goal, HeldOut, estimate_prior
-from cliptune.heads.task import task_for
+from cliptune.heads.decision import Decision, HeldOut, estimate_prior
+from cliptune.heads.task import Goal, task_for
 from worlds import World, decided
 
 

@@ -9,6 +9,7 @@ from dataclasses import replace
 
 import pytest
 import torch
+from inspection import fit_flags, make_parts
 from PIL import Image
 from torch.testing import assert_close
 
@@ -307,3 +308,21 @@ def test_a_heat_map_is_of_the_class_that_is_asked_for(open_page):
     )
     assert Image.open(io.BytesIO(first.data)).size == (448, 448) and first.data != second.data
     assert "tapir" in unknown.json["refusal"]
+
+
+@pytest.mark.slow
+def test_the_oddest_come_first_where_a_class_is_normal(tmp_path):
+    files, dino = make_parts(tmp_path / "parts", good=26, dot=4), fit_flags(tmp_path / "dino")[-1]
+    config = ModelConfig(Classes([], []), dino, AUTO).against("good", has_own_backbone=True)
+    labels = Labels(tmp_path / "mine", files, ["dot", "good"], False)
+    (page := Page(Session(build_model(config), labels))).session.start()
+    queue = page.when(lambda state: state["queue"] and state["has_guesses"])["queue"]
+    assert sum("dot" in card["name"] for card in queue[:3]) >= 2
+    page.label(16, lambda card: [card["name"].split()[0]])
+    assert page.post("classes", {"rename": "good", "to": "fine", "merge": False}).status_code == 200
+    page.when_saved()
+    assert page.http.get(f"/token/pictures/{queue[0]['id']}/map?class=dot").status_code == 200
+    assert {card["guess"][0] for card in page.cards("all=1")} == {"fine", "dot"}
+    assert page.session.finish() and read_results(tmp_path / "mine")["normal"] == "fine"
+    answers = build_model(read_config(tmp_path / "mine")).predict(files[:4])
+    assert {one.name for _, one in answers} == {"anomalous"}

@@ -1,5 +1,6 @@
 """DINOv2 (Oquab et al. 2023, https://arxiv.org/abs/2304.07193), from transformers' files."""
 
+import math
 from typing import Any
 
 import torch
@@ -64,6 +65,22 @@ class Dinov2(nn.Module):
     def pool(self, x: Tensor) -> Tensor:
         tokens = self.layernorm(x)
         return torch.cat([tokens[:, 0], tokens[:, 1:].mean(1)], 1)
+
+
+class Dinov2Patches(nn.Module):
+    """Each patch after three quarters of the blocks, and after all."""
+
+    def __init__(self, model: Dinov2) -> None:
+        super().__init__()
+        self.model = model
+
+    def forward(self, images: Tensor) -> Tensor:
+        """Square [N, 3, H, H] -> unit [N, rows, columns, 2 W']."""
+        model, blocks = self.model, self.model.transformer.resblocks
+        middle = blocks[: 3 * len(blocks) // 4](model.embed(images))
+        both = torch.stack([middle, blocks[3 * len(blocks) // 4 :](middle)], 2)[:, 1:]
+        patches = F.normalize(model.layernorm(both).float(), dim=-1).flatten(2) / math.sqrt(2)
+        return patches.unflatten(1, (images.shape[2] // model.patches.stride[0], -1))
 
 
 class _LayerScale(nn.Module):

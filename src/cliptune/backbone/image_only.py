@@ -1,7 +1,7 @@
 """Models that see pictures and read no text, from timm or transformers, as a second encoder."""
 
 from dataclasses import replace
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import Tensor, nn
@@ -10,16 +10,19 @@ from torch.nn import functional as F
 from cliptune.errors import CliptuneError
 from cliptune.progress import only_errors_from
 
-from .dinov2 import Dinov2
+from .dinov2 import Dinov2, Dinov2Patches
 from .hub import create_timm_model, folder_of, pinned, raise_hub_refusal
 from .image_model import ImageModel
 from .linear import linear
+from .precision import Precision
+from .preprocessing import Preprocess, ResizeAndCrop
 from .quick_loading import Network, load_dinov2
 from .transformers_format import normalization
 
 NO_ENCODER, DEFAULT_ENCODER = "none", "facebook/dinov2-small"
 MIN_PIXELS_FOR_DEFAULT = 100  # A second encoder gets only the backbone's pixels, and needs some.
 ROUNDING = 1e-3
+TILE = (336, 336)
 
 
 @torch.inference_mode(False)
@@ -55,6 +58,18 @@ def load_image_only(name: str, beside: ImageModel, with_registers: bool = False)
             f"Cannot use {name} as an image encoder: {reason} Give timm/NAME, or an image model "
             "of transformers' such as facebook/dinov2-small."
         ) from error
+    return model
+
+
+@torch.inference_mode(False)
+def load_patch_model(name: str, precision: Precision) -> ImageModel:
+    """A DINOv2 of transformers', by its Hub name or its folder, which gives a tile's patches."""
+    if not (network := load_dinov2(folder := folder_of(name), TILE)):
+        raise CliptuneError(f"With --normal the backbone is a DINOv2, such as {DEFAULT_ENCODER}.")
+    squeezed = ResizeAndCrop(TILE, "bicubic", TILE)
+    preprocess = Preprocess(TILE, network.mean, network.std, "bicubic", squeezed)
+    model = ImageModel(name, Dinov2Patches(cast(Dinov2, network.model)), preprocess, precision)
+    model.pinned_name = pinned(name, folder)
     return model
 
 

@@ -30,7 +30,7 @@ class Gallery:
         _ = model.encoders  # One that does not load should fail now.
         self._waiting = list({_key(picture): picture for picture in pictures}.values())
         self._indices: dict[object, int] = {}
-        self._rows = torch.empty(0, model.image_model.feature_width)
+        self._rows = torch.empty(0, getattr(model.image_model, "feature_width", 0))
         self._text_tower = threading.Lock()
         self.total = len(self._waiting)
         self.pictures: list[Any] = []

@@ -32,6 +32,8 @@ class Prediction:
     views_used: int | None = None  # Only an approximate answer has it.
     labels: tuple[int, ...] | None = field(default=None, repr=False)
     answered_by: str | None = field(default=None, repr=False)  # With `fast`: small, int8 or whole.
+    anomaly: float | None = None  # With `normal`: standard deviations above a normal picture's.
+    kind: str | None = None  # Of an anomalous picture, if several kinds were labelled.
 
     @property
     def answer(self) -> tuple[int, ...]:
@@ -40,9 +42,9 @@ class Prediction:
         return one if self.labels is None else self.labels
 
     @property
-    def scores(self) -> dict[str, float]:
-        """Those of `familiarity` and `sigmoid` that it has."""
-        scores = {"familiarity": self.familiarity, "sigmoid": self.sigmoid}
+    def scores(self) -> dict[str, Any]:
+        """Those of `familiarity`, `sigmoid`, `anomaly` and `kind` that it has."""
+        scores = {name: vars(self)[name] for name in ("familiarity", "sigmoid", "anomaly", "kind")}
         return {name: score for name, score in scores.items() if score is not None}
 
     def top(self, count: int = 5) -> list[tuple[str, float]]:

@@ -6,7 +6,7 @@ The commands, the labelling page and the Python classes are callers of this.
 import copy
 import logging
 import os
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -19,14 +19,16 @@ from cliptune.backbone.image_only import NO_ENCODER
 from cliptune.data import UnreadableImage
 from cliptune.data.folders.listing import is_named_as_image
 from cliptune.data.folders.locating import is_file, locate
-from cliptune.data.labels.cells import RANDOM, TYPICAL, UNSURE
+from cliptune.data.labels.cells import ODD, RANDOM, TYPICAL, UNSURE
 from cliptune.data.pictures import Item, Picture, identity_of, some_items
 from cliptune.errors import CliptuneError
-from cliptune.heads import Fit, Head, suggestions
+from cliptune.heads import Fit, suggestions
 from cliptune.heads.pool import MAX_POOL
 
+from .fitting.anomaly_fitter import AnomalyFitter
 from .fitting.fitter import FitResult, Fitter, check_request
 from .gallery import Gallery
+from .model.anomaly_model import AnomalyModel
 from .model.base import Model
 from .model.config import AUTO, SECOND, for_any_method
 from .model.examples import MAX_UNLABELLED_KEPT, KeptExamples
@@ -39,6 +41,7 @@ logger = logging.getLogger(__name__)
 MAX_SUGGESTIONS = 5000
 
 Items = Sequence[Item[int]]
+Guess = Callable[[Tensor], Tensor]  # From a gallery's features [N, D] to logits [N, C].
 
 
 class Suggestion(NamedTuple):
@@ -60,7 +63,7 @@ class Project:
 
     def __init__(self, model: Model, pictures: Sequence[Picture], cheap: bool = False) -> None:
         if not model.config.learned:
-            model = model.viewing_as(model.config.viewing.covering(pictures))
+            model = model.covering(pictures)
         own, is_head = model.config, isinstance(model, HeadModel)
         options = own.options if is_head else for_any_method(own.options)
         self.model = model
@@ -70,7 +73,8 @@ class Project:
             options = options | {"ENCODER": NO_ENCODER}
             encoding = replace(encoding, encoders=encoding.encoders[:1], options=options)
         runtime = replace(model.runtime, uses_cache=True)
-        self.gallery = Gallery(HeadModel(encoding, runtime), pictures)
+        encoder = AnomalyModel(own, runtime) if own.normal else HeadModel(encoding, runtime)
+        self.gallery = Gallery(encoder, pictures)
 
     @classmethod
     def encoded(cls, model: Model, pictures: Sequence[Picture], cheap: bool = False) -> Self:
@@ -92,11 +96,15 @@ class Project:
         earlier: KeptExamples | None = None,
     ) -> FitResult:
         """`earlier` are the examples that a classifier has kept."""
+        if self.config.normal:  # The page fits again and again, and so cannot score every label.
+            return AnomalyFitter(self.config, self.gallery, labelled, pool).fit(scores_all=False)
         fitter = Fitter(self.config, self.gallery, labelled, pool, earlier)
         return fitter.fit(self.model.runtime, methods, epochs)
 
-    def refit(self, labelled: Items, pool: Items = (), earlier: Fit | None = None) -> Head:
+    def refit(self, labelled: Items, pool: Items = (), earlier: Fit | None = None) -> Guess:
         """An earlier fit's method on these labels, which takes no cross-validation."""
+        if self.config.normal:
+            return AnomalyFitter(self.config, self.gallery, labelled, pool).refit()
         return Fitter(self.config, self.gallery, labelled, pool).refit(earlier)
 
     def next_round(
@@ -107,6 +115,8 @@ class Project:
         `is_pictured`, bool [C], are the classes that have labelled pictures elsewhere.
         """
         gallery, task = self.gallery, self.config.task
+        if self.config.normal:
+            return self._oddest(taken, count, logits)
         features, widths = gallery.features[: len(taken)], list(gallery.widths.values())
         sureness, seed = None if logits is None else task.sureness(logits), self.config.seed
         is_sought = torch.ones(len(self.config.classes.labels), dtype=torch.bool)
@@ -119,6 +129,19 @@ class Project:
         reasons |= dict.fromkeys(found.random, RANDOM)
         # In the pictures' order, so that someone who stops halfway has labelled some of each kind.
         return dict(sorted(reasons.items())) if found.random else reasons
+
+    def _oddest(self, taken: Tensor, count: int, logits: Tensor | None) -> dict[int, str]:
+        """The oddest first. The random ones, which set the threshold, are spread among them."""
+        logits = self._logits()[: len(taken)] if logits is None else logits
+        embeddings, scores = (
+            self.gallery.embeddings[: len(taken)],
+            -self.config.task.margins(logits, 0),
+        )
+        odd, random = suggestions.oddest(embeddings, taken, count, self.config.seed, scores)
+        places = {at: (rank + 1) / len(own) for own in (odd, random) for rank, at in enumerate(own)}
+        return {
+            at: RANDOM if at in random else ODD for at in sorted(places, key=places.__getitem__)
+        }
 
     def suggest(self, count: int, listed: Collection[Picture] = ()) -> list[Suggestion]:
         """None of them is `listed` already, or labelled in the model."""
@@ -146,6 +169,10 @@ class Project:
     def _logits(self) -> Tensor:
         """[N, C], that decide."""
         model, features = self.model, self.gallery.features
+        if self.config.normal and not model.config.learned:
+            return self.refit([], [Item(one) for one in self.gallery.pictures[: len(features)]])(
+                features
+            )
         if not model.config.learned:
             return model.outputs(self.refit([])(features), self.gallery.embeddings)["logits"]
         if isinstance(model, HeadModel):
@@ -170,6 +197,9 @@ def fit(
     kept, kept_labels = (len(earlier.rows), len(earlier.labelled)) if earlier else (0, 0)
     labels = len(labelled) + kept_labels
     check_request(model.config, labels, len(pool) + kept - kept_labels, methods)
+    if model.config.normal:
+        project = Project(model.covering([item.picture for item in labelled]), [])
+        return AnomalyFitter(project.config, project.gallery, labelled, pool).fit()
     first = some_items(pool, MAX_UNLABELLED_KEPT) if labels else pool  # Else each gets an answer.
     project = Project.encoded(model, [one.picture for one in (*labelled, *first)], cheap=not labels)
     if len(first) == len(pool):

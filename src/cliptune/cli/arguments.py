@@ -23,6 +23,7 @@ logger = logging.getLogger(__name__)
 # The backbone for one's own pictures, where no classifier or prompt says another.
 SIGLIP = "google/siglip-base-patch16-224"
 NUMBER_FORMATS = ("fp32", "bf16", "fp16", "int8")
+NOT_WITH_NORMAL = "encoder", "names", "templates", "linear", "methods", "pool", "unlabelled"
 
 
 def positive(text: str) -> int:
@@ -125,6 +126,9 @@ def add_head_arguments(parser: ArgumentParser, default_classes: str) -> None:
     """What `head_config` reads."""
     add_classes(parser, default_classes)
     add_task(parser)
+    parser.add_argument(
+        "--normal", metavar="CLASS", help="learn what this class looks like, and flag all else"
+    )
     add_backbone(parser)
     parser.add_argument(
         "--encoder",
@@ -158,6 +162,12 @@ def add_goals(parser: ArgumentParser) -> None:
     for flag, measure in (("--recall", "recall"), ("--min-precision", "precision")):
         add(flag, type=_goal, action="append", metavar="CLASS=SHARE", help=words.format(measure))
     add(
+        "--false-alarms",
+        type=share,
+        metavar="SHARE",
+        help="with --normal: the share of normal pictures that may be flagged (default: 0.05)",
+    )
+    add(
         "--reject",
         type=share,
         metavar="SHARE",
@@ -184,7 +194,11 @@ def typed_goals(args: Namespace, config: "ModelConfig") -> "Goals":
             )
         prior = read_shares(file)
     recall, precision = (one and dict(one) for one in (args.recall, args.min_precision))
-    return config.goals.changed(prior=prior, recall=recall, precision=precision, reject=args.reject)
+    recall = recall if args.false_alarms is None else recall or {}
+    goals = config.goals.changed(
+        prior=prior, recall=recall, precision=precision, reject=args.reject
+    )
+    return goals.with_false_alarms(args.false_alarms, config.normal)
 
 
 def with_goals(args: Namespace, config: "ModelConfig") -> "ModelConfig":
@@ -286,11 +300,17 @@ def head_config(args: Namespace, classes: "Classes | None" = None) -> "ModelConf
     from cliptune.classifier.model.config import AUTO, ModelConfig
     from cliptune.data.classes import Classes
 
+    given = vars(args)
+    if (normal := given.get("normal")) is not None:
+        classes = Classes([], [])
+        if flags := [one for one in NOT_WITH_NORMAL if given.get(one)]:
+            raise CliptuneError(f"--{flags[0]} has no use with --normal. Leave it out.")
     if classes is None:
         classes = classes_from(args, None) if args.classes or args.names else Classes([], [])
     options = typed_options(args)
     backbone, seed = backbone_name(args, None), 1 if args.seed is None else args.seed
-    return ModelConfig(classes, backbone, AUTO, options, seed, task=typed_task(args))
+    config = ModelConfig(classes, backbone, AUTO, options, seed, task=typed_task(args))
+    return config.against(normal, bool(args.backbone))
 
 
 def stored_config(args: Namespace) -> "ModelConfig":
@@ -298,7 +318,7 @@ def stored_config(args: Namespace) -> "ModelConfig":
     from cliptune.classifier.model.loading import read_config
 
     given = vars(args)
-    its_own = "method", "prompt", "classes", "names", "encoder", "templates"
+    its_own = "method", "prompt", "classes", "names", "encoder", "templates", "normal"
     if flags := [one for one in its_own if given.get(one)]:
         raise CliptuneError(f"A --classifier has its own {flags[0]}. Leave --{flags[0]} out.")
     config = read_config(Path(args.classifier).expanduser(), given.get("load_epoch"))

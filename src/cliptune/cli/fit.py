@@ -56,13 +56,13 @@ def run(args: Namespace) -> None:
     from cliptune.data.tables.manifest import Reading
 
     reading = Reading(typed_labels(args), multi_label=args.multi_label)
-    inputs = read_inputs(
-        args.pictures.expanduser(), reading, args.names, args.unlabelled, args.exclude
-    )
+    two = None if args.normal is None else head_config(args).classes
+    source = args.pictures.expanduser()
+    inputs = read_inputs(source, reading, args.names, args.unlabelled, args.exclude, args.normal)
     if args.shots:
         inputs = inputs.with_shots(args.shots, args.seed)
     inputs = inputs.with_pool([folder.expanduser() for folder in args.pool], args.exclude)
-    config = head_config(args, inputs.classes)
+    inputs, config = inputs.against(two) if two else inputs, head_config(args, inputs.classes)
     options = config.options | (LINEAR if args.linear else {})
     model = model_for(args, replace(config, options=options, goals=typed_goals(args, config)))
     methods = [name for word in args.methods for name in word.split(",") if name]

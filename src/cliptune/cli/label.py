@@ -23,6 +23,7 @@ from .arguments import (
     add_templates,
     head_config,
     model_for,
+    typed_labels,
 )
 
 if TYPE_CHECKING:
@@ -49,10 +50,11 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(args: Namespace) -> None:
-    from cliptune.classifier.fitting.folder import alone_in, check_folder
+    from cliptune.classifier.fitting.folder import alone_in, check_folder, results_in
     from cliptune.classifier.project import Project
     from cliptune.data.collection import pictures_in
     from cliptune.data.labels.labels import Labels, is_labelled
+    from cliptune.data.names import other_labels
     from cliptune.labelling.ending import ending_of
     from cliptune.labelling.session import Session
 
@@ -60,12 +62,17 @@ def run(args: Namespace) -> None:
         raise CliptuneError("With --public-url, give the --port that the proxy leads to.")
     pictures = pictures_in(args.pictures.expanduser(), args.exclude)
     folder = args.output.expanduser()
+    args.normal = results_in(folder).get("normal") if args.normal is None else args.normal
     config = head_config(args)
     with alone_in(folder):
         check_folder(folder, is_labelling=is_labelled(folder))
         model = model_for(args, config)
         Project(model, [])  # A backbone that does not load should fail before anything is written.
-        labels = Labels(folder, pictures, config.classes.labels, args.multi_label)
+        kinds = typed_labels(args) if config.normal else []
+        typed = [*config.classes.labels, *other_labels(config.classes.labels, kinds)]
+        labels = Labels(
+            folder, pictures, typed if kinds else config.classes.labels, args.multi_label
+        )
         session = Session(model, labels)
         _label(session, args)
         logger.info("Saving the classifier and its report...")

@@ -95,7 +95,8 @@ def run(args: Namespace) -> None:
 
 
 def _first_fit(args: Namespace, config: "ModelConfig") -> str:
-    words = ["cliptune", "fit", str(args.output), "--pool", str(args.pictures)]
+    words = ["cliptune", "fit", str(args.output)]
+    words += ["--normal", config.normal] if config.normal else ["--pool", str(args.pictures)]
     for flag in ("classes", "names", "encoder"):
         given = vars(args)[flag]
         words += [f"--{flag}", *([given] if isinstance(given, str) else given)] if given else []

@@ -3,6 +3,7 @@
 import logging
 import random
 import re
+import shlex
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
@@ -10,7 +11,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Self
 
-from cliptune.errors import CliptuneError, some_of
+from cliptune.errors import CliptuneError, some_of, unknown_name
 from cliptune.files import relative_path
 from cliptune.grouping import grouped
 
@@ -58,6 +59,22 @@ class FitInputs:
         drawn = [one for own in classes.values() for one in rng.sample(own, min(shots, len(own)))]
         return replace(self, train=drawn, shots=shots)
 
+    def against(self, classes: Classes) -> Self:
+        """For those two: the normal class, and all others together."""
+        known, keys = [*map(label_key, classes.labels)], [*map(label_key, self.classes.labels)]
+
+        def as_one_of_two(item: Item[int]) -> Item[int]:
+            if len(item.labels) != 1:
+                raise CliptuneError("With --normal, each picture has one label.")
+            kind = self.classes.labels[item.labels[0]] * (keys[item.labels[0]] not in known)
+            labels, guess = (
+                own and (int(keys[own[0]] != known[0]),) for own in (item.labels, item.guess)
+            )
+            return item._replace(labels=labels or (), guess=guess, kind=kind)
+
+        train, test = ([*map(as_one_of_two, items)] for items in (self.train, self.test))
+        return replace(self, classes=classes, train=train, test=test)
+
     def with_pool(self, folders: Sequence[Path], exclude: Sequence[str] = ()) -> Self:
         """A file counts once, wherever it lies: labelled if it is, and never if it is a test's."""
         pool = [*self.pool, *(Item(path) for one in folders for path in pictures_in(one, exclude))]
@@ -88,8 +105,9 @@ def read_inputs(
     names: str | None = None,
     unlabelled: bool = False,
     exclude: Sequence[str] = (),
+    normal: str | None = None,
 ) -> FitInputs:
-    """What was found is logged."""
+    """What was found is logged. One class is enough if it is the `normal` one."""
     if not source.exists():
         raise CliptuneError(f"{source} does not exist. Give a folder of pictures, or a CSV file.")
     if source.is_file() and source.suffix.lower() == ".zip":
@@ -106,6 +124,11 @@ def read_inputs(
             f"{error} Or list the classes with --classes; if the pictures have no labels, add "
             "--unlabelled too."
         ) from error
+    if normal and not (labels or splits) and label_key(root.name) == label_key(normal):
+        labels, without = [root.name], Splits(list)
+        splits["train"] = [Item(one, (0,)) for one in pictures_in(root, exclude)]
+    if normal and label_key(normal) not in map(label_key, labels):
+        raise unknown_name("class", normal, labels, "--normal names a folder, or a label.")
     if not (labels or splits):
         return _unlabelled(root, typed, names, exclude)
     table = read_names(names or None, [*labels, *typed])
@@ -126,7 +149,7 @@ def read_inputs(
     if reading.multi_label:
         splits = Splits(list, {split: _merged(items) for split, items in splits.items()})
     _log_counts(labels, splits)
-    if len(labels := [*labels, *further]) < 2:
+    if len(labels := [*labels, *further]) < 2 and not normal:
         raise _too_few_classes(source, labels)
     if not (train := [*splits["train"], *splits["val"]]):
         raise CliptuneError(
@@ -142,19 +165,21 @@ def read_inputs(
             "write `%s`, or 0 in their columns.",
             NO_CLASS,
         )
-    classes = Classes.named(check_classnames(labels), table)
+    classes = Classes(labels, []) if normal else Classes.named(check_classnames(labels), table)
     return FitInputs(source.absolute(), classes, train, splits["test"], pool)
 
 
 def _too_few_classes(source: Path, labels: Sequence[str]) -> CliptuneError:
     found = f"only one class, {labels[0]!r}" if labels else "no class"
+    hint = f" To find what is unlike it, add --normal {shlex.quote(labels[0])}." if labels else ""
     if not source.is_dir():
         return CliptuneError(
             f"{source} has {found}. Label a picture of another, or list them all with --classes."
+            + hint
         )
     return CliptuneError(
         f"{source} has {found}. Give the folder just above two or more class folders. If that is "
-        "no class, add --unlabelled and list them with --classes."
+        f"no class, add --unlabelled and list them with --classes.{hint}"
     )
 
 
@@ -255,7 +280,7 @@ def _unlabelled(
         raise CliptuneError(
             f"The pictures in {root} have no labels. Put each in a folder named after its class, "
             "list them in a CSV file of path and class, or say what they may show: --classes cat "
-            "dog."
+            f"dog. If they are all normal, add --normal {shlex.quote(root.name)}."
         )
     table = read_names(names or None, typed)
     labels = check_classnames(typed or list(table))

@@ -39,7 +39,7 @@ class Item(NamedTuple, Generic[Label]):
     One that `is_picked` was chosen for what it would teach, and so is no fair sample of the rest.
     `guess` is what a classifier said of it before it had a label, less any class that no picture
     has; None if that is not known. One that `is_own_answer` has a label from `predict`'s file that
-    nobody has corrected.
+    nobody has corrected. Where the label only says that it is not normal, `kind` is the one given.
     """
 
     picture: Picture
@@ -48,6 +48,7 @@ class Item(NamedTuple, Generic[Label]):
     is_picked: bool = False
     guess: tuple[Label, ...] | None = None
     is_own_answer: bool = False
+    kind: str = ""
 
 
 def is_one_picture(given: Any) -> bool:

@@ -6,6 +6,7 @@ from .fitting import Fit, fit_head
 from .head import Head, affinity, cache_votes
 from .learners import discriminant, logistic_regression, ridge_discriminant
 from .mixture import Clusters, Mixture, nearest, neighbour_graph
+from .normal import NORMAL_OR_NOT
 from .one_label import ONE_LABEL
 from .several_labels import SEVERAL_LABELS
 from .span import Span

@@ -16,13 +16,14 @@ from .mixture import nearest
 from .training_set import TrainingSet
 
 NEIGHBOURS = 24  # The farthest of these shows how crowded a picture's surroundings are.
-IDENTICAL = 1e-4
+IDENTICAL, ROUNDING = 1e-4, 5e-7
 # A copy is within this distance, and within this share of the farthest neighbour's.
 COPY_DISTANCE, COPY_SHARE = 0.05, 0.15
 # Frames are of one class, and within these shares of its usual distance and of the next class's.
 FRAME_SHARE, FRAME_SHARE_OF_NEXT_CLASS = 0.52, 0.75
 THUMBNAIL_DISTANCE = 0.01  # One minus the correlation of two thumbnails.
 MAX_PICTURES_MEASURED = 256  # For a class's usual distance.
+MAX_COPIES = 8  # Of one picture, where all may look alike.
 MAX_PAIRS_CONFIRMED = 500  # The least alike, as each takes a look at both pictures.
 
 Confirm = Callable[[int, int], bool]
@@ -67,10 +68,27 @@ def find_groups(
     same_kind = training.is_picked[neighbours] == training.is_picked[:, None]
     frames = _around_centres(neighbours, same_class & same_kind & within(frame_reach))
     found = [copies, frames, _alike_in_pixels(thumbnails or {}, labels.tolist())]
+    return _grouped(training, torch.cat(found), given), differing
+
+
+def find_copies(training: TrainingSet, given: Sequence[str]) -> TrainingSet:
+    """`find_groups` for pictures that may all look alike. It finds no frames, takes many alike for
+    a kind of product, and believes a user who gives two pictures different groups.
+    """
+    features, labels = training.features, training.labels
+    cosines, neighbours = nearest(features, features, NEIGHBOURS + 1)
+    is_near = 1 - cosines < (COPY_SHARE * (1 - cosines[:, -1:])).clamp(ROUNDING, COPY_DISTANCE)
+    is_near &= (labels[neighbours] == labels[:, None]) & (is_near.sum(1, True) <= MAX_COPIES)
+    near = _around_centres(neighbours, is_near).tolist()
+    pairs = _pairs((a, b) for a, b in near if given[a] == given[b] or "" in (given[a], given[b]))
+    return _grouped(training, pairs, given)
+
+
+def _grouped(training: TrainingSet, found: Tensor, given: Sequence[str]) -> TrainingSet:
     first: dict[str, int] = {}
     named = _pairs((at, first.setdefault(name, at)) for at, name in enumerate(given) if name)
-    groups, blocks = (_connected(torch.cat(own), len(labels)) for own in (found, [*found, named]))
-    return training.grouped(groups, blocks), differing
+    count = len(training.targets)
+    return training.grouped(_connected(found, count), _connected(torch.cat([found, named]), count))
 
 
 def has_copy(queries: Tensor, features: Tensor, confirm: Confirm | None = None) -> Tensor:

@@ -7,23 +7,18 @@ below one familiarity. So whatever reads the scores, an export too, heeds all of
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Literal, NamedTuple, Self
+from typing import NamedTuple, Self
 
 import torch
 from torch import Tensor
 
-from .task import Task
+from .task import FALSE_ALARMS, Goal, Task
 
 PRIOR_ROUNDS = 100
 DOUBT_OF_POOL = 0.25  # In standard deviations of an even share's count, added to each class.
 FAR_BELOW = 2.0  # In standard deviations of a class's familiarity.
+ROUNDING = 1e-4  # Of a margin.
 MAX_ROUNDS = 20  # Of setting thresholds in turn, where each moves the others.
-
-
-class Goal(NamedTuple):
-    measure: Literal["recall", "precision"]
-    label: int
-    value: float  # From 0 to 1.
 
 
 class HeldOut(NamedTuple):
@@ -89,6 +84,10 @@ class Decision:
                     self.task.margins(logits[rows] + offsets, label),
                     targets[rows, label],
                 )
+                if measure == FALSE_ALARMS:  # Exactly there, as it is what the user would pay.
+                    allowed = self._floor(familiarity[targets[:, label]], 1 - value)[1]
+                    offsets[label] -= margins[own].kthvalue(allowed).values - ROUNDING
+                    continue
                 if measure == "recall":
                     lowest = margins[own].sort().values[misses[label] - 1]
                 else:

@@ -3,6 +3,7 @@
 import warnings
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from heapq import nlargest
 from itertools import chain, islice, zip_longest
 from typing import NamedTuple
 
@@ -71,6 +72,18 @@ def suggest(
         first = distinct.take(iter(sought.tolist()), int(SEEKING_SHARE * wanted))
     order = chain(pictures[ranked].tolist(), free.tolist())
     return Suggestions(first + distinct.take(order, wanted - len(first)), random)
+
+
+def oddest(embeddings: Tensor, taken: Tensor, count: int, seed: int, scores: Tensor) -> Suggestions:
+    """`suggest` for the highest `scores` [N], in order. Only the very same picture is a copy here,
+    as one with a small defect is much like one without.
+    """
+    free = torch.randperm(len(scores), generator=torch.Generator().manual_seed(seed))
+    same = embeddings[:, :AXES].unique(dim=0, return_inverse=True)[1]
+    free = free[~torch.isin(same[free], same[taken])]
+    distinct = list(dict(zip(same[free].tolist(), free.tolist(), strict=True)).values())
+    drawn, score_of = round(RANDOM_SHARE * min(count, len(distinct))), scores.tolist().__getitem__
+    return Suggestions(nlargest(count - drawn, distinct[drawn:], score_of), distinct[:drawn])
 
 
 def _even_guesses(chances: Tensor, points: Tensor) -> list[int]:

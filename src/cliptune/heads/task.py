@@ -1,8 +1,8 @@
-"""What is asked of a classifier. All that differs between one label and several is in a `Task`."""
+"""What is asked of a classifier. All that differs between the kinds of answer is in a `Task`."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Final, Literal, NamedTuple
 
 import torch
 from torch import Tensor
@@ -18,6 +18,13 @@ from .pool import Pool
 from .training_set import TrainingSet
 
 TASKS: dict[str, "Task"] = {}  # By the name that a classifier's file has.
+FALSE_ALARMS: Final = "false alarms"
+
+
+class Goal(NamedTuple):
+    measure: Literal["recall", "precision", "false alarms"]  # The last is the class's misses.
+    label: int
+    value: float  # From 0 to 1.
 
 
 class Task(ABC):
@@ -34,6 +41,7 @@ class Task(ABC):
     not_covered: ClassVar[str]
     # The pool is dropped if it does worse on held-out pictures by this many standard errors.
     pool_veto: ClassVar[float]
+    goal_class: ClassVar[str] = ""  # The one that a goal without a class is for; else all.
 
     def __init_subclass__(cls) -> None:
         TASKS[cls.name] = cls()
@@ -93,6 +101,13 @@ class Task(ABC):
     def centred(self, logits: Tensor) -> Tensor:
         """Less what has no bearing on the probabilities."""
         return logits
+
+    def settled(self, goals: list[Goal]) -> list[Goal]:
+        """Those that set its thresholds, from those that were asked for."""
+        return goals
+
+    def reported(self, goals: list[Goal]) -> list[Goal]:
+        return goals
 
     # Against the truth
 

@@ -7,21 +7,23 @@ import time
 from collections.abc import Hashable, Iterable
 from functools import lru_cache
 from itertools import islice
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+import torch
 from torch import Tensor
 
+from cliptune.classifier.fitting.anomaly_fitter import MIN_NORMAL
 from cliptune.classifier.fitting.folder import count_learned_from, write_fit
 from cliptune.classifier.model.base import Model
-from cliptune.classifier.model.summary import FitSummary
-from cliptune.classifier.project import Project
+from cliptune.classifier.project import Guess, Project
 from cliptune.data.classes import Classes
 from cliptune.data.collection import FitInputs
 from cliptune.data.labels.cells import SKIPPED
 from cliptune.data.labels.labels import LABELS_FILE, Labels, Snapshot
+from cliptune.data.names import label_key
 from cliptune.data.pictures import Item
 from cliptune.errors import CliptuneError
-from cliptune.heads import Fit, Head
+from cliptune.heads import Fit
 from cliptune.heads.pool import MAX_POOL
 from cliptune.heads.task import Task, task_for
 from cliptune.report.runs import LABELLING
@@ -37,15 +39,19 @@ QUICK_POOL, SECONDS_BETWEEN_FITS = 1000, 2.0
 
 class Guesser(NamedTuple):
     labels: Snapshot  # What it has learned from.
-    head: Head
+    head: Guess
 
 
 class Fitted(NamedTuple):
     labels: Snapshot
     fit: Fit
-    summary: FitSummary
+    model: Model
     doubts: dict[int, Tensor]  # By picture: held-out logits [C] that go against its label.
     is_written: bool
+
+    @property
+    def summary(self) -> Any:
+        return self.model.config.summary
 
 
 def task_of(labels: Snapshot) -> Task:
@@ -63,6 +69,7 @@ class Session:
         self.project = Project(model, [*first, *rng.sample(labels.pictures, len(labels.pictures))])
         self.labels, self.gallery, self._first = labels, self.project.gallery, len(first)
         self.queue, self.jobs = Queue(self.gallery, labels), Jobs()
+        self._normal = model.config.normal
         self.guesser: Guesser | None = None
         self.fitted: Fitted | None = None
         self.is_finishing, self.has_ended = False, threading.Event()
@@ -103,7 +110,7 @@ class Session:
 
     def progress(self, fitted: Fitted | None, now: Snapshot) -> str:
         """Of the classifier of these labels."""
-        if len(now.classes) < 2:
+        if not self._can_fit(now):
             return "none"
         if fitted and fitted.is_written and fitted.labels.revision == now.revision:
             return "saved"
@@ -126,14 +133,19 @@ class Session:
         """The classifier behind the present guesses, on the encoders that are loaded."""
         if not (guesser := self.guesser):
             raise CliptuneError("There is no guess yet.")
-        model = copy.copy(self.gallery.model)
+        if self._normal and not self.fitted:
+            raise CliptuneError(f"A map takes {MIN_NORMAL} pictures labelled {self._normal}.")
+        if self._normal and self.fitted:  # The guesses are rougher than a map could be.
+            return self.fitted.model.with_config(classes=self._classes(guesser.labels))
+        model: Any = copy.copy(self.gallery.model)
         model.config, model.head = self._project_for(guesser.labels).config, guesser.head
         return model
 
     def check_fits_a_prompt(self, name: str) -> None:
         """A name that is too long for the backbone is refused now, and stops no fit."""
         try:
-            self.gallery.text_features(self.gallery.model.templates, (name,))
+            if not self._normal:
+                self.gallery.text_features(self.gallery.model.templates, (name,))
         except CliptuneError as error:
             raise CliptuneError("That name is too long for the model to read.") from error
 
@@ -162,7 +174,8 @@ class Session:
         inputs = self._inputs(now, QUICK_POOL)
         if self.fitted and task_of(self.fitted.labels) is not task_of(now):
             earlier = None
-        head = self._project_for(now).refit(inputs.train, inputs.pool, earlier)
+        guess = self._project_for(now).refit(inputs.train, inputs.pool, earlier)
+        head = (lambda features: self._by_class(now, guess(features))) if self._normal else guess
         if not (self.guesser and self.guesser.labels.revision >= now.revision):
             self.guesser = Guesser(now, head)
 
@@ -170,7 +183,7 @@ class Session:
         """It fits again when the pool has doubled, or is complete."""
         revision = self._guessing_state()
         pool = self.gallery.done.bit_length(), self.is_encoded, self._lacks_pictures
-        return revision and (revision, pool)
+        return revision and self._can_fit(self.labels.now) and (revision, pool)
 
     def _fit(self) -> None:
         now, may_write = self.labels.now, not self._lacks_pictures
@@ -179,9 +192,10 @@ class Session:
         if may_write:
             confirmed = {picture for picture, entry in now.entries.items() if entry.is_confirmed}
             write_fit(self.labels.folder, result, inputs, LABELLING, False, confirmed)
-        doubts = {self.gallery.index_of(item.picture): own for item, own in result.doubts()}
-        self.fitted = Fitted(now, result.fit, result.model.config.summary, doubts, may_write)  # type: ignore[arg-type]
-        if self.labels.now.revision == now.revision and inputs.train:
+        index_of = self.gallery.index_of
+        doubts = {index_of(item.picture): self._by_class(now, own) for item, own in result.doubts()}
+        self.fitted = Fitted(now, result.fit, result.model, doubts, may_write)  # type: ignore[arg-type]
+        if self.labels.now.revision == now.revision and inputs.train and not self._normal:
             self.guesser = Guesser(now, result.fit.head)
 
     def _report(self) -> None:
@@ -203,9 +217,12 @@ class Session:
         now, guesser, waiting = self.labels.now, self.guesser, len(self.queue.waiting)
         first_round = min(max(ROUND, 2 * len(now.classes)), LONGEST_FIRST_ROUND)
         left, logits = first_round - len(now.labelled) - waiting, None
-        if guesser and left < ROUND / 2:
+        if guesser and left < ROUND / 2 and not self._normal:
             now, logits = guesser.labels, guesser.head(self.gallery.features)
         count = max(left, ROUND, self.queue.wanted - waiting)
+        if self._normal:  # From all that are ready now, and in short rounds from the start.
+            inputs, count = self._inputs(now, QUICK_POOL), max(ROUND, self.queue.wanted - waiting)
+            logits = self._project_for(now).refit(inputs.train, inputs.pool)(self.gallery.features)
         self.queue.add_round(self._project_for(now), count, logits)
 
     def _inputs(self, now: Snapshot, pool_size: int) -> FitInputs:
@@ -221,12 +238,37 @@ class Session:
         ]
         ready = islice(self.gallery.pictures, len(self.gallery.features))
         pool = (Item[int](one) for one in ready if now.answer(one) in (None, SKIPPED))
-        source, classes = self.labels.folder / LABELS_FILE, self._project_for(now).config.classes
-        return FitInputs(source, classes, train, pool=list(islice(pool, pool_size)))
+        source, classes = self.labels.folder / LABELS_FILE, self._classes(now)
+        inputs = FitInputs(source, classes, train, pool=list(islice(pool, pool_size)))
+        return inputs.against(self._project_for(now).config.classes) if self._normal else inputs
 
     def _project_for(self, now: Snapshot) -> Project:
-        classes = self._classes_of(tuple((name, now.first_names[name]) for name in now.classes))
-        return self.project.with_config(classes=classes, task=task_of(now))
+        if self._normal:
+            own = self.project.config.against(self._normal_in(now), has_own_backbone=True)
+            return self.project.with_config(classes=own.classes)
+        return self.project.with_config(classes=self._classes(now), task=task_of(now))
+
+    def _classes(self, now: Snapshot) -> Classes:
+        return self._classes_of(tuple((name, now.first_names[name]) for name in now.classes))
+
+    def _can_fit(self, now: Snapshot) -> bool:
+        has_normal = not self._normal or now.counts[self._normal_in(now)] >= MIN_NORMAL
+        return len(now.classes) > 1 and has_normal
+
+    def _normal_in(self, now: Snapshot) -> str:
+        """It may have been renamed."""
+        for names in (now.classes, [now.first_names[name] for name in now.classes]):
+            if (key := label_key(str(self._normal))) in (keys := [*map(label_key, names)]):
+                return now.classes[keys.index(key)]
+        return str(self._normal)
+
+    def _by_class(self, now: Snapshot, logits: Tensor) -> Tensor:
+        """[..., C]. What is not normal is guessed to be of the first other class."""
+        if not self._normal:
+            return logits
+        is_normal = torch.tensor([name == self._normal_in(now) for name in now.classes])
+        is_later = ~is_normal & ((~is_normal).cumsum(0) > 1)
+        return logits[..., (~is_normal).long()].masked_fill(is_later, -torch.inf)
 
     def _named(self, first_names: tuple[tuple[str, str], ...]) -> Classes:
         """A class that is renamed keeps the words that --names gave it, and else is read anew."""

@@ -57,8 +57,9 @@ class Classifier:
     `clip.load`, which is copied and left as it is. `method` is any trainer that `cliptune list`
     shows, and `options` are its own, such as {"N_VIEWS": 32}. `prompt` is a run folder or a
     checkpoint. `names` gives the words that the model reads, where they are not the labels, as a
-    dict or a file. With `multi_label`, a picture's labels are a list of names. `device` is auto,
-    cpu, cuda, cuda:N or mps. `verbose` turns on messages and progress bars.
+    dict or a file. With `multi_label`, a picture's labels are a list of names. With `normal`, one
+    of the classes, "Auto" learns that one and answers all else "anomalous". `device` is auto, cpu,
+    cuda, cuda:N or mps. `verbose` turns on messages and progress bars.
     """
 
     _seen: Sequence[Path] = ()  # The files that it has learned from, for a small export.
@@ -73,6 +74,7 @@ class Classifier:
         names: GivenNames = None,
         options: Mapping[str, Any] | None = None,
         multi_label: bool = False,
+        normal: str | None = None,
         approximate: bool = False,
         seed: int = 1,
         device: str = "auto",
@@ -81,18 +83,20 @@ class Classifier:
     ) -> None:
         if verbose:
             show_messages()
-        labels, task = check_classnames(classnames), task_for(multi_label)
+        labels, task = inputs.class_labels(classnames, normal), task_for(multi_label)
         method = plain_text(method) if isinstance(method, str) else repr(method)
         learned = open_checkpoint(as_path(prompt)) if prompt else None
         classes = Classes.for_prompt(labels, names, learned.metadata if learned else {})
         backbone = plain_text(backbone) if isinstance(backbone, str) else backbone
         if not isinstance(options, Mapping | None):
             raise CliptuneError(f"`options` is a {type(options).__name__}. Give a dict.")
-        if method != AUTO:
-            task.check_can("a trainer", method=method)
         options = {**(options or {}), **({"APPROXIMATE.ENABLED": True} if approximate else {})}
         config = ModelConfig(classes, backbone_name(backbone), method, options, seed, learned, task)
-        self._start(build_model(with_its_prompt(config), _device(device, use_cuda), backbone))
+        config = config.against(normal, has_own_backbone := backbone != DEFAULT_BACKBONE)
+        if method != AUTO:
+            config.task.check_can("a trainer", method=method)
+        source = backbone if has_own_backbone else None
+        self._start(build_model(with_its_prompt(config), _device(device, use_cuda), source))
 
     @classmethod
     def load(
@@ -156,13 +160,15 @@ class Classifier:
         recall: Shares = None,
         precision: Shares = None,
         reject: float | None = None,
+        false_alarms: float | None = None,
     ) -> Self:
         """Change these without fitting again. `summary` follows, with each threshold's price.
 
-        A `recall` or a `precision` replaces all earlier thresholds, and {} removes them.
+        A `recall`, a `precision` or `false_alarms` replace earlier thresholds. {} removes them.
         """
-        given = {"prior": prior, "recall": recall, "precision": precision, "reject": reject}
-        self._model = self._model.deciding(self._model.config.goals.changed(**given))
+        own, recall = self._model.config, recall if false_alarms is None else recall or {}
+        goals = own.goals.changed(prior=prior, recall=recall, precision=precision, reject=reject)
+        self._model = self._model.deciding(goals.with_false_alarms(false_alarms, own.normal))
         return self
 
     @overload
@@ -232,6 +238,7 @@ class Classifier:
         prior: str | Mapping[str, float] = EVEN,
         recall: Shares = None,
         precision: Shares = None,
+        false_alarms: float | None = None,
         groups: Iterable[Any] | None = None,
     ) -> Self:
         """Learn afresh from a few pictures, labelled by class name or index.
@@ -239,13 +246,16 @@ class Classifier:
         A test-time method learns its starting prompt with CoOp, and goes on tuning from there.
         The method "Auto" chooses, also among the trained `methods`. It learns from pictures whose
         label is None too, or goes without labels. Pictures of one of the `groups`, such as a
-        patient, are held out together.
+        patient, are held out together. With `normal`, pictures without `labels` are all normal.
         """
         model = self._model.viewing_as(Viewing())
         own = model.config
+        if own.normal and labels is None:
+            labels = [own.normal] * len(images := listed(images))
         examples, pool = inputs.readable(*inputs.items(own, images, labels, groups))
         prior = prior if isinstance(prior, str) else dict(prior)
         goals = Goals(prior, dict(recall or {}), dict(precision or {}), self.reject)
+        goals = goals.with_false_alarms(false_alarms, own.normal)
         if self.method == AUTO:
             model = model_of(
                 own.unfitted(method=AUTO, options=self._options, goals=goals), model.runtime
@@ -294,6 +304,7 @@ class Classifier:
         return self._refit(config, earlier.without_class(at, own.task))
 
     def _kept_examples(self) -> KeptExamples:
+        self._model.config.task.check_can("other examples")
         if self._model.config.method != AUTO or not (examples := self._model.config.examples):
             raise CliptuneError(
                 f'Only a classifier that method="{AUTO}" or `cliptune fit` has made keeps its '

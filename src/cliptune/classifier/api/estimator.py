@@ -27,7 +27,7 @@ from ..prediction import NO_LABEL
 from ..project import Suggestion
 from . import inputs
 from .classifier import Classifier
-from .targets import Column, Columns, without_pandas
+from .targets import Column, Columns, NormalOrNot, without_pandas
 
 
 class ImageClassifier(ClassifierMixin, BaseEstimator):
@@ -37,7 +37,8 @@ class ImageClassifier(ClassifierMixin, BaseEstimator):
     turn labels into numbers. `names` gives the words for labels that are not words. `pool` is a
     folder or a list of further pictures without labels. With `multi_label`, each of `y` is a list
     of labels or a row of 0 and 1, and each answer is such a row. A picture that `reject` turns away
-    is answered "unknown"; -1 if the labels are numbers; or a row of 0.
+    is answered "unknown"; -1 if the labels are numbers; or a row of 0. With `normal`, one of the
+    labels, all else is answered "anomalous", or the other number. Without `y`, all are normal.
     """
 
     _applied: Goals  # Those that `classifier_` was last given.
@@ -51,6 +52,8 @@ class ImageClassifier(ClassifierMixin, BaseEstimator):
         encoder: str | None = DEFAULT,
         pool: str | os.PathLike[str] | Sequence[Picture] | None = None,
         multi_label: bool = False,
+        normal: Any = None,
+        false_alarms: float | None = None,
         prior: str | Mapping[Any, float] = EVEN,
         recall: Mapping[Any, float] | None = None,
         precision: Mapping[Any, float] | None = None,
@@ -62,6 +65,7 @@ class ImageClassifier(ClassifierMixin, BaseEstimator):
         self.classes, self.names, self.backbone, self.encoder = classes, names, backbone, encoder
         self.pool, self.multi_label, self.prior = pool, multi_label, prior
         self.recall, self.precision, self.reject = recall, precision, reject
+        self.normal, self.false_alarms = normal, false_alarms
         self.options, self.device, self.random_state = options, device, random_state
 
     @classmethod
@@ -78,7 +82,7 @@ class ImageClassifier(ClassifierMixin, BaseEstimator):
             device=device,
             random_state=own.seed,
             **vars(own.goals),
-            **own.task.flags,
+            **own.flags,
         )
         return estimator._having(classifier, estimator._kind({one: one for one in labels}))
 
@@ -88,7 +92,11 @@ class ImageClassifier(ClassifierMixin, BaseEstimator):
 
     def _fit(self, X: Any, y: Any, given: Any, groups: Any) -> Self:
         pictures, y = _pictures(X), list(y) if isinstance(y, Iterator) else y
-        targets = self._kind.of(y, len(pictures), given, list(read_names(self.names)))
+        if self.normal is None:
+            targets = self._kind.of(y, len(pictures), given, list(read_names(self.names)))
+        else:
+            y = [self.normal] * len(pictures) if y is None else y
+            targets = NormalOrNot.against(self.normal, y, len(pictures))
         pool = [] if self.pool is None else inputs.list_or_folder(_flat(self.pool))
         labels = targets.as_text(targets.read(y, len(pictures))) + [None] * len(pool)
         groups = groups if groups is None else [*each_label(_flat(groups)), *[None] * len(pool)]
@@ -133,7 +141,10 @@ class ImageClassifier(ClassifierMixin, BaseEstimator):
         """The share of the labelled pictures whose answer is just right."""
         classifier, pictures = self._decided, _pictures(X)
         truth = enumerate(self._targets.read(y, len(pictures)))
-        if not (known := {at: set(map(str, own)) for at, own in truth if own is not None}):
+        right = self._targets.answer_for
+        if not (
+            known := {at: {str(right(one)) for one in own} for at, own in truth if own is not None}
+        ):
             raise CliptuneError("None of the pictures to score has a label.")
         found = classifier.predict([pictures[at] for at in known])
         classes = list(map(str, self._targets.texts))
@@ -165,7 +176,7 @@ class ImageClassifier(ClassifierMixin, BaseEstimator):
 
     @property
     def _kind(self) -> type[Column]:
-        return Columns if self.multi_label else Column
+        return Columns if self.multi_label else Column if self.normal is None else NormalOrNot
 
     @property
     def _goals(self) -> Goals:
@@ -174,7 +185,12 @@ class ImageClassifier(ClassifierMixin, BaseEstimator):
             return {str(key): one for key, one in given.items()} if is_table else given
 
         prior, recall, precision = map(by_text, (self.prior, self.recall, self.precision))
-        return Goals(prior, recall or {}, precision or {}, self.reject)
+        goals = Goals(prior, recall or {}, precision or {}, self.reject)
+        return goals.with_false_alarms(self.false_alarms, self._normal)
+
+    @property
+    def _normal(self) -> str | None:
+        return None if self.normal is None else str(self.normal)
 
     @property
     def _decided(self) -> Classifier:
@@ -198,10 +214,13 @@ class ImageClassifier(ClassifierMixin, BaseEstimator):
         if not isinstance(seed, int | np.integer):
             seed = check_random_state(seed).randint(2**31)
         options = {**(self.options or {}), "ENCODER": self.encoder or "none"}
-        classes = Classes.named(labels, self.names) if labels else Classes([], [])
+        classes = (
+            Classes.named(labels, self.names) if labels and not self._normal else Classes([], [])
+        )
         config = ModelConfig(classes, backbone_name(self.backbone), AUTO, options, int(seed))
         config = replace(config, task=task_for(self.multi_label), goals=self._goals)
-        return build_model(config, self.device, self.backbone)
+        config = config.against(self._normal, has_own_backbone := self.backbone != SIGLIP)
+        return build_model(config, self.device, self.backbone if has_own_backbone else None)
 
     def _having(self, classifier: Classifier, targets: Column) -> Self:
         self.classifier_, self._targets, self._applied = classifier, targets, self._goals

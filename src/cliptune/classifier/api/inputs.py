@@ -12,6 +12,7 @@ import torch
 from cliptune.data import UnreadableImage
 from cliptune.data.classes import (
     Classes,
+    ClassNames,
     GivenNames,
     check_classnames,
     each_label,
@@ -22,7 +23,8 @@ from cliptune.data.collection import pictures_in
 from cliptune.data.labels.cells import RANDOM
 from cliptune.data.names import other_labels
 from cliptune.data.pictures import FileContent, Item, Picture, is_one_picture, listed, open_picture
-from cliptune.errors import CliptuneError
+from cliptune.errors import CliptuneError, unknown_name
+from cliptune.heads.normal import ANOMALOUS
 from cliptune.values import Setting
 
 from .. import project
@@ -98,13 +100,30 @@ def items(
         if not pictures or len(pictures) != len(own):
             raise CliptuneError(f"There are {len(pictures)} pictures and {len(own)} {what}.")
     several = [_as_several(config, label) for label in given]
+    kinds = [_kind_in(config, own) for own in several]
+    several = [[ANOMALOUS] if kind else own for own, kind in zip(several, kinds, strict=True)]
     indices = iter(label_indices(list(chain.from_iterable(several)), config.classes.labels))
     examples, pool = Items(), Items()
     for at, picture in enumerate(pictures):
         own_labels = tuple(sorted(set(islice(indices, len(several[at])))))
         item = Item(picture, own_labels, "" if named[at] is None else str(named[at]), at in picked)
-        (pool if given[at] is None else examples).append(item)
+        (pool if given[at] is None else examples).append(item._replace(kind=kinds[at]))
     return examples, pool
+
+
+def _kind_in(config: ModelConfig, labels: list[Any]) -> str:
+    """With a normal class, any other name is that of a kind of anomaly."""
+    names = [plain_text(one) for one in labels if config.normal and isinstance(one, str)]
+    return "".join(other_labels(config.classes.labels, names))
+
+
+def class_labels(classnames: ClassNames, normal: str | None) -> list[str]:
+    """The `normal` one may be alone."""
+    if normal is None:
+        return check_classnames(classnames)
+    if normal not in (given := [classnames] if isinstance(classnames, str) else list(classnames)):
+        raise unknown_name("class", str(normal), map(str, given))
+    return check_classnames([normal, ANOMALOUS])
 
 
 def readable(examples: Items, pool: Items) -> tuple[Items, Items]:

@@ -8,8 +8,9 @@ from typing import Any, Self
 import numpy as np
 
 from cliptune.data.classes import each_label
-from cliptune.data.names import split_labels
+from cliptune.data.names import label_key, split_labels
 from cliptune.errors import CliptuneError
+from cliptune.heads.normal import ANOMALOUS
 
 from ..prediction import NO_LABEL, UNKNOWN, Prediction
 
@@ -66,6 +67,10 @@ class Column:
 
     def as_text(self, labels: Labels) -> list[Any]:
         return [own and self.texts.get(own[0], str(own[0])) for own in labels]
+
+    def answer_for(self, label: Any) -> Any:
+        """The one that is right for a picture with this label."""
+        return label
 
     def following(self, classnames: Sequence[str], new: Labels) -> Self:
         """Once the classifier has gained or lost classes."""
@@ -135,6 +140,24 @@ class Columns(Column):
     def answers(self, predictions: Sequence[Prediction]) -> np.ndarray:
         rows = [np.isin(self.order, one.answer) for one in predictions]
         return np.reshape(rows, (-1, len(self.texts))).astype(int)
+
+
+@dataclass(frozen=True)
+class NormalOrNot(Column):
+    """The normal class, and one for all others. Names are kinds, and a number is that other."""
+
+    @classmethod
+    def against(cls, normal: Any, y: Any, count: int) -> Self:
+        found = classes_in([[normal], *cls({}).read(y, count)])
+        if isinstance(normal, str):
+            return cls({normal: normal, ANOMALOUS: ANOMALOUS})
+        if len(others := [one for one in found if one != normal] or [int(not normal)]) > 1:
+            raise CliptuneError("With `normal`, give two numbers at most, or the kinds by name.")
+        return cls({normal: str(normal), others[0]: ANOMALOUS})
+
+    def answer_for(self, label: Any) -> Any:
+        normal, other = self.texts
+        return normal if label_key(str(label)) == label_key(str(normal)) else other
 
 
 def classes_in(labels: Labels) -> list[Any]:

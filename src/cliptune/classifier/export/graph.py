@@ -21,7 +21,14 @@ from cliptune.heads.decision import Decision
 from cliptune.progress import only_errors_from
 
 from ..model.base import Model
-from ..model.onnx_file import FORMAT_KEY, LABEL_SETS_FORMAT, ONNX_FORMAT, Description, session_of
+from ..model.onnx_file import (
+    ANOMALY_FORMAT,
+    FORMAT_KEY,
+    LABEL_SETS_FORMAT,
+    ONNX_FORMAT,
+    Description,
+    session_of,
+)
 
 logger = logging.getLogger(__name__)
 
@@ -36,7 +43,8 @@ class _Graph(nn.Module):
         self.fixed, self._outputs = model.fixed(), model.outputs
         self._task = model.config.task
         # Registered, so that their weights are the graph's and not traced as loose constants.
-        self.parts = nn.ModuleList([self.fixed.clip.model.visual, self.fixed.learned])
+        network = self.fixed.clip.model
+        self.parts = nn.ModuleList([getattr(network, "visual", network), self.fixed.learned])
 
     def forward(self, pixels: Tensor) -> dict[str, Tensor]:
         """uint8 [N, H, W, 3] -> probabilities and logits [N, C], and scores [N]."""
@@ -54,7 +62,7 @@ def as_onnx(model: Model) -> bytes:
         raise CliptuneError(f"It runs in {clip.precision.name}. To export it, set PREC to fp32.")
     _check_size(graph, model)
     # The check has other pictures than the trace, and another number of them.
-    trace_pixels, checked = _trial_pictures(5, clip.preprocess.size).split([2, 3])
+    trace_pixels, checked = _trial_pictures(5, model.preprocess.size).split([2, 3])
     expected = graph(checked)
     logger.info("Tracing the classifier...")
     with _plain(clip):
@@ -146,6 +154,8 @@ def describe(
     }
     if flags := decision.task.flags:  # A reader of the first format would miss them.
         described |= {FORMAT_KEY: LABEL_SETS_FORMAT, **flags}
+    if normal := model.config.normal:
+        described |= {FORMAT_KEY: ANOMALY_FORMAT, "normal": normal, "kinds": model.kinds}
     return described
 
 
@@ -182,7 +192,7 @@ def check_graph(content: bytes, pixels: Tensor, expected: dict[str, Tensor]) -> 
 @contextmanager
 def _plain(clip: ImageTower) -> Iterator[None]:
     """The fast path works in place and in chunks, which a graph with a free batch size cannot."""
-    fast, clip.fast = clip.fast, False
+    fast, clip.fast = getattr(clip, "fast", False), False
     try:
         yield
     finally:

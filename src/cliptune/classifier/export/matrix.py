@@ -33,7 +33,7 @@ class Linear(NamedTuple):
 def as_matrix(model: Model, instead: str) -> bytes:
     """A safetensors file. `instead` is the advice for a classifier that no matrix holds."""
     fixed, name = model.fixed(), model.config.method
-    if name == AUTO:
+    if name == AUTO and not model.config.normal:
         name, instead = "This classifier", f"Fit it with --linear. Or: {instead}"
     if isinstance(head := fixed.head, str):
         raise CliptuneError(f"{name} {head} {instead}")

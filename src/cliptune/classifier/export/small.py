@@ -72,6 +72,7 @@ def export_small(
     teacher: Model, pictures: Sequence[Picture], max_loss: float, path: Path
 ) -> list[Trial]:
     """Writes the last of those that it tried. If none will do, the closest gets another name."""
+    teacher.config.task.check_can("a small model")
     if not names_onnx(path):
         raise CliptuneError(f"A small export is ONNX. Name it {path.with_suffix('.onnx')}.")
     check_output(path)

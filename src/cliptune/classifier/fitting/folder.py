@@ -48,9 +48,12 @@ def fit_into(
         raise CliptuneError(
             f"All the labels are of one class, {inputs.classes.labels[inputs.train[0].labels[0]]}, "
             "and there is nothing to tell it from. Label a picture of another class; or, to go by "
-            "the names alone, give a folder with --unlabelled."
+            "the names alone, give a folder with --unlabelled. To find what is unlike it, name it "
+            "with --normal."
         )
-    given = [f"{identity_of(item.picture)} {item[1:]}" for item in (*inputs.train, *inputs.pool)]
+    given = [
+        f"{identity_of(one.picture)} {one[1:-1]}{one.kind}" for one in (*inputs.train, *inputs.pool)
+    ]
     request = digest([ascii((model.config, methods, epochs, len(inputs.train))), *given])
     with alone_in(folder):
         _claim(folder, request, inputs.source, overwrite)

@@ -9,11 +9,11 @@ import numpy as np
 import torch
 
 from cliptune.data import UnreadableImage
-from cliptune.data.collection import FitInputs, Item
+from cliptune.data.collection import Collection, FitInputs, Item
 from cliptune.data.folders.locating import checksum_of
 from cliptune.data.labels.cells import NO_CLASS
 from cliptune.data.names import join_labels
-from cliptune.data.pictures import some_items
+from cliptune.data.pictures import identity_of, some_items
 from cliptune.data.thumbnails import are_copies
 from cliptune.errors import some_of
 from cliptune.files import relative_path
@@ -57,8 +57,9 @@ def results_of(
         # A run knows no prior's shares and no rejection. The `estimate` has those.
         plain = Score.of("", Decision(task), logits, own.held_out)
         metrics["accuracy_ci95"] = plain.interval  # A group counts as one picture.
-        by_names = training.narrowed().features[pictures] @ fit.confidence.name_features.T
-        for score in metrics["per_class"]:
+        embeddings, names = training.narrowed().features[pictures], fit.confidence.name_features
+        by_names = embeddings[:, : names.shape[1]] @ names.T
+        for score in () if own.normal else metrics["per_class"]:
             answers = by_names.argmax(1)[targets[:, score["label"]]].numpy()
             wrong = answers[answers != score["label"]]
             score["zero_shot_correct"] = len(answers) - len(wrong)
@@ -90,7 +91,7 @@ def results_of(
         "source": str(inputs.source),
         "shots": inputs.shots if inputs.train else 0,
         "unlabelled": len(inputs.pool),
-        **task.flags,
+        **own.flags,
         "official_data": False,
         "scale": own.viewing.scale.state(),
         "approximate": result.model.image_model.precision.approximate,
@@ -101,7 +102,7 @@ def results_of(
         "related": related[:MAX_RELATED_LISTED],
         # So that `suggest` can go on from labels that lie in folders, or in another table.
         "examples": [
-            {"path": _path_of(item, inputs), "class": _names_of(item.labels, inputs)}
+            {"path": _path_of(item, inputs), "class": item.kind or _names_of(item.labels, inputs)}
             | {"split": split, "group": item.group, "picked": item.is_picked}
             | {"checksum": checksum_of(Path(str(item.picture)))}
             | {"guess": None if item.guess is None else _names_of(item.guess, inputs)}
@@ -117,22 +118,11 @@ def test_results(result: FitResult, inputs: FitInputs) -> tuple[dict[str, Any] |
     if not inputs.test:
         return None, []
     try:
-        gallery = Project.encoded(result.model, [one.picture for one in inputs.test], True).gallery
+        tested, repeated = _new_and_copies(result, inputs.test)
     except UnreadableImage as error:
         return None, [f"No test picture could be read. {error}"]
-    read = [(one, at) for one in inputs.test if (at := gallery.index_of(one.picture)) is not None]
-    by_index, known = {at: item for item, at in read}, result.examples.labelled
-
-    def confirm(at: int, row: int) -> bool:
-        """To leave out a picture that is only near one of another class would hide a mistake."""
-        item, other = by_index[at], known[row].item
-        return bool(
-            other and (item.labels == other.labels or are_copies(item.picture, other.picture))
-        )
-
-    is_copy = has_copy(gallery.embeddings, result.training.narrowed().features, confirm).tolist()
-    tested, notes = [item for item, at in read if not is_copy[at]], []
-    if copies := [_path_of(item, inputs) for item, at in read if is_copy[at]]:
+    notes = []
+    if copies := [_path_of(item, inputs) for item in repeated]:
         notes.append(
             f"Not tested, as they are copies of training pictures: {len(copies):,} "
             f"({some_of(copies)})."
@@ -142,6 +132,27 @@ def test_results(result: FitResult, inputs: FitInputs) -> tuple[dict[str, Any] |
         return None, notes
     metrics = result.model.metrics(list(answers.values()), [tested[at].labels for at in answers])
     return {key: value for key, value in metrics.items() if key != "per_class"}, notes
+
+
+def _new_and_copies(result: FitResult, test: Collection) -> tuple[Collection, Collection]:
+    known = result.examples.labelled
+    if result.model.config.normal:  # A picture with a small defect is much like one without.
+        seen = {row.identity for row in known}
+        split = grouped(test, lambda item: identity_of(item.picture) in seen)
+        return split.get(False, []), split.get(True, [])
+    gallery = Project.encoded(result.model, [one.picture for one in test], True).gallery
+    read = [(one, at) for one in test if (at := gallery.index_of(one.picture)) is not None]
+    by_index = {at: item for item, at in read}
+
+    def confirm(at: int, row: int) -> bool:
+        """To leave out a picture that is only near one of another class would hide a mistake."""
+        item, other = by_index[at], known[row].item
+        return bool(
+            other and (item.labels == other.labels or are_copies(item.picture, other.picture))
+        )
+
+    is_copy = has_copy(gallery.embeddings, result.training.narrowed().features, confirm).tolist()
+    return [one for one, at in read if not is_copy[at]], [one for one, at in read if is_copy[at]]
 
 
 def _path_of(item: Item[int], inputs: FitInputs) -> str:

@@ -14,7 +14,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from cliptune.backbone import ImageModel, ImageTower
+from cliptune.backbone import ImageModel
 from cliptune.backbone.preprocessing import Preprocess, centre_pixels
 from cliptune.data import UnreadableImage
 from cliptune.data.names import COMPLEMENT, general_words
@@ -43,7 +43,7 @@ class Scores(NamedTuple):
 
     positions: Sequence[int]  # In the list that was given.
     logits: Tensor  # [B, C], on the CPU
-    features: Tensor | None = None  # [B, D], not of unit length, if the method shows them
+    features: Any = None  # [B, D], not of unit length, if the method shows them
     views_used: Sequence[int] = ()
 
 
@@ -51,7 +51,7 @@ class Scores(NamedTuple):
 class FixedClassifier:
     """A classifier as an export needs it: the same function for every picture."""
 
-    clip: ImageTower
+    clip: Any  # An `ImageTower`; or, if it has no `head`, any `ImageModel`.
     # From pixels [N, 3, H, W] between 0 and 255 to logits and features.
     forward: Callable[[Tensor], tuple[Tensor, Tensor | None]]
     learned: torch.nn.Module
@@ -151,6 +151,11 @@ class Model(ABC):
         has_sigmoid = getattr(self.image_model, "logit_bias", 0)
         return ["familiarity", "sigmoid"] if has_sigmoid else ["familiarity"]
 
+    @property
+    def kinds(self) -> Sequence[str]:
+        """Of anomaly, which the score "kind" counts."""
+        return ()
+
     def check(self) -> None:
         """Loads what it needs, so that bad input fails now."""
         _ = self.image_model
@@ -169,6 +174,10 @@ class Model(ABC):
         twin = copy.copy(self)
         twin.config = replace(self.config, viewing=viewing)
         return twin
+
+    def covering(self, pictures: Sequence[Picture]) -> Self:
+        """Before it learns: with a way of looking at pictures that suits these."""
+        return self.viewing_as(self.config.viewing.covering(pictures))
 
     @property
     def viewing(self) -> Viewing:
@@ -231,7 +240,9 @@ class Model(ABC):
             scores = self.outputs(batch.logits, batch.features)
             for row, prediction in enumerate(predictions_of(task, scores.pop("logits"), labels)):
                 own: dict[str, Any] = {name: float(score[row]) for name, score in scores.items()}
-                if own["familiarity"] < self.config.decision.unknown_below:
+                if "kind" in own:
+                    own["kind"] = self.kinds[int(own["kind"])] if prediction.label else None
+                if own.get("familiarity", 0) < self.config.decision.unknown_below:
                     own |= {"name": UNKNOWN, "label": NO_LABEL, "labels": prediction.labels and ()}
                 if batch.views_used:
                     own["views_used"] = batch.views_used[row]

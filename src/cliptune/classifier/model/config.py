@@ -11,12 +11,15 @@ import torch
 from torch import Tensor
 
 from cliptune.backbone import ImageModel
+from cliptune.backbone.image_only import DEFAULT_ENCODER
 from cliptune.backbone.names import from_anywhere
-from cliptune.data.classes import Classes
+from cliptune.data.classes import Classes, check_classnames
+from cliptune.data.names import label_key
 from cliptune.data.viewing import Viewing
 from cliptune.errors import CliptuneError
-from cliptune.heads import ONE_LABEL, Confidence
+from cliptune.heads import NORMAL_OR_NOT, ONE_LABEL, Confidence
 from cliptune.heads.decision import Decision, HeldOut
+from cliptune.heads.normal import ANOMALOUS
 from cliptune.heads.task import Task
 from cliptune.prompts.checkpoints import Checkpoint
 from cliptune.values import Setting
@@ -84,6 +87,29 @@ class ModelConfig:
     @property
     def decision(self) -> Decision:
         return self.decided or Decision(self.task)
+
+    @property
+    def normal(self) -> str | None:
+        """The class that all else is told from, if that is the task."""
+        return self.classes.labels[0] if self.task is NORMAL_OR_NOT else None
+
+    @property
+    def flags(self) -> dict[str, Any]:
+        """How users ask for its task, and how files declare it."""
+        return {**self.task.flags, **({"normal": self.normal} if self.normal else {})}
+
+    def against(self, normal: str | None, has_own_backbone: bool) -> Self:
+        """For the task of telling that class from all else, if one is given."""
+        if normal is None:
+            return self
+        if self.task.flags:
+            raise CliptuneError("A picture is normal or not. Give --normal or --multi-label.")
+        if label_key(normal) == ANOMALOUS:
+            raise CliptuneError(f"{normal!r} is the answer for all that is not normal. Rename it.")
+        labels = check_classnames([normal, ANOMALOUS])
+        backbone = self.backbone if has_own_backbone else DEFAULT_ENCODER
+        classes = Classes(labels, [(label,) for label in labels])
+        return replace(self, classes=classes, backbone=backbone, task=NORMAL_OR_NOT)
 
     @property
     def checked_seed(self) -> int:

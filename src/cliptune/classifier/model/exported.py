@@ -16,22 +16,24 @@ from torch import Tensor
 from cliptune.backbone.preprocessing import Preprocess, centre_pixels, described_preprocess
 from cliptune.data import UnreadableImage
 from cliptune.data.classes import Classes
-from cliptune.data.pictures import Picture
+from cliptune.data.pictures import Picture, open_picture
 from cliptune.data.viewing import Viewing
 from cliptune.errors import CliptuneError
 from cliptune.features.encoders import Encoder
 from cliptune.features.encoding import encode
 from cliptune.files import bytes_digest
+from cliptune.heads import NORMAL_OR_NOT
 from cliptune.heads.decision import Decision
 from cliptune.heads.task import task_for
 from cliptune.migrations import upgraded_export
 
+from .anomaly_model import MAP, AnomalyModel
 from .base import Model, Scores
 from .config import ModelConfig
 from .goals import Goals
 from .onnx_file import (
+    ANOMALY_FORMAT,
     FORMAT_KEY,
-    LABEL_SETS_FORMAT,
     Description,
     description_beside,
     description_in,
@@ -57,7 +59,7 @@ class ExportConfig(ModelConfig):
     def read(cls, path: Path) -> Self:
         if not (about := description_in(content := path.read_bytes())):
             raise CliptuneError(f"{path} is damaged, or is not an ONNX file of `cliptune export`.")
-        if about[FORMAT_KEY] > LABEL_SETS_FORMAT:
+        if about[FORMAT_KEY] > ANOMALY_FORMAT:
             raise CliptuneError(f"{path} was exported by a newer cliptune. Upgrade to read it.")
         beside = description_beside(json_beside(path))
         if changed := [key for key, value in beside.items() if about.get(key) != value]:
@@ -67,7 +69,7 @@ class ExportConfig(ModelConfig):
             )
         about = upgraded_export(about)
         labels, below = about["labels"], about["unknown_below"]
-        task = task_for(about.get("multi_label", False))
+        task = NORMAL_OR_NOT if "normal" in about else task_for(about.get("multi_label", False))
         return cls(
             Classes(labels, [(label,) for label in labels]),
             about["backbone"],
@@ -103,6 +105,8 @@ class GraphEncoder(Encoder):
         return f"{bytes_digest(self.content)} {self.preprocessing.record()}"
 
     def preprocess(self, image: Image.Image) -> Tensor:
+        if MAP in self.names:  # However thin the picture, none of it is cut off.
+            return torch.from_numpy(np.array(self.preprocessing.centre_view(image)))
         return graph_pixels(image, self.preprocessing)
 
     def __call__(self, inputs: Sequence[Any]) -> dict[str, Tensor]:
@@ -121,7 +125,7 @@ class ExportedModel(Model):
 
     config: ExportConfig
     device, store = torch.device("cpu"), None
-    needs_learning = False
+    needs_learning, map_shows = False, AnomalyModel.map_shows
 
     @cached_property
     def encoders(self) -> Sequence[GraphEncoder]:
@@ -130,7 +134,17 @@ class ExportedModel(Model):
 
     @property
     def score_names(self) -> list[str]:
-        return [name for name in self.encoders[0].names if name not in ("probabilities", "logits")]
+        others = "probabilities", "logits", MAP
+        return [name for name in self.encoders[0].names if name not in others]
+
+    @property
+    def kinds(self) -> Sequence[str]:
+        return self.config.description.get("kinds", ())
+
+    def heat_map(self, picture: Picture, label: int) -> Tensor:
+        if MAP not in (graph := self.encoders[0]).names:
+            _refuse()
+        return graph([graph.preprocess(open_picture(picture, self.viewing.scale))])[MAP][0]
 
     @property
     def digest(self) -> str:

@@ -12,8 +12,8 @@ from torch import Tensor
 from cliptune.data.names import label_key
 from cliptune.errors import CliptuneError, some_of, unknown_name
 from cliptune.heads import Familiarity
-from cliptune.heads.decision import Decision, Goal, HeldOut
-from cliptune.heads.task import Task
+from cliptune.heads.decision import Decision, HeldOut
+from cliptune.heads.task import Goal, Task
 
 from ..prediction import UNKNOWN
 
@@ -35,6 +35,16 @@ class Goals:
         cleared: dict[str, Any] = {key: {} for key in FLAGS} if given.keys() & FLAGS.keys() else {}
         return replace(self, **cleared | given)
 
+    def with_false_alarms(self, share: float | None, normal: str | None) -> Self:
+        """They are kept as the recall of the normal class."""
+        if share is None:
+            return self
+        if normal is None:
+            raise CliptuneError("--false-alarms is for a classifier with --normal. Give --recall.")
+        if not (isinstance(share, Real) and 0 < float(share) < 1):
+            raise CliptuneError(f"The share of false alarms is {share!r}. Give one such as 0.05.")
+        return replace(self, recall={**self.recall, normal: 1 - share})
+
     def without(self, label: str) -> Self:
         def others(given: Any) -> Any:
             if not isinstance(given, Mapping):
@@ -51,6 +61,8 @@ class Goals:
             _given_shares(self.prior, labels)
         elif self.prior not in PRIORS:
             raise unknown_name("prior", self.prior, PRIORS, "Or give each class's share.")
+        if self.reject:
+            task.check_can("rejection")
         if self.reject and UNKNOWN in map(str.lower, labels):
             raise CliptuneError(
                 f"A class is called {UNKNOWN!r}, as a rejected picture is. Rename it."
@@ -96,7 +108,7 @@ class Goals:
                     raise CliptuneError(
                         f"A {measure} of {value!r} is not between 0 and 1. Give one such as 0.95."
                     )
-                if name == EVERY_CLASS:
+                if (name := name or task.goal_class) == EVERY_CLASS:
                     example = f"{FLAGS[measure]} {labels[0]}={value}"
                     task.check_can("a goal for every class", measure=measure, example=example)
                 every = range(len(labels))
@@ -106,7 +118,7 @@ class Goals:
                             f"{labels[label]} has one threshold. Give its recall or its precision."
                         )
                     goals[label] = Goal(measure, label, float(value))
-        return list(goals.values())
+        return task.settled(list(goals.values()))
 
 
 def index_of(name: object, labels: Sequence[str]) -> int:

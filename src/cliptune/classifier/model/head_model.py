@@ -39,6 +39,7 @@ SETTINGS = {
     "ENCODER": Setting(DEFAULT),
     "MIDDLE_BLOCKS": Setting(True),
     "KERNEL": Setting(True),
+    "TILES": Setting(DEFAULT),
     "MODEL.FAST_PATH": Setting(True),
     "DATALOADER.NUM_WORKERS": Setting(WORKERS, least=0),
     "DATALOADER.TEST.BATCH_SIZE": Setting(BATCH_SIZE, least=1),

@@ -9,6 +9,7 @@ from cliptune.errors import CliptuneError
 from cliptune.prompts import open_checkpoint
 from cliptune.report.runs import CONFIG_FILE, RUN_FILE
 
+from .anomaly_model import AnomalyModel
 from .base import Model
 from .config import AUTO, ModelConfig
 from .exported import ExportConfig, ExportedModel
@@ -77,7 +78,7 @@ def model_of(config: ModelConfig, runtime: Runtime) -> Model:
     if isinstance(config, ExportConfig):
         return ExportedModel(config, runtime)
     if config.method == AUTO:
-        return HeadModel(config, runtime)
+        return (AnomalyModel if config.normal else HeadModel)(config, runtime)
     from .trainer_model import TrainerModel  # It needs the engine.
 
     return TrainerModel(config, runtime)

@@ -12,7 +12,7 @@ from typing import Any
 import torch
 
 FORMAT_KEY = "cliptune_format"
-ONNX_FORMAT, LABEL_SETS_FORMAT = 1, 2
+ONNX_FORMAT, LABEL_SETS_FORMAT, ANOMALY_FORMAT = 1, 2, 3
 
 Description = dict[str, Any]  # docs/deploying.md has the keys.
 

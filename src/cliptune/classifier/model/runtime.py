@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 from cliptune.backbone import Clip, ImageModel, ImageTower, Precision, load_clip
-from cliptune.backbone.image_only import load_image_only
+from cliptune.backbone.image_only import load_image_only, load_patch_model
 from cliptune.backbone.names import BackboneSource
 from cliptune.backbone.quick_loading import load_image_tower
 from cliptune.ranks import own_device
@@ -23,6 +23,12 @@ class Networks:
         # By device, as all precisions have the same weights.
         self._towers: dict[str, ImageTower] = {}
         self._seconds: dict[tuple[str, str, bool], ImageModel] = {}
+        self._patches: dict[str, ImageModel] = {}
+
+    def patches(self, precision: Precision) -> ImageModel:
+        if precision.device not in self._patches:
+            self._patches[precision.device] = load_patch_model(str(self._source), precision)
+        return self._patches[precision.device].in_precision(precision)
 
     def second(self, name: str, clip: ImageTower, with_registers: bool = False) -> ImageModel:
         if (key := (name, clip.precision.device, with_registers)) not in self._seconds:

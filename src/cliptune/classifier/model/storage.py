@@ -15,7 +15,7 @@ from cliptune.errors import CliptuneError
 from cliptune.heads import Confidence
 from cliptune.heads.decision import Decision, HeldOut
 from cliptune.heads.task import task_named
-from cliptune.migrations import CLASSIFIER_FORMAT
+from cliptune.migrations import ANOMALY_FORMAT, CLASSIFIER_FORMAT
 from cliptune.prompts.checkpoints import Checkpoint, read_checkpoint
 
 from .config import EncoderRecord, ModelConfig
@@ -31,7 +31,7 @@ def as_checkpoint(config: ModelConfig, path: Path) -> Checkpoint:
     held_out, decision = config.held_out, config.decision
     is_kept = held_out and held_out.logits.numel() <= MAX_LOGITS_KEPT
     own = {
-        "format": CLASSIFIER_FORMAT,
+        "format": ANOMALY_FORMAT if config.normal else CLASSIFIER_FORMAT,
         **{key: getattr(config.classes, key) for key in ("labels", "names", "template", "family")},
         "backbone": config.encoders[0].name,
         "method": config.method,

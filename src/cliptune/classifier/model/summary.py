@@ -1,5 +1,6 @@
 """What a fit tried, what it chose, and what its whole rule came to on held-out pictures."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from typing import Any, Self
@@ -8,8 +9,9 @@ import torch
 from torch import Tensor
 
 from cliptune.errors import some_of
-from cliptune.heads.decision import Decision, Goal, HeldOut
+from cliptune.heads.decision import Decision, HeldOut
 from cliptune.heads.stacking import effective_count
+from cliptune.heads.task import FALSE_ALARMS, Goal
 from cliptune.report.metrics import Z_95, accuracy_interval
 
 from .goals import Goals
@@ -83,6 +85,10 @@ class Threshold:
             return _percent(answered, weights, ~true), _percent(answered, weights, true)
 
         answered = decision.answers(logits, familiarity)[0][:, goal.label]
+        if goal.measure == FALSE_ALARMS:
+            low, high = _exact_interval(~answered, true, weights, held_out)
+            counts = int((true & ~answered).sum()), int(true.sum())
+            return cls(label, goal.measure, 100 * goal.value, *counts, (100 * low, 100 * high))
         among = true if goal.measure == "recall" else answered
         low, high = _exact_interval(answered & true, among, weights, held_out)
         one_more = weights[true if goal.measure == "recall" else ~true].mean().nan_to_num(1)
@@ -110,9 +116,17 @@ class Threshold:
     def __str__(self) -> str:
         low, high = self.interval
         text = (
-            f"{self.measure.capitalize()} of {self.label}: {low:.1f} to {high:.1f}% (95% "
+            f"{self.measure.capitalize()} {'on' if self.measure == FALSE_ALARMS else 'of'} "
+            f"{self.label}: {low:.1f} to {high:.1f}% (95% "
             f"interval), from {self.right:,} of {self.pictures:,} held-out pictures."
         )
+        if self.measure == FALSE_ALARMS:
+            if self.pictures >= (needed := math.ceil(100 / self.asked - 1 - 1e-6)):
+                return text
+            return (
+                f"{text} They are too few for {self.asked:g}%, which takes {needed:,}. Expect "
+                f"{100 / (self.pictures + 1):.1f}%."
+            )
         if self.false_alarms is not None and self.measure == "recall":
             text += f" False alarms: {self.false_alarms:.1f}% of the other pictures."
         elif self.recall is not None:
@@ -164,7 +178,8 @@ class FitSummary:
             each = some_of([f"{label} {share:.1%}" for label, share in pairs], MAX_SHARES_SHOWN)
             remarks.append(f"The prior is: {each}.{' So it is in the estimate.' * bool(estimate)}")
         if held_out:
-            asked = goals.thresholds(decision.task, labels)
+            asked = decision.task.reported(goals.thresholds(decision.task, labels))
+            asked = [goal for goal in asked if held_out.targets[:, goal.label].any()]
             thresholds = [Threshold.of(one, labels[one.label], decision, held_out) for one in asked]
         if held_out and estimate:
             logits = held_out.unbiased_logits

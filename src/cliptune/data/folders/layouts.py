@@ -74,7 +74,7 @@ def read_own_images(source: Path, reading: Reading, exclude: Sequence[str] = ())
     images = OwnImages(sorted(set(spelled.values()), key=spelling_key), Splits(list), Splits(list))
     indices = {label: index for index, label in enumerate(images.labels)}
     by_key = {key(label): index for label, index in indices.items()}
-    for split, (picture, labels, group, is_picked, guess, is_own_answer) in listed:
+    for split, (picture, labels, group, is_picked, guess, is_own_answer, _) in listed:
         own = {indices[spelled[name]] for label in labels for name in names_in[label]}
         keys = {key(name) for label in guess or () for name in _names_in(label, reading)}
         guessed = None if guess is None else tuple(sorted(by_key[k] for k in keys if k in by_key))

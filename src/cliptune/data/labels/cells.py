@@ -9,7 +9,8 @@ from cliptune.data.names import JOINERS_IN_TABLES, join_labels, label_key, split
 from cliptune.list_files import tidy
 
 GUESS, REASON, STATUS, CHECKSUM, REVISION = "guess", "reason", "status", "checksum", "revision"
-TYPICAL, UNSURE, RANDOM = "typical", "unsure", "random"  # Why a picture was suggested.
+# Why a picture was suggested.
+TYPICAL, UNSURE, ODD, RANDOM = "typical", "unsure", "odd", "random"
 CHOSEN = "chosen"  # The reason of one that the user went looking for.
 SKIPPED, NONE_OF_THESE, CONFIRMED = "skipped", "none of these", "confirmed"  # Its status.
 NO_CLASS = "none"  # The label of a picture that has been looked at, and shows none of the classes.

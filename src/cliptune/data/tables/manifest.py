@@ -27,6 +27,7 @@ from cliptune.data.labels.cells import (
     GUESS,
     MISSING,
     NO_CLASS,
+    ODD,
     RANDOM,
     REASON,
     REJECTED,
@@ -149,7 +150,7 @@ class Manifest:
         """Whether a row's picture was picked, and not drawn at random."""
         for at in columns_named((REASON,), self._headings):
             reasons = {cell.lower() for cell in self._cells(at)}
-            if GUESS in self._headings or reasons <= {TYPICAL, UNSURE, RANDOM, CHOSEN, ""}:
+            if GUESS in self._headings or reasons <= {TYPICAL, UNSURE, ODD, RANDOM, CHOSEN, ""}:
                 self._used.update([at, *columns_named((OUR_BOOKKEEPING,), self._headings)])
                 return lambda row: is_picked(reason_in(self._by_heading(row)))
         picked = _recorded_picks(self.file.parent) if self.is_ours else set()
