@@ -25,10 +25,12 @@ PATHS = [Path(f"/archive/{at % 3}/{at // 3}.png") for at in range(300)]
 
 
 def test_a_worked_case():
-    """Of 190 unchecked answers 8 in 10 are right, and 1 in 30 of the 710 others was missed."""
+    """8 of 10 answers are right, and 3 of the 90 other pictures were missed."""
     is_given, is_true = np.arange(100) < 10, (np.arange(100) >= 2) & (np.arange(100) < 13)
     answered, estimate, (low, high) = corrected_count(200, 1000, is_given, is_true)
-    assert (answered, estimate) == (200, round(11 + 190 * 8 / 10 + 710 / 30))
+    assert (answered, estimate) == (200, 200 - 2 + 3)  # The rest is within its noise.
+    halved = corrected_count(500, 1000, np.arange(100) < 50, np.arange(100) < 25)
+    assert halved.estimate == round(25 + 225 + 450 * 500 * 0.25 / 49 / 225)
     right, missed = (
         betabinom(190, 8.5, 2.5).pmf(range(191)),
         betabinom(710, 3.5, 87.5).pmf(range(711)),

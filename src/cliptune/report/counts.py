@@ -24,14 +24,21 @@ class Count(NamedTuple):
 def corrected_count(answered: int, total: int, is_given: np.ndarray, is_true: np.ndarray) -> Count:
     """The class was `answered` for so many of `total` pictures. The arrays are bool [checked]."""
     rng, known = np.random.default_rng(0), int(is_true.sum())
-    estimate, (lows, highs) = float(known), np.full((2, DRAWS), known)
-    for size, among, unseen in ((answered, is_given, 1), (total - answered, ~is_given, 0)):
+    lows, highs = np.full((2, DRAWS), known)
+    correction = variance = 0.0  # For the pictures that were not checked.
+    for size, among, is_answer in ((answered, is_given, 1), (total - answered, ~is_given, 0)):
         checked, found = int(among.sum()), int(is_true[among].sum())
-        estimate += (size - checked) * (found / checked if checked else unseen)
-        shares = rng.beta(found + JEFFREYS, checked - found + JEFFREYS, DRAWS)
-        unchecked = rng.binomial(size - checked, shares)
+        others, share = size - checked, found / checked if checked else is_answer
+        correction += others * (share - is_answer)
+        variance += others * size * share * (1 - share) / max(checked - 1, 1)
+        unchecked = rng.binomial(
+            others, rng.beta(found + JEFFREYS, checked - found + JEFFREYS, DRAWS)
+        )
         # As in Jeffreys' own interval, a share that was seen at 0 or 1 may be just that.
         lows += unchecked if found else 0
-        highs += unchecked if found < checked else size - checked
+        highs += unchecked if found < checked else others
     low, high = int(np.quantile(lows, 0.025)), math.ceil(np.quantile(highs, 0.975))
-    return Count(answered, round(estimate), (low, high))
+    # A correction is shrunk by its noise, as James and Stein's is, or it would spoil good counts.
+    correction -= variance / correction if correction**2 > variance else correction
+    estimate = round(answered - int(is_given.sum()) + known + correction)
+    return Count(answered, min(max(estimate, low), high), (low, high))
