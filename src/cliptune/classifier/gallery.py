@@ -4,7 +4,7 @@ import logging
 import os
 import threading
 from collections.abc import Iterator, Sequence
-from functools import lru_cache
+from functools import cache, lru_cache
 from typing import Any
 
 import torch
@@ -13,6 +13,7 @@ from torch.nn import functional as F
 
 from cliptune.data import UnreadableImage
 from cliptune.data.pictures import Picture
+from cliptune.data.thumbnails import are_copies, thumbnail_if_small
 from cliptune.features.encoders import EMBEDDING
 from cliptune.progress import progress_bar
 from cliptune.prompts import template_features
@@ -37,6 +38,9 @@ class Gallery:
         self.unreadable: list[UnreadableImage] = []
         self.widths = {EMBEDDING: self._rows.shape[1]}
         self.text_features = lru_cache(256)(self._text_features)
+        # By indices. They read the pictures, which the page's every refit would do again.
+        self.thumbnail = cache(lambda at: thumbnail_if_small(self.pictures[at]))
+        self.are_copies = cache(lambda *two: are_copies(*(self.pictures[at] for at in two)))
 
     @property
     def features(self) -> Tensor:

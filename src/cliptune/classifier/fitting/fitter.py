@@ -11,7 +11,6 @@ from torch import Tensor
 from cliptune.backbone.names import from_anywhere
 from cliptune.data.names import likely_slips
 from cliptune.data.pictures import Item, name_of
-from cliptune.data.thumbnails import are_copies, thumbnail_if_small
 from cliptune.errors import CliptuneError, some_of
 from cliptune.features import encoders
 from cliptune.heads import Fit, Head, TrainingSet, find_groups
@@ -75,7 +74,8 @@ class Fitter:
         read = [own for own in given if gallery.index_of(own[0].picture) is not None]
         if unread := len(given) - len(read):
             self._notes.append(f"Left out, as they could not be read: {unread:,} pictures.")
-        features = gallery.features[[gallery.index_of(item.picture) for item, _ in read]]
+        rows = [gallery.index_of(item.picture) for item, _ in read]
+        features = gallery.features if rows == [*range(gallery.total)] else gallery.features[rows]
         examples = KeptExamples([Example.of(*own) for own in read], features, gallery.widths)
         self._examples = (examples.after(earlier) if earlier else examples).each_once()
         if labelled and not self._examples.labelled:
@@ -193,18 +193,18 @@ class Fitter:
         )
 
     def _grouped(self, plain: TrainingSet) -> TrainingSet:
-        rows, device = self._examples.labelled, self._gallery.model.image_model.device
-        thumbnails = {
-            at: small
-            for at, row in enumerate(rows)
-            if row.item and (small := thumbnail_if_small(row.item.picture)) is not None
+        rows, gallery = self._examples.labelled, self._gallery
+        indices = {
+            at: gallery.index_of(row.item.picture) for at, row in enumerate(rows) if row.item
         }
+        small = {at: gallery.thumbnail(index) for at, index in indices.items()}
+        thumbnails = {at: own for at, own in small.items() if own is not None}
         given = [row.group for row in rows]
 
         def confirm(*pair: int) -> bool:
-            one, other = (rows[at].item for at in pair)
-            return bool(one and other and are_copies(one.picture, other.picture))
+            return indices.keys() >= {*pair} and gallery.are_copies(*map(indices.get, pair))
 
+        device = gallery.model.image_model.device
         training, conflicts = find_groups(plain, given, device, thumbnails, confirm)
         if any(given) and (training.sizes > 1).sum() < 2:
             # All look alike, as a fixed camera's do. Only the user's groups tell them apart.

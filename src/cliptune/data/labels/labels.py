@@ -5,6 +5,8 @@ import threading
 import time
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -47,7 +49,8 @@ class Change(NamedTuple):
     confirms: bool = False
 
 
-class Snapshot(NamedTuple):
+@dataclass(frozen=True)
+class Snapshot:
     """It is replaced and never changed, so other threads read it without a lock."""
 
     revision: int
@@ -61,13 +64,13 @@ class Snapshot(NamedTuple):
     def answer(self, picture: Path) -> Answer:
         return self.entries[picture].answer if picture in self.entries else None
 
-    @property
+    @cached_property
     def labelled(self) -> dict[Path, Entry]:
         """Those to learn from."""
         unused = (SKIPPED,) if self.multi_label else (SKIPPED, ())
         return {one: entry for one, entry in self.entries.items() if entry.answer not in unused}
 
-    @property
+    @cached_property
     def counts(self) -> Counter[str]:
         return Counter(name for entry in self.labelled.values() for name in entry.answer or ())
 
@@ -214,19 +217,21 @@ class Labels:
 
     def _publish(self) -> None:
         journal, file, before = self._journal, self._file, self.now
-        order = {checksum: at for at, checksum in enumerate(journal.entries)}
-        places = sorted((order[own], one, own) for one, own in self._places if own in order)
-        entries = {one: journal.entries[own] for _, one, own in places}
-        now = before._replace(
+        pictures = file.pictures_by_checksum()
+        answered = (
+            (own, entry) for own, entry in journal.entries.items() if entry.answer is not None
+        )
+        now = replace(
+            before,
             classes=tuple(journal.classes),
-            entries={one: entry for one, entry in entries.items() if entry.answer is not None},
+            entries={one: entry for own, entry in answered for one in pictures.get(own, ())},
             multi_label=file.multi_label,
             keys={name: key for name, (key, _) in journal.classes.items()},
             first_names={name: first for name, (_, first) in journal.classes.items()},
         )
-        now = now._replace(revision=before.revision + (now != before or not before.revision))
+        now = replace(now, revision=before.revision + (now != before or not before.revision))
         if (
-            now := now._replace(notices=tuple(filter(None, (self._trouble, *file.notices))))
+            now := replace(now, notices=tuple(filter(None, (self._trouble, *file.notices))))
         ) != before:
             self.now = now
         for notice in (one for one in now.notices if one not in before.notices):

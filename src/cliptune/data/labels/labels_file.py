@@ -55,6 +55,9 @@ class LabelsFile:
         has_several = any(isinstance(one, tuple) and len(one) > 1 for one in answers)
         return self._journal.asks_for_several or has_several
 
+    def pictures_by_checksum(self) -> dict[str, list[Path]]:
+        return grouped(self.places, self.places.__getitem__)
+
     def read(self) -> dict[str, Any]:
         """The event that takes the file's edits into the journal. It is empty if there are none."""
         journal = self._journal
@@ -92,7 +95,7 @@ class LabelsFile:
     def show(self, checksums: Collection[str] | None = None) -> None:
         """Brings the rows of these pictures or of all up to date, and adds any that is lacking."""
         sheet, multi_label = self.sheet, self.multi_label
-        places = grouped(self.places, self.places.__getitem__)
+        places = self.pictures_by_checksum()
         for checksum in {**self._rows, **places} if checksums is None else checksums:
             entry, rows = self._journal.entries.get(checksum), self._rows.setdefault(checksum, {})
             strays = [path for path in rows if path not in places.get(checksum, ())]

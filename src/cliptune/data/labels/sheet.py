@@ -9,7 +9,7 @@ from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from functools import cache, lru_cache
-from itertools import chain, islice
+from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
@@ -31,6 +31,7 @@ from cliptune.spreadsheet import guarded, unguarded
 logger = logging.getLogger(__name__)
 
 MARK = re.compile(r"v(\d+)-(\w{10})")
+ROWS_AT_ONCE = 256
 
 Row = list[str]
 
@@ -206,7 +207,10 @@ class LabelSheet:
 
     def _write(self, rows: Iterable[Row]) -> None:
         def content() -> Iterator[bytes]:
-            yield from chain([self._bom], map(self._encoded, rows))
+            yield self._bom
+            left = iter(rows)
+            while some := list(islice(left, ROWS_AT_ONCE)):
+                yield self._encoded(*some)
             if self.was_changed_by_others:
                 raise CliptuneError(
                     f"Another program has saved {self._path} meanwhile, so it is left as it is. "
@@ -216,8 +220,8 @@ class LabelSheet:
         write_atomically(self._path.resolve(), content())
         self.is_saved, self._version = True, version_of(self._path)
 
-    def _encoded(self, row: Row) -> bytes:
-        csv.writer(text := io.StringIO(), delimiter=self._header.separator).writerow(row)
+    def _encoded(self, *rows: Row) -> bytes:
+        csv.writer(text := io.StringIO(), delimiter=self._header.separator).writerows(rows)
         return text.getvalue().encode(errors="backslashreplace")
 
 
