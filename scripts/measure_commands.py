@@ -64,7 +64,7 @@ def write_pictures(count: int) -> list[Path]:
     Path("few.csv").write_text("\n".join(rows[: FEW + 1]))
     Path("page").mkdir()
     Path("page/labels.csv").write_text("\n".join(rows[: count // 2]).replace("\n", "\n../"))
-    Path("classes.txt").write_text("\n".join(os.listdir("all")))
+    Path("classes.txt").write_text("\n".join({one.parent.name: 0 for one in pictures}))
     return pictures
 
 
@@ -74,7 +74,10 @@ def cases(pictures: list[Path]) -> Iterator[tuple[str, Callable[[], object]]]:
         assert not main(words.replace("all/star/0.png", str(star)).split()), words
 
     yield from ((name, partial(command, words)) for name, words in COMMANDS.items())
-    names, labels = sorted(os.listdir("all")), [one.parent.name for one in pictures]
+    names, labels = (
+        sorted(Path("classes.txt").read_text().split()),
+        [one.parent.name for one in pictures],
+    )
     classifier = Classifier(names, "toy", AUTO)
     yield "Python's fit on 100 labels", partial(classifier.fit, pictures[:FEW], labels[:FEW])
     yield "Python's predict", partial(classifier.predict, pictures)

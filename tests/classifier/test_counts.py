@@ -5,6 +5,7 @@ import json
 import re
 import shutil
 from collections import Counter
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -17,6 +18,7 @@ from cliptune.classifier.model.config import AUTO, ModelConfig
 from cliptune.data.classes import Classes
 from cliptune.data.toy_pictures import toy_folder
 from cliptune.heads.task import task_for
+from cliptune.prompts import Checkpoint
 from cliptune.report.counts import corrected_count
 
 SHAPES = ["circle", "flower", "star"]
@@ -115,6 +117,15 @@ def test_rejected_pictures_and_several_labels():
         answer = dict(zip(paths, answers.split(" "), strict=True)).get
         found = counted(list(zip(paths, truth.split(), strict=True)), answer, config, paths)
         assert {name: one[:2] for name, one in found.items()} == {"flower": (0, 0), **expected}
+
+
+def test_a_kind_of_anomaly_is_anomalous_and_none_is_unclear():
+    learned = Checkpoint(Path(), {}, 1, None, None, {"kinds": ["crack"]})
+    config = replace(CONFIG.against("good", False), learned=learned)
+    found = counted([(PATHS[0], "Crack"), (PATHS[1], "good")], lambda _: "good", config, PATHS[:2])
+    assert found == {"good": (2, 1, (1, 1)), "anomalous": (0, 1, (1, 1))}
+    with pytest.raises(CliptuneError, match="Choose from: anomalous, good"):
+        counted([(PATHS[0], "none")], config=config)
 
 
 def rows_of(path):

@@ -15,6 +15,7 @@ from torchvision.transforms import Compose
 
 from cliptune import Classifier, CliptuneError
 from cliptune.backbone.preprocessing import Preprocess, ResizeAndCrop, centre_pixels
+from cliptune.classifier.heat_maps import as_if_held_out
 from cliptune.data.toy_pictures import toy_folder
 from cliptune.features.evidence import evidence_map, over_picture
 from cliptune.heads import choice
@@ -66,8 +67,9 @@ def test_the_one_red_patch_is_found_among_registers_and_prompts(reads):
             return F.layer_norm(F.layer_norm(x + normed.sum(1, keepdim=True), [3]), [3])[:, 0]
         return normed.mean(1) if reads == "mean" else earlier
 
-    heat = evidence_map(pixels, encode, lambda features: features[0, 0])
+    heat = evidence_map(pixels, encode, lambda features: features[0, 0] + 100)
     assert peak_of(heat) == pytest.approx((70, 37.5), abs=2) and heat.max() == 1
+    assert evidence_map(pixels, encode, lambda features: -features[0, 0] - 100).max() < 0
 
 
 def test_an_answer_without_a_gradient_is_refused():
@@ -107,7 +109,7 @@ def test_the_fast_path_and_every_method_draw_the_plain_map(kind, tiny_vit, tmp_p
             return classifier.explain(files_of("star")[0], label).values
 
     plain = values("ZeroshotCLIP", **{"MODEL.FAST_PATH": False})
-    assert plain.max() == pytest.approx(1) and abs(plain - values("TDA", "circle")).max() > 0.1
+    assert abs(plain - values("TDA", "circle")).max() > 0.1
     for method in ("ZeroshotCLIP", "TDA", "MEMO"):
         assert_close(values(method), plain, atol=2e-3, rtol=0)
 
@@ -147,6 +149,22 @@ def test_the_report_and_the_command(flags, photos, cli):
         assert cli(*command, *more).out == "a.svg\n"
         assert f"The evidence for {shown}" in Path("a.svg").read_text()
     assert "circle" in cli(*command, "--evidence-for", "circel").err
+
+
+@pytest.mark.slow
+def test_the_reports_maps_are_of_a_head_that_has_not_learned_those_pictures(photos):
+    files = sorted(Path(photos).glob("*/*"))
+    wrong = [one for one in files if one.match("flower/circle*")]
+    others = [one for one in files if one not in wrong]
+    whole, without = (
+        Classifier(SHAPES, "toy", "Auto").fit(own, [one.parent.name for one in own])._model
+        for own in (files, others)
+    )
+    learned, expected = (model.heat_map(wrong[0], 0) for model in (whole, without))
+    assert_close(
+        as_if_held_out(whole, wrong, None).heat_map(wrong[0], 0), expected, atol=0.01, rtol=0
+    )
+    assert (learned - expected).abs().max() > 0.05
 
 
 @pytest.mark.slow

@@ -326,3 +326,10 @@ def test_the_oddest_come_first_where_a_class_is_normal(tmp_path):
     assert page.session.finish() and read_results(tmp_path / "mine")["normal"] == "fine"
     answers = build_model(read_config(tmp_path / "mine")).predict(files[:4])
     assert {one.name for _, one in answers} == {"anomalous"}
+
+
+def test_a_refit_reads_no_picture_again(open_page, monkeypatch):
+    (page := open_page()).label(4)
+    page.session.jobs.stop()
+    monkeypatch.setattr("cliptune.data.thumbnails.open_picture", None)
+    page.session._guess()

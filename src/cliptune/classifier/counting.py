@@ -62,6 +62,9 @@ class Tally:
         checked: Path | Iterable[tuple[Path, str]] | None = None,
     ) -> None:
         self._config, self._known = config, {label_key(one): one for one in config.classes.labels}
+        if config.normal and config.learned:  # A check may name the kind of anomaly.
+            kinds = map(label_key, config.learned.metadata["kinds"])
+            self._known |= dict.fromkeys(kinds, config.classes.labels[1])
         self._cells, self._answers = Counter[str](), dict[Path, str]()
         self._truth: dict[Path, set[str] | None] = {}  # In the order of the draw.
         if checked is None:
@@ -131,14 +134,14 @@ class Tally:
         return {self._known.get(label_key(name), name) for name in names}
 
     def _true_names(self, cell: str) -> set[str]:
-        names, task = self._names(cell), self._config.task
+        names, task, classes = self._names(cell), self._config.task, {*self._known.values()}
         if is_missing(cell, self._known):
             return set()
-        if label_key(cell) not in self._known and label_key(cell) in (NO_CLASS, REJECTED):
+        if not self._config.normal and not names & classes and names <= {NO_CLASS, REJECTED}:
             return {NO_CLASS if task.allows(0) else REJECTED}
-        if others := names - {*self._known.values(), NO_CLASS}:
-            advice = f"For a checked picture of none of the classes, write {NO_CLASS}."
-            raise unknown_name("class", min(others), self._known.values(), advice)
+        if others := names - classes:
+            advice = "" if self._config.normal else f"For none of them, write {NO_CLASS}."
+            raise unknown_name("class", min(others), classes, advice)
         if not task.allows(len(names)):
             raise CliptuneError(f"A checked picture has the classes {cell!r}. Give it one.")
         return names

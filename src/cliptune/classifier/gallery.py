@@ -3,7 +3,7 @@
 import logging
 import os
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cache, lru_cache
 from typing import Any
 
@@ -58,6 +58,11 @@ class Gallery:
     def index_of(self, picture: Picture) -> int | None:
         """None if it is not ready, or cannot be read."""
         return self._indices.get(_key(picture))
+
+    def features_of(self, pictures: Iterable[Picture]) -> Tensor:
+        """[N, D] of some that are ready. All of them in their order are not copied."""
+        indices = [self._indices[_key(picture)] for picture in pictures]
+        return self._rows if indices == [*range(len(self._rows))] else self._rows[indices]
 
     def fill(self) -> None:
         with progress_bar(total=self.total, desc="encoding", unit="image") as bar:

@@ -27,7 +27,7 @@ PLACES_FOR_SMOOTHING = 12  # Along a side. Single patches of a transformer are n
 def evidence_map(
     pixels: Tensor, encode: Callable[[Tensor], Any], score: Callable[[Any], Tensor]
 ) -> Tensor:
-    """Pixels [3, H, W] -> [S, S] over them, whose peak is 1. `encode` may run several networks."""
+    """Pixels [3, H, W] -> [S, S] over them, at most 1. `encode` may run several networks."""
     with _Watcher() as watcher:
         encoded = encode(pixels[None].float().requires_grad_())
     total, maps = score(encoded), []
@@ -38,7 +38,8 @@ def evidence_map(
     if not (found := [one for one in maps if one is not None]):
         raise CliptuneError("No map can be drawn, as the answer has no gradient by the picture.")
     heat = torch.stack(found).sum(0)
-    return heat / heat.max().clamp(min=torch.finfo().tiny)
+    # Where the object speaks against a class, the rest is above the mean, and yet no evidence.
+    return (heat + min(float(total.detach()), 0)) / heat.max().clamp(min=torch.finfo().tiny)
 
 
 def over_picture(heat: Tensor, size: tuple[int, int], preprocess: Preprocess) -> Tensor:

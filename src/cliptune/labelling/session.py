@@ -1,6 +1,5 @@
 """What goes on behind the page: encoding, guessing, fitting, and choosing the next pictures."""
 
-import copy
 import random
 import threading
 import time
@@ -137,9 +136,7 @@ class Session:
             raise CliptuneError(f"A map takes {MIN_NORMAL} pictures labelled {self._normal}.")
         if self._normal and self.fitted:  # The guesses are rougher than a map could be.
             return self.fitted.model.with_config(classes=self._classes(guesser.labels))
-        model: Any = copy.copy(self.gallery.model)
-        model.config, model.head = self._project_for(guesser.labels).config, guesser.head
-        return model
+        return self.gallery.model.with_head(guesser.head, self._project_for(guesser.labels).config)
 
     def check_fits_a_prompt(self, name: str) -> None:
         """A name that is too long for the backbone is refused now, and stops no fit."""
@@ -201,7 +198,7 @@ class Session:
     def _report(self) -> None:
         from cliptune.classifier.fitting.report_page import write_run_report  # It needs Matplotlib.
 
-        write_run_report(self.labels.folder, self.labels.folder, runtime=self.project.model.runtime)
+        write_run_report(self.labels.folder, self.labels.folder, fitted=self.fitted)
 
     def _suggesting_state(self) -> Hashable:
         ready, waiting, now = self.gallery.done, len(self.queue.waiting), self.labels.now

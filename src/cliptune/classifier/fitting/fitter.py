@@ -74,8 +74,7 @@ class Fitter:
         read = [own for own in given if gallery.index_of(own[0].picture) is not None]
         if unread := len(given) - len(read):
             self._notes.append(f"Left out, as they could not be read: {unread:,} pictures.")
-        rows = [gallery.index_of(item.picture) for item, _ in read]
-        features = gallery.features if rows == [*range(gallery.total)] else gallery.features[rows]
+        features = gallery.features_of(item.picture for item, _ in read)
         examples = KeptExamples([Example.of(*own) for own in read], features, gallery.widths)
         self._examples = (examples.after(earlier) if earlier else examples).each_once()
         if labelled and not self._examples.labelled:
@@ -84,7 +83,7 @@ class Fitter:
 
     def fit(self, runtime: Runtime, methods: Sequence[str] = (), epochs: int = 50) -> FitResult:
         own, training, examples = self._config, self._training, self._examples
-        fit, config = self._with_trained(methods, epochs) if methods else (self._solve(), None)
+        fit, config = self._with_trained(methods, epochs) if methods else (self.solve(), None)
         config = config or self._with_head(fit)
         held_out = held_out_of(fit, training)
         summary = summarize(own, fit, examples, training, held_out, methods)
@@ -107,7 +106,7 @@ class Fitter:
         # The ensemble takes seconds to encode, which an earlier fit with labels has spent already.
         return solve_as_before(self._problem(*self._names(choice is not None)), choice)
 
-    def _solve(self, outside: Mapping[str, OutsideLearner] | None = None) -> Fit:
+    def solve(self, outside: Mapping[str, OutsideLearner] | None = None) -> Fit:
         own = self._config
         names = self._names(with_ensemble=bool(self._examples.labelled))
         return solve(replace(self._problem(*names), outside=outside or {}), *names, own.seed)
@@ -179,7 +178,7 @@ class Fitter:
         model = self._gallery.model
         trained = TrainedCandidates(self._config, model, items, self._training.narrowed(), epochs)
         while True:
-            fit, found = self._solve(trained.learners(methods)), None
+            fit, found = self.solve(trained.learners(methods)), None
             if fit.name not in methods or (found := trained.winner(fit)):
                 break
         self._notes += trained.failures.values()

@@ -81,7 +81,7 @@ def write_fit(
     if with_report:
         from .report_page import report_page  # Matplotlib takes a second to import.
 
-        files[REPORT_FILE] = report_page(results, rows, inputs.root, result.model)
+        files[REPORT_FILE] = report_page(results, rows, inputs.root, result.model, result.fit)
     files[RESULTS_FILE] = results_text(results)
     write_files({folder / name: content for name, content in files.items()})
     return results

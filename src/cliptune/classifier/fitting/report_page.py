@@ -13,6 +13,7 @@ from cliptune.data.names import split_labels
 from cliptune.data.viewing import Viewing
 from cliptune.errors import CliptuneError
 from cliptune.files import data_root, write_atomically
+from cliptune.heads import Fit
 from cliptune.report.finished import FinishedRun
 from cliptune.report.heat_map import HeatMap
 from cliptune.report.page import is_our_page
@@ -25,17 +26,15 @@ from cliptune.report.runs import (
     read_results,
 )
 
-from ..heat_maps import heat_map_of
+from ..heat_maps import as_if_held_out, heat_map_of
 from ..model.base import Model
-from ..model.loading import build_model, model_of, read_config
-from ..model.runtime import Runtime
+from ..model.loading import build_model, read_config
 
 logger = logging.getLogger(__name__)
 
 
-def write_run_report(
-    run: Path, folder: Path, root: str = "", runtime: Runtime | None = None
-) -> Path:
+def write_run_report(run: Path, folder: Path, root: str = "", fitted: Any = None) -> Path:
+    """`fitted` has the folder's `model` and its `fit`, if the caller has just made them."""
     if not (run / RESULTS_FILE).is_file():
         raise CliptuneError(
             f"{run} has no {RESULTS_FILE}. --html takes the folder of one finished run."
@@ -44,20 +43,21 @@ def write_run_report(
     found_in = data_root(
         root or results.get("root") or FinishedRun(run).config.get("DATASET.ROOT", "")
     )
-    model = None
+    model, fit = (fitted.model, fitted.fit) if fitted else (None, None)
     with suppress(CliptuneError):
-        if "fit" in results:
-            model = (
-                model_of(read_config(run), runtime) if runtime else build_model(read_config(run))
-            )
+        model = model or (build_model(read_config(run)) if "fit" in results else None)
     found_in = found_in.parent if found_in.is_file() else found_in
-    page = report_page(results, read_predictions(run), found_in, model)
+    page = report_page(results, read_predictions(run), found_in, model, fit)
     write_atomically(folder / REPORT_FILE, page, replaces=is_our_page)
     return folder / REPORT_FILE
 
 
 def report_page(
-    results: dict[str, Any], rows: Sequence[PredictionRow], root: Path, model: Model | None
+    results: dict[str, Any],
+    rows: Sequence[PredictionRow],
+    root: Path,
+    model: Model | None,
+    fit: Fit | None,
 ) -> str:
     missing, scale = [], Viewing.recorded(results).scale
 
@@ -69,11 +69,12 @@ def report_page(
             return None
 
     def maps(errors: Sequence[PredictionRow]) -> Iterator[tuple[PredictionRow, HeatMap]]:
-        if not model:
+        if not (model and errors):
             return
         try:
+            erring = as_if_held_out(model, [root / row.path for row in errors], fit)
             for row in errors:
-                yield row, heat_map_of(model, root / row.path, _mistaken(row, results["labels"]))
+                yield row, heat_map_of(erring, root / row.path, _mistaken(row, results["labels"]))
         except CliptuneError as error:
             logger.warning("The report lacks heat maps. %s", error)
 

@@ -1,13 +1,13 @@
 """The features and labels of a classifier's pictures. It keeps them, so that more can be added."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, Self
 
 import torch
 from torch import Tensor
 
-from cliptune.data.pictures import Item, identity_of
+from cliptune.data.pictures import Item, Picture, identity_of
 from cliptune.files import digest
 from cliptune.heads.task import Task
 from cliptune.heads.training_set import TrainingSet, sample_of, targets_of
@@ -76,6 +76,10 @@ class KeptExamples:
         rows = [row._replace(labels=row.labels and others(row.labels)) for row in self.rows]
         stay = [row.labels is None or task.allows(len(row.labels)) for row in rows]
         return replace(self, rows=rows)._only(stay)
+
+    def without(self, pictures: Iterable[Picture]) -> Self:
+        identities = set(map(identity_of, pictures))
+        return self._only([row.identity not in identities for row in self.rows])
 
     def each_once(self) -> Self:
         """Without the unlabelled pictures that are there already."""

@@ -1,9 +1,10 @@
 """Encoders and a head: the classifier that `fit` makes. It needs nothing of the engine."""
 
+import copy
 import logging
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
-from typing import Any
+from typing import Any, Self
 
 import torch
 from torch import Tensor
@@ -26,7 +27,7 @@ from cliptune.ranks import own_device
 from cliptune.values import Setting, convert
 
 from .base import FixedClassifier, Model, Scores
-from .config import AUTO, BACKBONE, SECOND, EncoderRecord
+from .config import AUTO, BACKBONE, SECOND, EncoderRecord, ModelConfig
 
 logger = logging.getLogger(__name__)
 
@@ -149,6 +150,12 @@ class HeadModel(Model):
         self._check_learned()
         learned: Any = self.config.learned
         return Head(**learned.weights)
+
+    def with_head(self, head: Any, config: ModelConfig) -> Self:
+        """For the config's classes. It keeps its encoders."""
+        twin = copy.copy(self)
+        twin.config, twin.head = config, head
+        return twin
 
     def check(self) -> None:
         super().check()
