@@ -1,7 +1,7 @@
 """The pictures that `fit --normal` is measured on. Each set is split once, by a seed.
 
 $DATA holds the magnetic tiles in `tiles`, ELPV in `elpv`, TrashNet in `trashnet`, and the coffee
-leaves in `coffee`. The defaults were chosen on the "development" parts alone.
+leaves in `coffee`. The defaults were chosen on the "development" parts, and without the leaves.
 """
 
 import csv
@@ -16,7 +16,7 @@ from cliptune.files import data_root
 
 PARTS = ("development", "reported")
 # The most good and bad pictures in each part, so that fewer are encoded.
-MOST = {"development": (120, 80), "reported": (400, 150)}
+MOST = {"development": (120, 80), "reported": (400, 120)}
 
 
 class Data(NamedTuple):
@@ -58,3 +58,10 @@ def _scratched(file: Path, folder: Path) -> Path:
     image.save(path := folder / file.name, quality=95)
     mask.save(path.with_suffix(".png"))
     return path
+
+
+def draw(data: Data, seed: int, good: int, bad: int = 0, most: int = 120) -> tuple[Data, Data]:
+    """Those to learn from, and the others, of which there are at most so many good ones."""
+    rng = Random(seed)
+    normal, others = (rng.sample(own, len(own)) for own in data)
+    return Data(normal[:good], others[:bad]), Data(normal[good:][:most], others[bad:])
