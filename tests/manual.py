@@ -7,7 +7,7 @@ import shlex
 import shutil
 import signal
 import threading
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from functools import partial
 from itertools import pairwise
 from pathlib import Path
@@ -17,6 +17,7 @@ import numpy as np
 import requests
 import timm
 import torch
+from inspection import fit_flags, make_parts
 from PIL import Image
 
 from pages import wait_for
@@ -133,6 +134,13 @@ def tiny_students():
         yield
 
 
+def tiny_inspection():
+    """Made-up parts, and a tiny DINOv2 in place of the downloaded one."""
+    make_parts("tiles", good=8, dot=2, bar=2)
+    shutil.copy(make_parts("new", seed=1, good=6, dot=2)[0], "tile.png")
+    return mock.patch("cliptune.classifier.model.config.DEFAULT_ENCODER", fit_flags()[-1])
+
+
 class Reader:
     """Follows a page in the working folder. `add_plugin` takes a file's path and its code."""
 
@@ -140,6 +148,10 @@ class Reader:
         self._cli, self._script, self._add_plugin = cli, script, add_plugin
 
     def follow(self, page_name, blocks):
+        with tiny_inspection() if page_name == "inspecting.md" else nullcontext():
+            self._follow(page_name, blocks)
+
+    def _follow(self, page_name, blocks):
         namespace = {}
         for line in DONE_BEFORE.get(page_name, ()):
             self._run_line(line)

@@ -72,6 +72,12 @@ def test_a_defect_in_the_very_corner_is_found_and_shown(size, unfitted):
     assert (row, 6 * column // heat.shape[1]) == (5, 0)
 
 
+def test_the_map_of_a_picture_that_it_has_learned_is_as_if_that_were_new(good, unfitted):
+    odd = part(np.random.default_rng(1), "dot", (2, 3))
+    heat = unfitted().fit([*good, odd]).explain(odd).values
+    assert heat.argmax() == 2 * 6 + 3 and heat.max() > 1
+
+
 def test_deep_pictures_share_one_scale(unfitted):
     rng = np.random.default_rng(0)
     values = [np.array(part(rng), "uint16")[..., 1] * 16 for _ in range(9)]
@@ -165,6 +171,10 @@ def test_a_plain_fit_of_one_class_names_the_flag(cli):
 def test_the_loop_of_suggest_and_fit(cli, dino):
     assert (
         "too few for 1%" in cli("fit", "parts/good", *fit_flags(dino), "--false-alarms", "1%").out
+    )
+    assert (
+        "its own TILES"
+        in cli("predict", "parts", "--classifier", "classifier", "--set", "TILES", "2x2").err
     )
     assert "lose the patches" in cli("export", "classifier", "--small").err
     assert "a matrix cannot hold" in cli("export", "classifier", "--output", "a.safetensors").err

@@ -5,8 +5,8 @@ https://arxiv.org/abs/2405.14529), among a bounded number of them, as in PatchCo
 """
 
 import math
-from dataclasses import dataclass
-from typing import NamedTuple
+from dataclasses import dataclass, replace
+from typing import NamedTuple, Self
 
 import torch
 from torch import Tensor
@@ -19,7 +19,7 @@ from .training_set import sums_by
 BANK_SIZE, BANKS = 4096, 24
 ODDEST = 6  # A picture's score is their mean. A share would lose a small defect in a large picture.
 NORMAL, NO_KIND = -2, -1  # In place of a defect's kind.
-MIN_SPREAD = 1e-3
+MIN_SPREAD, ROUNDING = 1e-3, 1e-4
 MIN_DEFECTS, FOLDS = 4, 8
 PATCHES_OF_A_DEFECT = (30, 12, 6, 3, 3)  # In each round of finding them.
 # Likeness to the known defects only adds to the distance, so that it hides no other kind. It counts
@@ -33,6 +33,7 @@ class Detector:
     """Its scores are in standard deviations above the median normal picture's."""
 
     bank: Tensor  # [K, D]: normal patches
+    parts: Tensor  # [K]: which of the BANKS each is in
     direction: Tensor  # [D + 1]: towards the known defects, with a bias; or zero
     centre: Tensor
     spread: Tensor
@@ -44,6 +45,14 @@ class Detector:
         likeness = (patches @ self.direction[:-1] + self.direction[-1]).relu()
         return (distances(patches, self.bank) + likeness - self.centre) / self.spread
 
+    def without(self, part: Tensor | int) -> Self:
+        return replace(self, bank=self.bank[self.parts != part])
+
+    def as_if_new(self, patches: Tensor) -> Self:
+        """Without the part that has this picture's own patches [P, D], if it has learned them."""
+        own = self.parts[distances(self.bank, patches) < ROUNDING].long().bincount(minlength=1)
+        return self.without(own.argmax()) if own.max() >= ODDEST else self
+
     def kinds(self, patches: Tensor, scores: Tensor) -> Tensor:
         """[N, P, D] with their scores [N, P] -> the likeliest [N]."""
         return (_oddest(patches, scores, ODDEST) @ self.kind_weight.T + self.kind_bias).argmax(1)
@@ -51,7 +60,6 @@ class Detector:
 
 class Detection(NamedTuple):
     detector: Detector
-    owners: Tensor  # [K]: the part that each patch of the bank is in
     folds: Tensor  # [N]: the part that each picture was scored without, or -1
     scores: Tensor  # [N]
     gain: float | None  # Of the AUROC, by learning from the bad pictures, if that was tried.
@@ -89,17 +97,17 @@ def fit_detector(
     folds = (torch.searchsorted(distinct, blocks) % BANKS).where(torch.isin(blocks, distinct), -1)
     members = (patches[is_normal & (folds == fold)] for fold in range(min(BANKS, len(distinct))))
     banks = [spanning(own, max(size // count, 1)) for own in members]
-    owners = torch.cat([torch.full([len(own)], fold) for fold, own in enumerate(banks)])
+    parts = torch.cat([torch.full([len(own)], fold) for fold, own in enumerate(banks)])
     bank = torch.cat(banks).half().float()  # As it is stored.
     pairs = zip(patches, folds, strict=True)
-    maps = torch.stack([distances(own, bank[owners != fold]) for own, fold in pairs])
+    maps = torch.stack([distances(own, bank[parts != fold]) for own, fold in pairs])
     direction, gain = torch.zeros(patches.shape[2] + 1), None
     if len(blocks[count:].unique()) >= MIN_DEFECTS:
         maps, direction, gain = _with_defects(patches, maps, is_normal, blocks)
     scores = picture_scores(maps)
     centre, spread = scores[:count].median(), scores[:count].std().clamp(min=MIN_SPREAD)
-    detector = Detector(bank, direction, centre, spread, *_kinds(patches, maps, kinds))
-    return Detection(detector, owners, folds, (scores - centre) / spread, gain)
+    detector = Detector(bank, parts, direction, centre, spread, *_kinds(patches, maps, kinds))
+    return Detection(detector, folds, (scores - centre) / spread, gain)
 
 
 def _share_below(scores: Tensor, is_normal: Tensor) -> Tensor:

@@ -76,8 +76,7 @@ class AnomalyFitter:
         features = [torch.column_stack([embeddings, found.scores])]
         fold_of = {one.group: at for one, at in zip(items, found.folds, strict=True) if one.group}
         for item, own in self._patches(others if scores_all else [], None):
-            is_apart, own = found.owners != fold_of.get(item.group, -1), own.float()[None]
-            detector = replace(found.detector, bank=found.detector.bank[is_apart | ~is_apart.any()])
+            detector, own = found.detector.without(fold_of.get(item.group, -1)), own.float()[None]
             features.append(torch.column_stack([unit(own.mean(1)), picture_scores(detector(own))]))
             items.append(item)
         if others and not scores_all:

@@ -52,8 +52,10 @@ class AnomalyModel(HeadModel):
 
     @property
     def tiles(self) -> str:
-        learned = self.config.learned
-        return learned.metadata["tiles"] if learned else self.settings["TILES"]
+        learned, asked = self.config.learned, self.settings["TILES"]
+        if learned and asked != learned.metadata["tiles"]:
+            raise CliptuneError("The threshold holds only for its own TILES. Give them to `fit`.")
+        return asked
 
     @property
     def kinds(self) -> Sequence[str]:
@@ -95,9 +97,6 @@ class AnomalyModel(HeadModel):
     def kept_options(self) -> dict[str, Any]:
         return {}
 
-    def name_features(self) -> None:  # type: ignore[override]
-        return None
-
     def score(self, pictures: Sequence[Picture]) -> Iterator[Scores | UnreadableImage]:
         self._check_learned()
         for batch in self.encode(pictures):
@@ -116,20 +115,15 @@ class AnomalyModel(HeadModel):
     def heat_map(self, picture: Picture, label: int) -> Tensor:
         encoder = self.encoders[0]
         pixels = encoder.preprocess(open_picture(picture, self.viewing.scale))
-        return self._verdict(encoder.patches(pixels[None]))[MAP][0].cpu()
+        grid = encoder.patches(pixels[None])
+        return self._verdict(grid, self.detector.as_if_new(grid.flatten(0, 2)))[MAP][0].cpu()
 
     def fixed(self) -> FixedClassifier:
-        learned, encoder = torch.nn.Module(), self.encoders[0]
-        for name, part in vars(self.detector).items():
-            learned.register_buffer(name, part)
-
         def forward(pixels: Tensor) -> tuple[Tensor, Any]:
-            verdict = self._verdict(
-                encoder.patches(pixels), Detector(**dict(learned.named_buffers()))
-            )
+            verdict = self._verdict(self.encoders[0].patches(pixels))
             return logits_of(verdict[ANOMALY]), verdict
 
-        return FixedClassifier(self.image_model, forward, learned, HAS_NO_MATRIX)
+        return FixedClassifier(self.image_model, forward, torch.nn.Module(), HAS_NO_MATRIX)
 
     def _verdict(self, grid: Tensor, detector: Detector | None = None) -> dict[str, Tensor]:
         """Of patches [N, rows, columns, D]. The anomaly and the kind are [N, 1]."""
