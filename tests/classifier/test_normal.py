@@ -162,9 +162,18 @@ def test_refusals(flags, words, cli, dino):
     assert done.code and words in done.err and not Path("classifier/classifier.pt").exists()
 
 
+def test_subfolders_of_the_normal_one_are_no_classes(cli, dino):
+    for day in (1, 2):
+        make_parts("line/good", day, good=3)
+        Path("line/good/good").rename(f"line/good/day {day}")
+    assert "of 6 held-out" in cli("fit", "line", *fit_flags(dino)).out
+
+
 def test_a_plain_fit_of_one_class_names_the_flag(cli):
     for arguments in (["parts"], ["parts/good"], ["parts", "--classes", "good", "bad"]):
         assert "--normal" in cli("fit", *arguments, "--backbone", "toy").err
+    with pytest.raises(CliptuneError, match="TILES are for a classifier with --normal"):
+        Classifier(["a", "b"], "toy", "Auto", options={"TILES": "2x2"})
 
 
 @pytest.mark.slow

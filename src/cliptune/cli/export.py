@@ -128,6 +128,7 @@ def _config(args: Namespace) -> "ModelConfig":
     config = as_typed(args, config)
     if not (args.classes or args.names):
         return config
+    config.task.check_can("words")
     classes = classes_from(args, config.learned)
     if classes.labels == config.classes.labels:  # They keep their dataset's template.
         classes = replace(config.classes, names=classes.names)

@@ -1,6 +1,7 @@
 """Pictures with their labels, and how `fit` gets them from a folder or a table."""
 
 import logging
+import os
 import random
 import re
 import shlex
@@ -124,11 +125,13 @@ def read_inputs(
             f"{error} Or list the classes with --classes; if the pictures have no labels, add "
             "--unlabelled too."
         ) from error
-    if normal and not (labels or splits) and label_key(root.name) == label_key(normal):
-        labels, without = [root.name], Splits(list)
-        splits["train"] = [Item(one, (0,)) for one in pictures_in(root, exclude)]
     if normal and label_key(normal) not in map(label_key, labels):
-        raise unknown_name("class", normal, labels, "--normal names a folder, or a label.")
+        # Any subfolders of the normal one are batches, and no classes.
+        found = pictures_in(root, exclude) if source.is_dir() else []
+        if not found or label_key(normal) not in map(label_key, _shared_folders(found, root)):
+            raise unknown_name("class", normal, labels, "--normal names a folder, or a label.")
+        labels, splits, without = [normal], Splits(list), Splits(list)
+        splits["train"] = [Item(one, (0,)) for one in found]
     if not (labels or splits):
         return _unlabelled(root, typed, names, exclude)
     table = read_names(names or None, [*labels, *typed])
@@ -167,6 +170,11 @@ def read_inputs(
         )
     classes = Classes(labels, []) if normal else Classes.named(check_classnames(labels), table)
     return FitInputs(source.absolute(), classes, train, splits["test"], pool)
+
+
+def _shared_folders(pictures: Sequence[Path], root: Path) -> Sequence[str]:
+    """The names of those that hold them all, from `root` down."""
+    return Path(os.path.commonpath(pictures)).relative_to(root.parent).parts
 
 
 def _too_few_classes(source: Path, labels: Sequence[str]) -> CliptuneError:

@@ -55,7 +55,10 @@ SETTINGS = {
 class HeadModel(Model):
     @cached_property
     def settings(self) -> dict[str, Any]:
-        return _read_settings(self.runtime.settings | self.config.options)
+        settings = _read_settings(self.runtime.settings | self.config.options)
+        if settings["TILES"] != DEFAULT and not self.config.normal:
+            raise CliptuneError("TILES are for a classifier with --normal. Leave them out.")
+        return settings
 
     @cached_property
     def notes(self) -> list[str]:
