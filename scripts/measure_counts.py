@@ -55,7 +55,8 @@ def measure(backbone: str, *datasets: str) -> None:
         one_hot, test = np.eye(len(data.classes.labels), dtype=bool), data.test
         for shots in SHOTS:
             fitted = fit(model, [one for own in data.by_class(data.part) for one in own[:shots]])
-            answers = dict(fitted.model.predict([item.picture for item in test]))
+            outcomes = fitted.model.predict([item.picture for item in test])
+            answers = dict(one for one in outcomes if isinstance(one, tuple))
             given = one_hot[[answer.label for answer in answers.values()]]
             true = one_hot[[test[at].labels[0] for at in answers]]
             rows.append([name, shots, len(true), *figures(given, true)])

@@ -8,6 +8,7 @@ method was chosen on training pictures of the even classes, and on the other hal
 """
 
 import sys
+from pathlib import Path
 from random import Random
 
 from fit_data import read_data
@@ -32,7 +33,7 @@ def measure(backbone: str, kind: str, count: str) -> None:
     odd = data.by_class(data.test)[1::2]
     for item in [own[turn] for turn in range(6) for own in odd][: int(count)]:
         files, quarter = rng.sample(clutter, 4), rng.randrange(4)
-        files[quarter], picture = item.picture, Image.new("RGB", (2 * WIDTH, 2 * HEIGHT))
+        files[quarter], picture = Path(str(item.picture)), Image.new("RGB", (2 * WIDTH, 2 * HEIGHT))
         for at, file in enumerate(files):
             part = read_image(file).resize((WIDTH, HEIGHT))
             picture.paste(part, (at % 2 * WIDTH, at // 2 * HEIGHT))

@@ -297,6 +297,6 @@ def test_a_key_shows_the_heat_map_and_hides_it(serve, visit):
     expect(tab.get_by_role("button", name="Heat map")).to_be_enabled()
     guess = tab.locator(f"{CURRENT} b").inner_text().removesuffix("?")
     tab.keyboard.press("h")
-    expect(tab.locator("dialog p")).to_have_text(f"What speaks for {guess}")
+    expect(tab.locator("dialog p")).to_have_text(f"The heat shows the evidence for {guess}.")
     tab.keyboard.press("h")
     expect(tab.locator("dialog")).to_have_count(0)

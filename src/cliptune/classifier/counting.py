@@ -20,7 +20,7 @@ from cliptune.data.folders.locating import real_path
 from cliptune.data.labels.cells import NO_CLASS, REJECTED, is_missing, names_in_cell
 from cliptune.data.labels.suggestions_file import SuggestionsFile
 from cliptune.data.names import label_key
-from cliptune.errors import CliptuneError, unknown_name
+from cliptune.errors import CliptuneError, advising, unknown_name
 from cliptune.files import bytes_digest, digest
 from cliptune.report.counts import Count, corrected_count
 
@@ -69,9 +69,7 @@ class Tally:
         self._truth: dict[Path, set[str] | None] = {}  # In the order of the draw.
         if checked is None:
             return
-        rows = (
-            SuggestionsFile(checked, pictures, {}).labels if isinstance(checked, Path) else checked
-        )
+        rows = _checks_in(checked, pictures) if isinstance(checked, Path) else checked
         truth: dict[str, set[str]] = {}
         for picture, cell in rows:
             if (names := self._true_names(cell)) and truth.setdefault(
@@ -145,6 +143,11 @@ class Tally:
         if not task.allows(len(names)):
             raise CliptuneError(f"A checked picture has the classes {cell!r}. Give it one.")
         return names
+
+
+def _checks_in(file: Path, pictures: Collection[Path]) -> list[tuple[Path, str]]:
+    with advising("The checks are read from the file that `suggest --random` writes."):
+        return SuggestionsFile(file, pictures, {}).labels
 
 
 def _place(picture: Path) -> str:

@@ -73,6 +73,7 @@ def _heat_maps(args: Namespace, pictures: Iterable[Path]) -> Callable[[Path, Pat
         answer = answer_of(model, picture)
         maps = [heat_map_of(model, picture, label) for label in asked or labels_to_show(answer)]
         sure = f" ({answer.probability:.0%})" if answer.label >= 0 else ""
+        sure = sure if answer.anomaly is None else f" (anomaly {answer.anomaly:.1f})"
         write_heat_maps(f"Answer: {answer.name or 'no class'}{sure}", maps, output)
 
     return draw

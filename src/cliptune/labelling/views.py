@@ -42,6 +42,7 @@ def state(session: Session, known: str | None = None) -> dict[str, Any]:
         "queue": suggested(session, queue.waiting[: max(queue.wanted, ROUND)]),
         "is_exhausted": queue.is_exhausted and session.is_encoded,
         "guessed_revision": guesser.labels.revision if guesser else 0,
+        "map_shows": gallery.model.map_shows,
         "has_guesses": bool(guesser and guesser.labels.classes == now.classes),
         "classifier": session.progress(fitted, now),
         "estimate": estimate,

@@ -24,7 +24,7 @@ function Zoom({ card, heatOf, news = "Drawing the map…" }) {
   if (heatOf === undefined) return html`<img src=${addressOf(card, "large")} alt=${card.name} onClick=${close} />`;
   return html`
     <img src="${addressOf(card, "map")}?${new URLSearchParams({ class: heatOf })}" alt="" onClick=${close}
-      onLoad=${tell(`What speaks for ${heatOf}`)} onError=${tell("No map could be drawn.")} />
+      onLoad=${tell(`The heat shows ${state.server.map_shows.split("{}").join(heatOf)}.`)} onError=${tell("No map could be drawn.")} />
     <p role="status">${news}</p>`;
 }
 
