@@ -320,7 +320,7 @@ def test_the_oddest_come_first_where_a_class_is_normal(tmp_path):
     assert sum("dot" in card["name"] for card in queue[:3]) >= 2
     page.label(16, lambda card: [card["name"].split()[0]])
     assert page.post("classes", {"rename": "good", "to": "fine", "merge": False}).status_code == 200
-    page.when_saved()
+    assert 14 <= page.when_saved()["random_needed"] < 19
     assert page.http.get(f"/token/pictures/{queue[0]['id']}/map?class=dot").status_code == 200
     assert {card["guess"][0] for card in page.cards("all=1")} == {"fine", "dot"}
     assert page.session.finish() and read_results(tmp_path / "mine")["normal"] == "fine"

@@ -132,16 +132,12 @@ class Project:
 
     def _oddest(self, taken: Tensor, count: int, logits: Tensor | None) -> dict[int, str]:
         """The oddest first. The random ones, which set the threshold, are spread among them."""
-        logits = self._logits()[: len(taken)] if logits is None else logits
-        embeddings, scores = (
-            self.gallery.embeddings[: len(taken)],
-            -self.config.task.margins(logits, 0),
-        )
-        odd, random = suggestions.oddest(embeddings, taken, count, self.config.seed, scores)
+        scores = (self._logits() if logits is None else logits).diff()[:, 0]
+        embeddings, seed = self.gallery.embeddings[: len(taken)], self.config.seed
+        odd, random = suggestions.oddest(embeddings, taken, count, seed, scores[: len(taken)])
         places = {at: (rank + 1) / len(own) for own in (odd, random) for rank, at in enumerate(own)}
-        return {
-            at: RANDOM if at in random else ODD for at in sorted(places, key=places.__getitem__)
-        }
+        in_order = sorted(places, key=places.__getitem__)
+        return dict.fromkeys(in_order, ODD) | dict.fromkeys(random, RANDOM)
 
     def suggest(self, count: int, listed: Collection[Picture] = ()) -> list[Suggestion]:
         """None of them is `listed` already, or labelled in the model."""
@@ -170,9 +166,7 @@ class Project:
         """[N, C], that decide."""
         model, features = self.model, self.gallery.features
         if self.config.normal and not model.config.learned:
-            return self.refit([], [Item(one) for one in self.gallery.pictures[: len(features)]])(
-                features
-            )
+            return self.refit([], [Item(one) for one in self.gallery.pictures])(features)
         if not model.config.learned:
             return model.outputs(self.refit([])(features), self.gallery.embeddings)["logits"]
         if isinstance(model, HeadModel):

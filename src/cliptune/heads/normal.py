@@ -10,7 +10,7 @@ from .one_label import OneLabel
 from .task import FALSE_ALARMS, TASKS, Goal
 
 ANOMALOUS = "anomalous"
-DEFAULT_FALSE_ALARMS = 0.05
+DEFAULT_FALSE_ALARMS, NORMAL_FOR_DEFAULT = 0.05, 19  # And the pictures that it takes to promise it.
 
 
 class Normal(OneLabel):

@@ -68,7 +68,7 @@ class Session:
         self.project = Project(model, [*first, *rng.sample(labels.pictures, len(labels.pictures))])
         self.labels, self.gallery, self._first = labels, self.project.gallery, len(first)
         self.queue, self.jobs = Queue(self.gallery, labels), Jobs()
-        self._normal = model.config.normal
+        self.normal = model.config.normal
         self.guesser: Guesser | None = None
         self.fitted: Fitted | None = None
         self.is_finishing, self.has_ended = False, threading.Event()
@@ -132,16 +132,16 @@ class Session:
         """The classifier behind the present guesses, on the encoders that are loaded."""
         if not (guesser := self.guesser):
             raise CliptuneError("There is no guess yet.")
-        if self._normal and not self.fitted:
-            raise CliptuneError(f"A map takes {MIN_NORMAL} pictures labelled {self._normal}.")
-        if self._normal and self.fitted:  # The guesses are rougher than a map could be.
+        if self.normal and not self.fitted:
+            raise CliptuneError(f"A map takes {MIN_NORMAL} pictures labelled {self.normal}.")
+        if self.normal and self.fitted:  # The guesses are rougher than a map could be.
             return self.fitted.model.with_config(classes=self._classes(guesser.labels))
         return self.gallery.model.with_head(guesser.head, self._project_for(guesser.labels).config)
 
     def check_fits_a_prompt(self, name: str) -> None:
         """A name that is too long for the backbone is refused now, and stops no fit."""
         try:
-            if not self._normal:
+            if not self.normal:
                 self.gallery.text_features(self.gallery.model.templates, (name,))
         except CliptuneError as error:
             raise CliptuneError("That name is too long for the model to read.") from error
@@ -172,7 +172,7 @@ class Session:
         if self.fitted and task_of(self.fitted.labels) is not task_of(now):
             earlier = None
         guess = self._project_for(now).refit(inputs.train, inputs.pool, earlier)
-        head = (lambda features: self._by_class(now, guess(features))) if self._normal else guess
+        head = (lambda features: self._by_class(now, guess(features))) if self.normal else guess
         if not (self.guesser and self.guesser.labels.revision >= now.revision):
             self.guesser = Guesser(now, head)
 
@@ -192,7 +192,7 @@ class Session:
         index_of = self.gallery.index_of
         doubts = {index_of(item.picture): self._by_class(now, own) for item, own in result.doubts()}
         self.fitted = Fitted(now, result.fit, result.model, doubts, may_write)  # type: ignore[arg-type]
-        if self.labels.now.revision == now.revision and inputs.train and not self._normal:
+        if self.labels.now.revision == now.revision and inputs.train and not self.normal:
             self.guesser = Guesser(now, result.fit.head)
 
     def _report(self) -> None:
@@ -214,10 +214,10 @@ class Session:
         now, guesser, waiting = self.labels.now, self.guesser, len(self.queue.waiting)
         first_round = min(max(ROUND, 2 * len(now.classes)), LONGEST_FIRST_ROUND)
         left, logits = first_round - len(now.labelled) - waiting, None
-        if guesser and left < ROUND / 2 and not self._normal:
+        if guesser and left < ROUND / 2 and not self.normal:
             now, logits = guesser.labels, guesser.head(self.gallery.features)
         count = max(left, ROUND, self.queue.wanted - waiting)
-        if self._normal:  # From all that are ready now, and in short rounds from the start.
+        if self.normal:  # From all that are ready now, and in short rounds from the start.
             inputs, count = self._inputs(now, QUICK_POOL), max(ROUND, self.queue.wanted - waiting)
             logits = self._project_for(now).refit(inputs.train, inputs.pool)(self.gallery.features)
         self.queue.add_round(self._project_for(now), count, logits)
@@ -237,11 +237,11 @@ class Session:
         pool = (Item[int](one) for one in ready if now.answer(one) in (None, SKIPPED))
         source, classes = self.labels.folder / LABELS_FILE, self._classes(now)
         inputs = FitInputs(source, classes, train, pool=list(islice(pool, pool_size)))
-        return inputs.against(self._project_for(now).config.classes) if self._normal else inputs
+        return inputs.against(self._project_for(now).config.classes) if self.normal else inputs
 
     def _project_for(self, now: Snapshot) -> Project:
-        if self._normal:
-            own = self.project.config.against(self._normal_in(now), has_own_backbone=True)
+        if self.normal:
+            own = self.project.config.against(self.normal_in(now), has_own_backbone=True)
             return self.project.with_config(classes=own.classes)
         return self.project.with_config(classes=self._classes(now), task=task_of(now))
 
@@ -249,21 +249,21 @@ class Session:
         return self._classes_of(tuple((name, now.first_names[name]) for name in now.classes))
 
     def _can_fit(self, now: Snapshot) -> bool:
-        has_normal = not self._normal or now.counts[self._normal_in(now)] >= MIN_NORMAL
+        has_normal = not self.normal or now.counts[self.normal_in(now)] >= MIN_NORMAL
         return len(now.classes) > 1 and has_normal
 
-    def _normal_in(self, now: Snapshot) -> str:
+    def normal_in(self, now: Snapshot) -> str:
         """It may have been renamed."""
         for names in (now.classes, [now.first_names[name] for name in now.classes]):
-            if (key := label_key(str(self._normal))) in (keys := [*map(label_key, names)]):
+            if (key := label_key(str(self.normal))) in (keys := [*map(label_key, names)]):
                 return now.classes[keys.index(key)]
-        return str(self._normal)
+        return str(self.normal)
 
     def _by_class(self, now: Snapshot, logits: Tensor) -> Tensor:
         """[..., C]. What is not normal is guessed to be of the first other class."""
-        if not self._normal:
+        if not self.normal:
             return logits
-        is_normal = torch.tensor([name == self._normal_in(now) for name in now.classes])
+        is_normal = torch.tensor([name == self.normal_in(now) for name in now.classes])
         is_later = ~is_normal & ((~is_normal).cumsum(0) > 1)
         return logits[..., (~is_normal).long()].masked_fill(is_later, -torch.inf)
 

@@ -7,6 +7,7 @@ from cliptune.classifier.fitting.estimate import MIN_RANDOM
 from cliptune.data.labels.cells import SKIPPED
 from cliptune.data.labels.labels import Snapshot
 from cliptune.errors import some_of
+from cliptune.heads.normal import NORMAL_FOR_DEFAULT
 
 from .listing import answers_by_index, suggested
 from .queue import ROUND
@@ -24,7 +25,10 @@ def state(session: Session, known: str | None = None) -> dict[str, Any]:
     fitted = session.fitted  # Read once, so that the estimate is of the fit that is called saved.
     counts, labelled, estimate = now.counts, now.labelled, _estimate(fitted, now)
     others = Counter(entry.answer for one, entry in now.entries.items() if one not in labelled)
-    drawn = sum(not entry.is_picked for entry in labelled.values())
+    drawn = [entry.answer for entry in labelled.values() if not entry.is_picked]
+    needed = 0 if estimate else MIN_RANDOM - len(drawn)
+    if session.normal:  # Until its threshold can keep the promise, an estimate would mislead.
+        needed = NORMAL_FOR_DEFAULT - drawn.count((session.normal_in(now),))
     told = {
         "revision": now.revision,
         "stamp": (stamp := f"{now.revision} {gallery.done}"),
@@ -45,9 +49,9 @@ def state(session: Session, known: str | None = None) -> dict[str, Any]:
         "map_shows": gallery.model.map_shows,
         "has_guesses": bool(guesser and guesser.labels.classes == now.classes),
         "classifier": session.progress(fitted, now),
-        "estimate": estimate,
+        "estimate": None if needed > 0 else estimate,
         "uncovered": list(fitted.summary.uncovered) if fitted else [],
-        "random_needed": 0 if estimate else max(MIN_RANDOM - drawn, 0),
+        "random_needed": max(needed, 0),
         "doubts": list(session.open_doubts(fitted, now)),
         "checked": len(choice.held_out) if fitted and (choice := fitted.fit.choice) else 0,
         "notices": [*now.notices, *_notices(session, lost)],

@@ -13,7 +13,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from cliptune.data.pictures import Item, identity_of
+from cliptune.data.pictures import Item, identity_of, some_items
 from cliptune.errors import CliptuneError
 from cliptune.features.encoders import EMBEDDING
 from cliptune.features.encoding import encode
@@ -25,6 +25,7 @@ from cliptune.heads.anomaly import NO_KIND, NORMAL, Detection, fit_detector, pic
 from cliptune.heads.candidates import Candidate, Choice, Mixing
 from cliptune.heads.copies import find_copies
 from cliptune.heads.decision import HeldOut
+from cliptune.heads.normal import NORMAL_FOR_DEFAULT
 from cliptune.progress import progress_bar
 from cliptune.prompts import Checkpoint, unit
 
@@ -66,7 +67,7 @@ class AnomalyFitter:
         if sum(item.labels == (0,) for item, _ in read) < MIN_NORMAL:
             raise CliptuneError(
                 f"It takes {MIN_NORMAL} different, readable pictures of {self._config.normal} to "
-                "learn what is normal, and 19 to promise 5% of false alarms."
+                f"learn what is normal, and {NORMAL_FOR_DEFAULT} for the default threshold."
             )
         items, patches = [item for item, _ in read], torch.stack([one for _, one in read]).float()
         names = sorted(kinds) if len(kinds := {item.kind for item in items} - {""}) > 1 else []
@@ -90,7 +91,7 @@ class AnomalyFitter:
         """
         gallery, width = self._gallery, self._gallery.widths[EMBEDDING]
         normal, bad = (own[-QUICK_PICTURES:] for own in _by_label(self._labelled))
-        normal += self._pool[: max(QUICK_POOL - len(normal), 0)]
+        normal += some_items(self._pool, max(QUICK_POOL - len(normal), 0))
         if len(normal) < MIN_NORMAL:
             return lambda rows: torch.zeros(len(rows), 2)
         known = gallery.features[[gallery.index_of(one.picture) for one in (*normal, *bad)]]
