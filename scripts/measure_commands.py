@@ -75,7 +75,7 @@ def cases(pictures: list[Path]) -> Iterator[tuple[str, Callable[[], object]]]:
 
     yield from ((name, partial(command, words)) for name, words in COMMANDS.items())
     names, labels = (
-        sorted(Path("classes.txt").read_text().split()),
+        sorted(Path("classes.txt").read_text().splitlines()),
         [one.parent.name for one in pictures],
     )
     classifier = Classifier(names, "toy", AUTO)
