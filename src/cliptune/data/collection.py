@@ -6,9 +6,10 @@ import random
 import re
 import shlex
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import cache, cached_property
 from pathlib import Path
 from typing import Self
 
@@ -45,10 +46,15 @@ class FitInputs:
     pool: Collection = ()  # The pictures to learn from that have no label.
     shots: int = -1
 
-    @property
+    @cached_property
     def root(self) -> Path:
         """Where paths start from."""
         return self.source if self.source.is_dir() else self.source.parent
+
+    @cached_property
+    def real_folder(self) -> Callable[[Path], Path]:
+        """Thousands of pictures share a few folders."""
+        return cache(Path.resolve)
 
     def with_shots(self, shots: int, seed: int) -> Self:
         """Where a picture may have several labels, each combination counts as a class."""

@@ -5,6 +5,7 @@ finds two photographs of oranges as alike as one and its copy.
 """
 
 import os
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
@@ -42,26 +43,33 @@ def are_copies(one: Picture, other: Picture) -> bool:
         first, second = (
             open_picture(own, reduced_to=4 * COMPARED_SIDE).convert("F") for own in (one, other)
         )
-        matches = (
-            _best_match(first, second, keeps_shape, zoom)
+        matchers = {
+            keeps: _matcher(_detail(first, keeps, COMPARED_SIDE)) for keeps in (False, True)
+        }
+        return any(
+            best_match(_detail(second, keeps_shape, zoom * COMPARED_SIDE)) > MIN_CORRELATION
             for zoom in sorted(ZOOMS, key=lambda zoom: abs(np.log(zoom)))
-            for keeps_shape in (False, True)
+            for keeps_shape, best_match in matchers.items()
         )
-        return any(match > MIN_CORRELATION for match in matches)
     return False
 
 
-def _best_match(first: Image.Image, second: Image.Image, keeps_shape: bool, zoom: float) -> float:
-    """The highest correlation of the second's middle with any part of the first."""
-    whole = _detail(first, keeps_shape, COMPARED_SIDE)
-    half = COMPARED_SIDE // 3
-    other = _detail(second, keeps_shape, zoom * COMPARED_SIDE)
-    top, left = (side // 2 - half for side in other.shape)
-    middle = other[top : top + 2 * half, left : left + 2 * half]
-    turned = torch.stack([side.rot90(turns) for side in (middle, middle.T) for turns in range(4)])
-    products = F.conv2d(whole[None], turned[:, None])
-    energies = F.avg_pool2d(whole[None] ** 2, 2 * half, 1, divisor_override=1) * (middle**2).sum()
-    return float((products / energies.sqrt().clamp(min=1)).max())
+def _matcher(whole: Tensor) -> Callable[[Tensor], float]:
+    """Gives the highest correlation of another picture's middle with any part of this one."""
+    half, spectrum = COMPARED_SIDE // 3, torch.fft.rfft2(whole)
+    energies = F.avg_pool2d(whole[None] ** 2, 2 * half, 1, divisor_override=1)
+
+    def best_match(other: Tensor) -> float:
+        top, left = (side // 2 - half for side in other.shape)
+        middle = other[top : top + 2 * half, left : left + 2 * half]
+        turned = torch.stack([one.rot90(turns) for one in (middle, middle.T) for turns in range(4)])
+        products = torch.fft.irfft2(
+            spectrum * torch.fft.rfft2(turned, whole.shape).conj(), whole.shape
+        )
+        inside = products[:, : energies.shape[1], : energies.shape[2]]
+        return float((inside / (energies * (middle**2).sum()).sqrt().clamp(min=1)).max())
+
+    return best_match
 
 
 def _detail(grey: Image.Image, keeps_shape: bool, side: float) -> Tensor:

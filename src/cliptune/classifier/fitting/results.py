@@ -159,7 +159,7 @@ def _path_of(item: Item[int], inputs: FitInputs) -> str:
     picture, root = Path(str(item.picture)).absolute(), inputs.root
     if ".." in picture.parts or not picture.is_relative_to(root):
         # The way up from a link leads elsewhere than its name suggests.
-        picture, root = picture.parent.resolve() / picture.name, root.resolve()
+        picture, root = inputs.real_folder(picture.parent) / picture.name, inputs.real_folder(root)
     return relative_path(picture, root)
 
 
