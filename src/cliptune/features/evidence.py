@@ -19,7 +19,9 @@ from cliptune.errors import CliptuneError
 
 MAP_SIDE = 64
 LAST_LAYERS = 3  # Where only a class token is read, the last two norms' patches no longer matter.
-PLACES_FOR_SMOOTHING = 12  # Along a side. Single patches of a transformer are noisy.
+# A transformer keeps what it knows of the whole picture in a few blank patches (Darcet et al. 2023).
+# So with this many places along a side, this share at either end is capped, and the map is smoothed.
+PLACES_FOR_SMOOTHING, OUTLYING = 12, 0.05
 
 
 @torch.inference_mode(False)
@@ -70,8 +72,9 @@ class _Layer(NamedTuple):
         if not weights.any():
             return None
         heat = (self.places(self.features).detach().float() @ weights.float()).cpu()[None, None]
-        reach = min(heat.shape[2:]) // PLACES_FOR_SMOOTHING
-        heat = F.avg_pool2d(heat - heat.mean(), 2 * reach + 1, 1, reach, count_include_pad=False)
+        if reach := min(heat.shape[2:]) // PLACES_FOR_SMOOTHING:
+            heat = heat.clamp(heat.quantile(OUTLYING), heat.quantile(1 - OUTLYING))
+        heat = F.avg_pool2d(heat - heat.mean(), 2 * reach + 1, 1, reach)
         return F.interpolate(heat, MAP_SIDE, mode="bilinear")[0, 0]
 
 
