@@ -72,9 +72,8 @@ class Tally:
         rows = _checks_in(checked, pictures) if isinstance(checked, Path) else checked
         truth: dict[str, set[str]] = {}
         for picture, cell in rows:
-            if (names := self._true_names(cell)) and truth.setdefault(
-                _place(picture), names
-            ) != names:
+            names = self._true_names(cell)
+            if names and truth.setdefault(_place(picture), names) != names:
                 raise CliptuneError(f"{picture} was checked twice, with other classes. Keep one.")
         drawn = random_sample(config, pictures, 2 * len(truth))  # Some may not be readable.
         self._truth, self._given = {one: truth.get(_place(one)) for one in drawn}, len(truth)
@@ -107,14 +106,11 @@ class Tally:
         """As far as it has no gap, since the pictures that people skip are the hard ones."""
         drawn = [picture for picture in self._truth if picture in self._answers]
         sample = list(takewhile(self._truth.get, drawn))
-        gap = (
-            f" The next in the draw, {drawn[len(sample)]}, has no class." if sample != drawn else ""
-        )
-        self._check_enough(len(sample), self._cells.total(), gap)
-        if len(sample) < self._given:
-            logger.warning(
-                "Only %d of the %d checked pictures count.%s", len(sample), self._given, gap
-            )
+        used = len(sample)
+        gap = f" The next in the draw, {drawn[used]}, has no class." if drawn[used:] else ""
+        self._check_enough(used, self._cells.total(), gap)
+        if used < self._given:
+            logger.warning("Only %d of the %d checked pictures count.%s", used, self._given, gap)
         return sample
 
     def _check_enough(self, drawn: int, total: int, gap: str = "") -> None:

@@ -25,17 +25,13 @@ MAX_EMPTY_CLASSES_SHOWN = 20
 def draw_sample(args: Namespace, config: ModelConfig, output: Path) -> None:
     """It encodes nothing. Without guesses to accept, the checks do not lean towards the answers."""
     if not config.classes.labels:
-        raise CliptuneError(
-            "A random sample is for one classifier. Give --classifier or --classes."
-        )
+        raise CliptuneError("A sample is for one classifier. Give --classifier or --classes.")
     folder = args.pictures.expanduser()
     if not (pictures := PathList(not_excluded(each_image(folder), folder, args.exclude))):
         raise CliptuneError(f"There are no pictures in {folder}. Give a folder with some.")
+    drawn = random_sample(config, pictures, args.count)
     with locked(output):
-        file, drawn = (
-            SuggestionsFile(output, pictures, {}),
-            random_sample(config, pictures, args.count),
-        )
+        file = SuggestionsFile(output, pictures, {})
         file.save_with((one, RANDOM, None) for one in file.without_a_row(drawn))
     print(f"{args.output} has {file.empty:,} empty rows. Fill in the column `class`; skip none.")
     print(f"Then add {shlex.join(['--checked', str(args.output)])} to `cliptune predict`.")

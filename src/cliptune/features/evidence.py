@@ -19,8 +19,8 @@ from cliptune.errors import CliptuneError
 
 MAP_SIDE = 64
 LAST_LAYERS = 3  # Where only a class token is read, the last two norms' patches no longer matter.
-# A transformer keeps what it knows of the whole picture in a few blank patches (Darcet et al. 2023).
-# So with this many places along a side, this share at either end is capped, and the map is smoothed.
+# A transformer keeps what it knows of the whole picture in a few blank patches. So with this many
+# places along a side, this share at either end is capped, and the map is smoothed.
 PLACES_FOR_SMOOTHING, OUTLYING = 12, 0.05
 
 

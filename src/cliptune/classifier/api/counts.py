@@ -35,11 +35,8 @@ def count(model: Model, pictures: Any, checked: Checked) -> dict[str, Count]:
     given: Any = _files(pictures) if is_folder or checked is not None else listed(pictures)
     rows: Any = as_path(checked) if isinstance(checked, str | os.PathLike) else checked
     if hasattr(rows, "items"):
-        rows = [
-            (as_path(k), cell_of_names(map(str, names(v))))
-            for k, v in rows.items()
-            if v is not None
-        ]
+        labelled = ((file, label) for file, label in rows.items() if label is not None)
+        rows = [(as_path(file), cell_of_names(map(str, names(own)))) for file, own in labelled]
     elif not isinstance(rows, Path | None):
         raise CliptuneError("`checked` is a dict from files to their classes, or a CSV file.")
     tally = Tally(model.config, given, rows)
