@@ -5,6 +5,7 @@ https://arxiv.org/abs/2405.14529), among a bounded number of them, as in PatchCo
 """
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import NamedTuple, Self
 
@@ -27,6 +28,8 @@ PATCHES_OF_A_DEFECT = (30, 12, 6, 3, 3)  # In each round of finding them.
 DEFECTS_WEIGHT = 2.0
 MIN_GAIN, STANDARD_ERRORS = 0.08, 1.5  # Of the AUROC, for bad pictures to be learned from.
 
+Linear = Callable[[Tensor, Tensor], Tensor]
+
 
 @dataclass(frozen=True)
 class Detector:
@@ -40,10 +43,10 @@ class Detector:
     kind_weight: Tensor  # [kinds, D]
     kind_bias: Tensor
 
-    def __call__(self, patches: Tensor) -> Tensor:
-        """Unit [..., D] -> [...]."""
+    def __call__(self, patches: Tensor, linear: Linear = F.linear) -> Tensor:
+        """Unit [..., D] -> [...]. `linear` may be a faster one."""
         likeness = (patches @ self.direction[:-1] + self.direction[-1]).relu()
-        return (distances(patches, self.bank) + likeness - self.centre) / self.spread
+        return (distances(patches, self.bank, linear) + likeness - self.centre) / self.spread
 
     def without(self, part: Tensor | int) -> Self:
         return replace(self, bank=self.bank[self.parts != part])
@@ -65,8 +68,8 @@ class Detection(NamedTuple):
     gain: float | None  # Of the AUROC, by learning from the bad pictures, if that was tried.
 
 
-def distances(patches: Tensor, bank: Tensor) -> Tensor:
-    return 1 - (patches @ bank.T).amax(-1)
+def distances(patches: Tensor, bank: Tensor, linear: Linear = F.linear) -> Tensor:
+    return 1 - linear(patches, bank).amax(-1)
 
 
 def picture_scores(scores: Tensor) -> Tensor:

@@ -9,6 +9,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from cliptune.backbone import ImageModel
+from cliptune.backbone.linear import linear
 from cliptune.backbone.preprocessing import Preprocess
 from cliptune.data import UnreadableImage
 from cliptune.data.pictures import Picture, name_of, open_picture
@@ -128,7 +129,7 @@ class AnomalyModel(HeadModel):
     def _verdict(self, grid: Tensor, detector: Detector | None = None) -> dict[str, Tensor]:
         """Of patches [N, rows, columns, D]. The anomaly and the kind are [N, 1]."""
         detector, patches = detector or self.detector, grid.flatten(1, 2)
-        scores = detector(patches)
+        scores = detector(patches, linear)
         verdict = {EMBEDDING: patches.mean(1), ANOMALY: picture_scores(scores)[:, None]}
         if self.kinds:
             verdict[KIND] = detector.kinds(patches, scores)[:, None].float()
