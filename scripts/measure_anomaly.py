@@ -7,12 +7,13 @@ import sys
 import tempfile
 import time
 from pathlib import Path
+from random import Random
 from typing import Any
 
 import numpy as np
 import torch
 from anomaly_data import Data, draw, read_data
-from PIL import Image
+from PIL import Image, ImageDraw
 from sklearn.metrics import roc_auc_score
 
 from cliptune import Classifier
@@ -83,11 +84,25 @@ def false_alarms(data: Data) -> None:
         print(f"{share:.1f}% of false alarms, and it said {low:.1f} to {high:.1f}.", flush=True)
 
 
-def tiling(data: Data) -> None:
-    train, test = draw(data._replace(bad=data.bad[:30]), 0, 12, most=30)
+def tiling(data: Data, folder: Path) -> None:
+    """On trays of 16 leaves, 2,048 pixels wide. A bad one has a diseased leaf, or a spot."""
+    trays, rng = [], Random(0)
+    for number in range(38):
+        leaves = rng.sample(data.good[:40] if number < 8 else data.good[40:], 16)
+        if 18 <= number < 28:
+            leaves[rng.randrange(16)] = data.bad[number]
+        tray = Image.new("RGB", (2048, 1024))
+        for at, leaf in enumerate(leaves):
+            tray.paste(Image.open(leaf).resize((512, 256)), (at % 4 * 512, at // 4 * 256))
+        if number >= 28:
+            x, y = 256 + 512 * rng.randrange(4), 128 + 256 * rng.randrange(4)
+            ImageDraw.Draw(tray).ellipse((x, y, x + 12, y + 12), (200, 120, 30))
+        trays.append(folder / f"{number}.png")
+        tray.save(trays[-1], compress_level=1)
     for tiles in ("1x1", "auto"):
-        scores = scores_of(fitted(train, TILES=tiles), [*test.good, *test.bad])
-        print(f"leaves, TILES {tiles}: {auroc(scores, test):.1f}", flush=True)
+        scores = scores_of(fitted(Data(trays[:8], []), TILES=tiles), trays[8:])
+        for kind, bad in (("diseased", trays[18:28]), ("spot", trays[28:])):
+            print(f"{kind}, TILES {tiles}: {auroc(scores, Data(trays[8:18], bad)):.0f}")
 
 
 def speed(data: Data, folder: Path) -> None:
@@ -114,7 +129,7 @@ def main() -> None:
         for name in sys.argv[1:]:
             data = read_data(name, "reported", Path(folder))
             if name == "leaves":
-                tiling(data)
+                tiling(data, Path(folder))
             else:
                 measure(name, Data(data.good[:84], data.bad[:58]) if name == "pasted" else data)
             if name == "cells":
