@@ -3,6 +3,7 @@
 #   cliptune reproduce imagenet_sample --paired
 # It is approximate and in bf16, as exact TPT would take 1,000 prompts through SigLIP three times
 # for each picture. AugMix is off, as in TPT's paper on ImageNet, so all methods share their views.
+# The others are in doubt about many more pictures than TPT, so they take the first 32 of its 64.
 format: 1
 title: Test-time methods on ImageNet's photographs
 backbones: [google/siglip-base-patch16-224]
@@ -15,19 +16,19 @@ methods:
     options: {PREC: bf16}
   TPT:
     trainer: TPT
-    options: &papers {PREC: bf16, N_VIEWS: 64, AUGMIX: false}
+    options: {PREC: bf16, N_VIEWS: 64, AUGMIX: false}
   TPS:
     trainer: TPS
-    options: *papers
+    options: &fewer {PREC: bf16, N_VIEWS: 32, AUGMIX: false}
   ZERO:
     trainer: ZERO
-    options: *papers
+    options: *fewer
   MTA:
     trainer: MTA
-    options: *papers
+    options: *fewer
   ViewAverage:
     trainer: ViewAverage
-    options: *papers
+    options: *fewer
   Template ensemble:
     trainer: ZeroshotCLIP2
     options: {PREC: bf16}
