@@ -9,6 +9,7 @@ import csv
 import sys
 import time
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import sklearn.svm  # noqa: F401  Its import is not a solver's time.
@@ -24,7 +25,7 @@ from cliptune.research.paired import Answers, Comparison
 
 OUTPUT = Path("output/bongard")
 DRAWN, TUNED = 400, 60  # Tasks. BongardTPT gets the first, which is one of each RWR problem.
-ROWS = {
+ROWS: dict[str, tuple[str, dict[str, Any]]] = {
     "SVM, middle blocks too": ("BongardSVM", {"MIDDLE_BLOCKS": True}),
     "SVM, embedding alone": ("BongardSVM", {"ENCODER": "none"}),
     "Mean": ("BongardMean", {}),
@@ -32,7 +33,7 @@ ROWS = {
 }
 
 
-def data_flags(dataset: str) -> dict[str, str]:
+def data_flags(dataset: str) -> dict[str, Any]:
     if dataset == "bongard-rwr":
         return {"dataset_config_file": "bongard_folders", "root": str(data_root() / dataset)}
     if dataset != "grocery":
@@ -58,7 +59,7 @@ def measure(
     trainer, spent = TRAINER_REGISTRY.get(name)(build_config(job)), []
     solve = trainer.solve
 
-    def timed(batch):
+    def timed(batch: Any) -> Any:
         started = time.process_time()
         logits = solve(batch)
         spent.append(time.process_time() - started)

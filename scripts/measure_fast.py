@@ -3,6 +3,7 @@
 python scripts/measure_fast.py WORK fit eurosat trashnet coffee grocery pacs
 python scripts/measure_fast.py WORK time eurosat trashnet coffee grocery pacs  # on an idle machine
 python scripts/measure_fast.py WORK int8 eurosat trashnet coffee ucf101 caltech101
+python scripts/measure_fast.py WORK int8-speed eurosat trashnet coffee  # on an idle machine
 
 Each timed command starts with a cache that has only the classifier's own pictures.
 """
