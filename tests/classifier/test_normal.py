@@ -204,3 +204,12 @@ def test_the_loop_of_suggest_and_fit(cli, dino):
     assert cli("fit", "all.csv", *fit_flags(dino), "--output", "tested").code == 0
     test = read_results(Path("tested"))["test"]
     assert test["total"] == 36 and test["accuracy"] > 80
+
+
+def test_a_defect_among_the_normal_pictures_is_named(cli, dino):
+    assert "far odder" not in cli("fit", "parts", *fit_flags(dino)).out
+    part(np.random.default_rng(1), "bar").save("parts/good/oops.png")
+    said = cli("fit", "parts", *fit_flags(dino), "--overwrite").out
+    assert "far odder than the others: 1 (oops.png)" in said
+    [doubt] = read_results(Path("classifier"))["doubts"]
+    assert doubt["path"] == "good/oops.png" and doubt["confidence"] > 0.8

@@ -13,8 +13,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from cliptune.data.pictures import Item, identity_of, some_items
-from cliptune.errors import CliptuneError
+from cliptune.data.pictures import Item, identity_of, name_of, some_items
+from cliptune.errors import CliptuneError, some_of
 from cliptune.features.encoders import EMBEDDING
 from cliptune.features.encoding import encode
 from cliptune.features.patches import PatchEncoder
@@ -49,6 +49,12 @@ ONE_GROUP = "The normal pictures are all of one group, so the false alarms hold 
 LIKE_COPIES = (
     "Pictures that look like copies of others, and so do not count as held out: {:,}. If they only "
     "look alike, give each a `group`."
+)
+FAR_OUT = 3  # In interquartile ranges above the upper quartile, as Tukey has it.
+MIN_FOR_QUARTILES = 12
+SUSPECTS = (
+    "Normal pictures that are far odder than the others: {:,} ({}). A defect among them raises the "
+    "threshold, and hides its like. Take out any that has one, and fit again."
 )
 
 Items = Sequence[Item[int]]
@@ -159,6 +165,15 @@ class AnomalyFitter:
             self._notes.append("The normal pictures were picked as odd, so it flags too few.")
         return is_first & ~is_picked
 
+    def _fence(self, items: Items, scores: Tensor) -> float:
+        """The anomaly beyond which a normal picture is an outlier. It notes those."""
+        normal = [at for at, item in enumerate(items) if item.labels == (0,)]
+        low, high = scores[normal].quantile(torch.tensor([0.25, 0.75])).tolist()
+        fence = high + FAR_OUT * (high - low) if len(normal) >= MIN_FOR_QUARTILES else math.inf
+        if odd := [Path(name_of(items[at].picture)).name for at in normal if scores[at] > fence]:
+            self._notes.append(SUSPECTS.format(len(odd), some_of(odd)))
+        return fence
+
     def _result(
         self, found: Detection, kinds: list[str], items: Items, features: Tensor
     ) -> FitResult:
@@ -174,13 +189,16 @@ class AnomalyFitter:
         about = {"tiles": model.tiles, "kinds": kinds, "classnames": own.classes.labels}
         about |= {"trainer": AUTO, "backbone": record.name}
         learned = Checkpoint(Path(), weights, 1, None, None, about)
+        fence = self._fence(items, features[:, -1])
         summary = self._summary(found, held_out)
         config = replace(own, learned=learned, encoders=[record], confidence=confidence)
         config = replace(config, held_out=held_out, summary=summary).deciding(own.goals)
-        # As a fit of a head that reads the anomaly. A label is doubted beyond the threshold.
+        # As a fit of a head that reads the anomaly. A label is doubted beyond the threshold, or
+        # beyond the fence, since a defect among the normal pictures may itself be the threshold.
+        doubting = config.decision(*each[1:3])[0].diff().maximum(features[:, -1:] - fence)
         head = Head.linear(logits_of(torch.eye(features.shape[1])[:, -1:]).T)
         chosen = Candidate(summary.chosen, head, Mixing({}), logits)
-        choice = Choice([], chosen, [], torch.arange(len(items)), config.decision(*each[1:3])[0])
+        choice = Choice([], chosen, [], torch.arange(len(items)), logits_of(doubting))
         examples = KeptExamples([Example.of(item, True) for item in items], features, widths)
         fit = Fit(chosen.name, head, confidence, choice)
         return FitResult(AnomalyModel(config, model.runtime), fit, examples, training)
