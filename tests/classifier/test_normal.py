@@ -10,6 +10,7 @@ import torch
 import transformers
 from inspection import fit_flags, make_parts, part
 from PIL import Image
+from sklearn.metrics import get_scorer
 from torch.nn import functional as F
 from torch.testing import assert_close
 
@@ -213,3 +214,10 @@ def test_a_defect_among_the_normal_pictures_is_named(cli, dino):
     assert "far odder than the others: 1 (oops.png)" in said
     [doubt] = read_results(Path("classifier"))["doubts"]
     assert doubt["path"] == "good/oops.png" and doubt["confidence"] > 0.8
+
+
+def test_scikit_learn_scores_it_by_the_users_own_two_labels(dino):
+    files = make_parts("parts", dot=3)
+    names = ["scratch" if "dot" in one.name else "good" for one in files]
+    fitted = ImageClassifier(backbone=dino, normal="good").fit(files, names)
+    assert [get_scorer(one)(fitted, files, names) for one in ("roc_auc", "accuracy")] == [1, 1]

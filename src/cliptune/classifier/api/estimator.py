@@ -38,7 +38,8 @@ class ImageClassifier(ClassifierMixin, BaseEstimator):
     folder or a list of further pictures without labels. With `multi_label`, each of `y` is a list
     of labels or a row of 0 and 1, and each answer is such a row. A picture that `reject` turns away
     is answered "unknown"; -1 if the labels are numbers; or a row of 0. With `normal`, one of the
-    labels, all else is answered "anomalous", or the other number. Without `y`, all are normal.
+    labels, all else gets the other label if there is just one, or else "anomalous". Without `y`,
+    all are normal.
     """
 
     _applied: Goals  # Those that `classifier_` was last given.

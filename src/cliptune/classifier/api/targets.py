@@ -144,14 +144,15 @@ class Columns(Column):
 
 @dataclass(frozen=True)
 class NormalOrNot(Column):
-    """The normal class, and one for all others. Names are kinds, and a number is that other."""
+    """The normal class, and one for all others. That is their own label, if they have just one."""
 
     @classmethod
     def against(cls, normal: Any, y: Any, count: int) -> Self:
         found = classes_in([[normal], *cls({}).read(y, count)])
+        others = [one for one in found if label_key(str(one)) != label_key(str(normal))]
         if isinstance(normal, str):
-            return cls({normal: normal, ANOMALOUS: ANOMALOUS})
-        if len(others := [one for one in found if one != normal] or [int(not normal)]) > 1:
+            return cls({normal: normal, others[0] if len(others) == 1 else ANOMALOUS: ANOMALOUS})
+        if len(others := others or [int(not normal)]) > 1:
             raise CliptuneError("With `normal`, give two numbers at most, or the kinds by name.")
         return cls({normal: str(normal), others[0]: ANOMALOUS})
 
