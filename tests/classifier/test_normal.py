@@ -221,3 +221,11 @@ def test_scikit_learn_scores_it_by_the_users_own_two_labels(dino):
     names = ["scratch" if "dot" in one.name else "good" for one in files]
     fitted = ImageClassifier(backbone=dino, normal="good").fit(files, names)
     assert [get_scorer(one)(fitted, files, names) for one in ("roc_auc", "accuracy")] == [1, 1]
+
+
+def test_checks_may_have_the_name_of_the_only_bad_folder(good, unfitted):
+    files = make_parts("parts", dot=3)
+    checked = {one: one.parent.name for one in files}
+    classifier = unfitted().fit(files, checked.values())
+    assert classifier.count(files, checked)["anomalous"].estimate == 3
+    assert classifier.predict(files[0]).kind is None

@@ -76,7 +76,7 @@ class AnomalyFitter:
                 f"learn what is normal, and {NORMAL_FOR_DEFAULT} for the default threshold."
             )
         items, patches = [item for item, _ in read], torch.stack([one for _, one in read]).float()
-        names = sorted(kinds) if len(kinds := {item.kind for item in items} - {""}) > 1 else []
+        names = sorted({item.kind for item in items} - {""})
         numbers = torch.tensor([_kind_of(item, names) for item in items])
         blocks = self._grouped(items, embeddings := unit(patches.mean(1))).blocks
         found = fit_detector(patches, numbers, blocks)

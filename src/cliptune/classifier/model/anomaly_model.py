@@ -60,7 +60,8 @@ class AnomalyModel(HeadModel):
 
     @property
     def kinds(self) -> Sequence[str]:
-        return self.config.learned.metadata["kinds"] if self.config.learned else ()
+        kinds = self.config.learned.metadata["kinds"] if self.config.learned else ()
+        return kinds if len(kinds) > 1 else ()
 
     @property
     def score_names(self) -> list[str]:
