@@ -229,3 +229,19 @@ def test_checks_may_have_the_name_of_the_only_bad_folder(good, unfitted):
     classifier = unfitted().fit(files, checked.values())
     assert classifier.count(files, checked)["anomalous"].estimate == 3
     assert classifier.predict(files[0]).kind is None
+
+
+def test_a_test_split_has_both_errors_and_the_printed_answers_their_scores(cli, dino):
+    make_parts("set/train", good=20, dot=1, bar=1)
+    make_parts("set/test", seed=1, dot=2)
+    make_parts("set/test", seed=1, good=1)
+    part(np.random.default_rng(2)).save("set/test/dot/sound.png")
+    said = cli("fit", "set", *fit_flags(dino)).out
+    assert "In the test split it flags 0 of 1 good pictures, and 2 of 3 others. The AUROC" in said
+    table, text = (
+        cli("predict", "set/test", "--classifier", "classifier", "--format", one).out.splitlines()
+        for one in ("table", "csv")
+    )
+    rows = list(csv.DictReader(text))
+    assert [row["kind"] for row in rows] == ["dot", "dot", "", ""]
+    assert table[2].split()[-2:] == [f"{float(rows[0]['anomaly']):.1f}", "dot"]

@@ -23,8 +23,9 @@ Top = Sequence[tuple[str, float | None]]
 class Listing:
     count = 0
 
-    def __init__(self, top_k: int, is_fast: bool) -> None:
-        self._top_k, self._header = top_k, (*HEADER, *[ANSWERED_BY] * is_fast)
+    def __init__(self, top_k: int, further: Sequence[str] = ()) -> None:
+        """`further` are the columns for those fields of a prediction."""
+        self._top_k, self._further, self._header = top_k, further, (*HEADER, *further)
 
     def add(self, path: Path, prediction: Prediction) -> None:
         print_now(self._text(str(path), prediction))
@@ -42,8 +43,8 @@ class Listing:
         if prediction.labels is not None:
             top = [(prediction.name, prediction.probability)]
         ranked = enumerate([(UNKNOWN, None)] if prediction.label == NO_LABEL else top, start=1)
-        model = [prediction.answered_by or WHOLE] * (ANSWERED_BY in self._header)
-        return [(rank, *pair, *model) for rank, pair in ranked]
+        fields = vars(prediction) | {ANSWERED_BY: prediction.answered_by or WHOLE}
+        return [(rank, *pair, *map(fields.get, self._further)) for rank, pair in ranked]
 
 
 def listing(
@@ -52,46 +53,50 @@ def listing(
     labels: Sequence[str],
     top_k: int,
     detailed: bool,
-    is_fast: bool,
+    further: Sequence[str],
 ) -> Listing:
     """Without `detailed`, a JSON record has its two released keys and no more."""
     if style == "table":
-        return _Table(top_k, is_fast, paths, [*labels, UNKNOWN])
-    return _Json(top_k, detailed) if style == "json" else _Csv(top_k, is_fast)
+        return _Table(top_k, further, paths, [*labels, UNKNOWN])
+    return _Json(top_k, detailed) if style == "json" else _Csv(top_k, further)
 
 
 class _Table(Listing):
     def __init__(
-        self, top_k: int, is_fast: bool, paths: Iterable[Path], classnames: Sequence[str]
+        self, top_k: int, further: Sequence[str], paths: Iterable[Path], classnames: Sequence[str]
     ) -> None:
-        super().__init__(top_k, is_fast)
+        super().__init__(top_k, further)
         # A line cannot be widened once it is printed, so the columns fit whatever may come.
         longest = heapq.nlargest(LONGEST_PATHS, map(str, paths), key=len)
-        anything = zip_longest(longest, (), classnames, *[()] * (1 + is_fast), fillvalue="")
+        anything = zip_longest(longest, (), classnames, *[()] * (1 + len(further)), fillvalue="")
         self._head = table(self._header, anything).splitlines()[:2]
 
     def _text(self, path: str, prediction: Prediction) -> str:
         rows = [
-            (path if rank == 1 else "", rank, name, "" if p is None else f"{p:.1%}", *model)
-            for rank, name, p, *model in self._rows(prediction)
+            (path if rank == 1 else "", rank, name, _shown(p, ".1%"), *map(_shown, further))
+            for rank, name, p, *further in self._rows(prediction)
         ]
         widest = self._head[1].split()
         lines = table(self._header, [widest, *rows]).splitlines()[-len(rows) :]
         return "\n".join(lines if self.count else [*self._head, *lines]) + "\n"
 
 
+def _shown(cell: float | str | None, style: str = ".1f") -> str:
+    return format(cell, style) if isinstance(cell, float) else cell or ""
+
+
 class _Csv(Listing):
     def _text(self, path: str, prediction: Prediction) -> str:
         rows = [
-            (path, rank, name, p and round(p, 6), *model)
-            for rank, name, p, *model in self._rows(prediction)
+            (path, *(round(cell, 6) if isinstance(cell, float) else cell for cell in row))
+            for row in self._rows(prediction)
         ]
         return to_csv(rows if self.count else [self._header, *rows])
 
 
 class _Json(Listing):
     def __init__(self, top_k: int, detailed: bool) -> None:
-        super().__init__(top_k, False)
+        super().__init__(top_k)
         self._detailed = detailed
         print_now("[")
 

@@ -151,6 +151,7 @@ def _model(args: Namespace) -> "Model":
 
 def _results(args: Namespace, model: "Model", paths: Collection[Path]) -> Any:
     from cliptune.data.labels.answers_file import AnswersFile
+    from cliptune.data.labels.cells import ANSWERED_BY
 
     from .listing import listing
 
@@ -158,7 +159,10 @@ def _results(args: Namespace, model: "Model", paths: Collection[Path]) -> Any:
         top_k = min(args.top_k, len(model.config.classes.labels))
         return AnswersFile(args.output, paths, model.digest, model.score_names, top_k, args.fast)
     detailed = bool(args.classifier or args.approximate or args.fast or model.config.confidence)
-    return listing(args.format, paths, model.config.classes.labels, args.top_k, detailed, args.fast)
+    # The runner-up to an anomaly says nothing, and its scores do.
+    top_k, scores = (1, model.score_names) if model.config.normal else (args.top_k, [])
+    further = [*scores, *[ANSWERED_BY] * args.fast]
+    return listing(args.format, paths, model.config.classes.labels, top_k, detailed, further)
 
 
 @contextmanager

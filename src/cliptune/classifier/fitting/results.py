@@ -131,7 +131,21 @@ def test_results(result: FitResult, inputs: FitInputs) -> tuple[dict[str, Any] |
     if not (answers := dict(one for one in outcomes if not isinstance(one, UnreadableImage))):
         return None, notes
     metrics = result.model.metrics(list(answers.values()), [tested[at].labels for at in answers])
+    if result.model.config.normal and len(metrics["per_class"]) == 2:
+        notes.append(_both_errors(list(answers.values()), [tested[at].labels for at in answers]))
     return {key: value for key, value in metrics.items() if key != "per_class"}, notes
+
+
+def _both_errors(answers: Sequence[Prediction], truth: Sequence[Sequence[int]]) -> str:
+    """An accuracy says little of a detector, as it depends on the share of defects."""
+    from sklearn.metrics import confusion_matrix, roc_auc_score
+
+    good, bad = confusion_matrix(truth, [one.label for one in answers])
+    return (
+        f"In the test split it flags {good[1]:,} of {good.sum():,} {answers[0].classnames[0]} "
+        f"pictures, and {bad[1]:,} of {bad.sum():,} others. The AUROC there is "
+        f"{roc_auc_score(truth, [one.anomaly for one in answers]):.1%}."
+    )
 
 
 def _new_and_copies(result: FitResult, test: Collection) -> tuple[Collection, Collection]:

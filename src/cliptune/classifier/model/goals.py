@@ -95,8 +95,8 @@ class Goals:
         if lacking or not held_out:
             raise CliptuneError(
                 f"There is no picture of {some_of(lacking)} to set a threshold on. That takes a "
-                "fit with several different ones of the class, which `suggest` did not pick as "
-                "typical or unsure. Label more and fit again, or leave the threshold out."
+                "fit with several different ones of the class, outside the test split, which "
+                "`suggest` did not pick. Label more and fit again, or leave the threshold out."
             )
         return start.meeting(goals, held_out)
 
