@@ -245,3 +245,11 @@ def test_a_test_split_has_both_errors_and_the_printed_answers_their_scores(cli, 
     rows = list(csv.DictReader(text))
     assert [row["kind"] for row in rows] == ["dot", "dot", "", ""]
     assert table[2].split()[-2:] == [f"{float(rows[0]['anomaly']):.1f}", "dot"]
+
+
+def test_the_normal_folder_may_lie_in_batches_or_have_any_name(cli, dino):
+    make_parts("days/monday", 1, good=3)
+    make_parts("days/tuesday", 2, good=3, dot=2)
+    assert "(dot 2, good 6)" in cli("fit", "days", *fit_flags(dino), "--output", "a").err
+    Path("parts/good").rename("loose")
+    assert "(good 20)" in cli("fit", "loose", *fit_flags(dino), "--output", "b").err

@@ -1,7 +1,6 @@
 """Pictures with their labels, and how `fit` gets them from a folder or a table."""
 
 import logging
-import os
 import random
 import re
 import shlex
@@ -21,7 +20,7 @@ from .base import SPLITS
 from .classes import Classes, check_classnames
 from .folders.archives import unpacked
 from .folders.class_folders import UnclearClasses
-from .folders.layouts import Splits, read_own_images
+from .folders.layouts import OwnImages, Splits, read_own_images
 from .folders.listing import find_images
 from .folders.sifting import not_excluded, without_masks
 from .labels.cells import NO_CLASS
@@ -132,12 +131,7 @@ def read_inputs(
             "--unlabelled too."
         ) from error
     if normal and label_key(normal) not in map(label_key, labels):
-        # Any subfolders of the normal one are batches, and no classes.
-        found = pictures_in(root, exclude) if source.is_dir() else []
-        if not found or label_key(normal) not in map(label_key, _shared_folders(found, root)):
-            raise unknown_name("class", normal, labels, "--normal names a folder, or a label.")
-        labels, splits, without = [normal], Splits(list), Splits(list)
-        splits["train"] = [Item(one, (0,)) for one in found]
+        labels, splits, without = _with_normal(source, normal, labels, exclude)
     if not (labels or splits):
         return _unlabelled(root, typed, names, exclude)
     table = read_names(names or None, [*labels, *typed])
@@ -178,9 +172,18 @@ def read_inputs(
     return FitInputs(source.absolute(), classes, train, splits["test"], pool)
 
 
-def _shared_folders(pictures: Sequence[Path], root: Path) -> Sequence[str]:
-    """The names of those that hold them all, from `root` down."""
-    return Path(os.path.commonpath(pictures)).relative_to(root.parent).parts
+def _with_normal(source: Path, normal: str, labels: list[str], exclude: Sequence[str]) -> OwnImages:
+    """Where it is none of the `labels`, it is the folder itself, or lies deeper within batches."""
+    if (root := source.absolute()).is_dir():
+        found = pictures_in(root, exclude)
+        are_loose = not labels and all(one.parent == root for one in found)
+        if are_loose or label_key(root.name) == label_key(normal):
+            train = Splits(list, train=[Item(one, (0,)) for one in found])
+            return OwnImages([normal], train, Splits(list))
+        deeper = read_own_images(root, Reading([normal]), exclude)
+        if label_key(normal) in map(label_key, deeper.labels):
+            return deeper
+    raise unknown_name("class", normal, labels, "--normal names a folder, or a label.")
 
 
 def _too_few_classes(source: Path, labels: Sequence[str]) -> CliptuneError:
