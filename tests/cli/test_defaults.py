@@ -76,6 +76,7 @@ def test_a_mistyped_path_is_reported_without_importing_torch(tmp_path):
     commands = [
         *([name, "nowhere"] for name in ("fit", "label", "suggest", "predict", "export")),
         ["predict", ".", "--classifier", "nowhere"],
+        ["predict", ".", "--checked", "nowhere"],
         ["fit", ".", "--pool", ".", "--pool", "nowhere"],
         ["compare", ".", "nowhere"],
         ["report", "nowhere"],

@@ -18,6 +18,7 @@ WANTED = {
     "classifier": "Give the --output of `fit` or `label`, or a run folder.",
     "prompt": "Give the --output of `fit` or `label`, a run folder or a checkpoint.",
     "names": "--names takes a JSON or a CSV file of labels and their names.",
+    "checked": "--checked takes the file that `suggest --random` writes.",
     "plugin": "--plugin takes a Python file, or a folder.",
 }
 
