@@ -36,7 +36,7 @@ def good(tmp_path, monkeypatch):
 
 @pytest.fixture
 def unfitted(dino):
-    return lambda **more: Classifier(["good"], dino, "Auto", normal="good", **more)
+    return lambda **more: Classifier(["good"], dino, normal="good", **more)
 
 
 def test_patches_are_transformers_own_tile_by_tile(dino):

@@ -55,11 +55,11 @@ class Classifier:
 
     `backbone` is a name, a folder, a file, or a model from open_clip, transformers or OpenAI's
     `clip.load`, which is copied and left as it is. `method` is any trainer that `cliptune list`
-    shows, and `options` are its own, such as {"N_VIEWS": 32}. `prompt` is a run folder or a
-    checkpoint. `names` gives the words that the model reads, where they are not the labels, as a
-    dict or a file. With `multi_label`, a picture's labels are a list of names. With `normal`, one
-    of the classes, "Auto" learns that one and answers all else "anomalous". `device` is auto, cpu,
-    cuda, cuda:N or mps. `verbose` turns on messages and progress bars.
+    shows, by default TPT, and `options` are its own, such as {"N_VIEWS": 32}. `prompt` is a run
+    folder or a checkpoint. `names` gives the words that the model reads, where they are not the
+    labels, as a dict or a file. With `multi_label`, a picture's labels are a list of names. With
+    `normal`, one of the classes, it learns that one and answers all else "anomalous". `device` is
+    auto, cpu, cuda, cuda:N or mps. `verbose` turns on messages and progress bars.
     """
 
     _seen: Sequence[Path] = ()  # The files that it has learned from, for a small export.
@@ -68,7 +68,7 @@ class Classifier:
         self,
         classnames: ClassNames,
         backbone: BackboneSource = DEFAULT_BACKBONE,
-        method: str = "TPT",
+        method: str | None = None,
         prompt: str | os.PathLike[str] | None = None,
         *,
         names: GivenNames = None,
@@ -84,6 +84,7 @@ class Classifier:
         if verbose:
             show_messages()
         labels, task = inputs.class_labels(classnames, normal), task_for(multi_label)
+        method = ("TPT" if normal is None else AUTO) if method is None else method
         method = plain_text(method) if isinstance(method, str) else repr(method)
         learned = open_checkpoint(as_path(prompt)) if prompt else None
         classes = Classes.for_prompt(labels, names, learned.metadata if learned else {})
