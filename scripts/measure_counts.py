@@ -15,7 +15,7 @@ from scipy.stats import beta
 from cliptune.classifier.model.config import AUTO, ModelConfig
 from cliptune.classifier.model.loading import build_model
 from cliptune.classifier.project import fit
-from cliptune.report.counts import corrected_count
+from cliptune.report.counts import adding_up, corrected_count
 from cliptune.report.metrics import accuracy_interval
 from cliptune.report.table import table
 
@@ -33,7 +33,7 @@ def figures(given: np.ndarray, true: np.ndarray) -> list[str]:
     for _ in range(SAMPLES):
         drawn = rng.choice(total, CHECKED, replace=False)
         columns = zip(answered, given[drawn].T, true[drawn].T, strict=True)
-        counts = [corrected_count(count, total, *checked) for count, *checked in columns]
+        counts = adding_up([corrected_count(count, total, *rest) for count, *rest in columns])
         (low, high), found = np.array([one.interval for one in counts]).T, true[drawn].sum(0)
         wilson = np.array([np.ptp(accuracy_interval(one, CHECKED)) for one in found]) / 100
         jeffreys = np.subtract(*beta.ppf([[0.975], [0.025]], found + 0.5, CHECKED - found + 0.5))

@@ -65,6 +65,17 @@ def counted(checked, answer=lambda path: "star", config=CONFIG, paths=PATHS):
     return tally.counts()
 
 
+@pytest.mark.parametrize("seed", range(10))
+def test_the_corrected_counts_add_up_to_the_pictures(seed):
+    rng = np.random.default_rng(seed)
+    truth = dict(zip(PATHS, rng.choice(SHAPES, len(PATHS), p=[0.6, 0.3, 0.1]), strict=True))
+    answers = {one: truth[one] if rng.random() < 0.7 else "star" for one in PATHS}
+    checked = [(one, truth[one]) for one in random_sample(CONFIG, PATHS, 40)]
+    counts = counted(checked, answers.get).values()
+    assert sum(one.estimate for one in counts) == len(PATHS)
+    assert all(one.interval[0] <= one.estimate <= one.interval[1] for one in counts)
+
+
 def test_the_sample_is_fair_to_folders_and_follows_them():
     sample = random_sample(CONFIG, PATHS, 150)
     assert all(35 < count < 65 for count in Counter(one.parent for one in sample).values())

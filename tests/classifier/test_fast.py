@@ -131,6 +131,19 @@ def test_checks_catch_a_folder_that_it_takes_for_another(cli, monkeypatch, toler
     assert " 0 differed" not in said
 
 
+def test_it_guesses_less_when_its_scores_are_further_off_than_it_expected(cli, monkeypatch):
+    """No check need fail for that."""
+
+    def guessed():
+        shutil.rmtree("cache", ignore_errors=True)
+        return cli("predict", "new", *ZERO_SHOT, "--fast", "--format", "csv").out.count(",small")
+
+    monkeypatch.setattr(cascade, "STRETCH", 3 * EACH)
+    usual = guessed()
+    monkeypatch.setattr(small.Small, "error", lambda *_: 20.0)
+    assert guessed() < usual / 2
+
+
 def test_int8_leaves_close_calls_to_the_whole_classifier(cli, tiny_vit, monkeypatch):
     if not small.weight_steps():
         pytest.skip("no int8 on this processor")

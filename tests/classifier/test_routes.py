@@ -18,6 +18,8 @@ from cliptune import Classifier, CliptuneError, ImageClassifier
 from cliptune.data.toy_pictures import toy_folder
 from cliptune.heads import choice, copies
 from cliptune.report.runs import read_predictions
+from manual import examples
+from support import REPO
 from transformers_models import save_tiny_dino
 
 SHAPES = ["circle", "flower", "star"]
@@ -191,11 +193,11 @@ def test_one_classifier_by_every_route(features, pictures, cli, tiny_vit, monkey
         ("--false-alarms 0.2", {"false_alarms": 0.2}),
         (
             "--recall 0.8 --set TILES 1x2",
-            {"recall": {"anomalous": 0.8}, "options": {"TILES": "1x2"}},
+            {"recall": 0.8, "options": {"TILES": "1x2"}},
         ),
     ],
 )
-def test_normal_or_not_by_every_route(flags, settings, cli):
+def test_normal_or_not_by_every_route(flags, settings, cli, capsys):
     X = make_parts("parts", good=12, dot=3, bar=3)
     new = make_parts("others", seed=1, good=4, dot=2, bar=2)
     assert cli("fit", "parts", *fit_flags(), *flags.split(), "--output", "mine").code == 0
@@ -216,8 +218,13 @@ def test_normal_or_not_by_every_route(flags, settings, cli):
         "moved there": Classifier.load("mine").decide(false_alarms=0.5).decide(**goals),
     }
     if "TILES" in flags:
-        assert cli("export", "mine").code == 0
-        classifiers["ONNX"] = exported = Classifier.load("classifier.onnx")
+        assert cli("export", "mine", "--output", "mine.onnx").code == 0
+        classifiers["ONNX"] = exported = Classifier.load("mine.onnx")
+        (program,) = (code for _, code in examples(REPO / "docs/deploying.md") if "onnxr" in code)
+        for file, one in zip(new, found, strict=True):
+            shutil.copy(file, "photo.jpg")
+            exec(program, {})
+            assert capsys.readouterr().out.split()[-2] == one.name
         maps = [one.explain(new[0]).values for one in (exported, loaded)]
         assert maps[0].shape == (6, 12) and maps[0] == pytest.approx(maps[1], abs=1e-3)
     routes = {

@@ -7,8 +7,9 @@ from torch.testing import assert_close
 
 from cliptune.classifier.model.goals import Goals
 from cliptune.classifier.model.summary import FitSummary
-from cliptune.heads import NORMAL_OR_NOT, Confidence
+from cliptune.heads import NORMAL_OR_NOT, Confidence, TrainingSet
 from cliptune.heads.anomaly import NO_KIND, NORMAL, fit_detector, picture_scores
+from cliptune.heads.copies import find_copies
 from cliptune.heads.decision import Decision, HeldOut
 
 LABELS = ["good", "anomalous"]
@@ -90,3 +91,12 @@ def test_the_interval_holds_the_true_share():
     low, high = runs[0][1].interval
     assert 4.5 < shares.mean() < 5.5 and high < 10
     assert ((low < shares) & (shares < high)).float().mean() > 0.93
+
+
+@pytest.mark.parametrize(("distance", "groups"), [(0.02, 31), (0.005, 30)])
+def test_a_part_of_the_same_make_is_no_copy(distance, groups):
+    """Those are the distances of two solar cells, and of one that was saved again."""
+    features = torch.eye(31)
+    features[30] = (1 - distance) * features[0] + (1 - (1 - distance) ** 2) ** 0.5 * features[30]
+    training = TrainingSet.of(features, torch.zeros(31, dtype=torch.long), 2)
+    assert len(find_copies(training, [""] * 31).groups.unique()) == groups

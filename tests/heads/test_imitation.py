@@ -49,6 +49,9 @@ def test_a_picture_unlike_any_is_not_answered_however_large_its_lead():
     guesses = guess(Decision(task_for(False)), (features, logits, familiarity))[0]
     assert guesses.is_unfamiliar.float().mean() > 0.99
     assert guesses.risks[guesses.is_unfamiliar].isinf().all()
+    # Also those that are only just so, whose leads would be trusted.
+    guesses = guess(Decision(task_for(False)), world(0))[0]
+    assert guesses.is_unfamiliar.any() and guesses.risks[guesses.is_unfamiliar].isinf().all()
 
 
 def test_it_notices_a_teacher_that_has_changed_and_caution_allows_for_that():

@@ -22,7 +22,7 @@ from cliptune.data.labels.suggestions_file import SuggestionsFile
 from cliptune.data.names import label_key
 from cliptune.errors import CliptuneError, advising, unknown_name
 from cliptune.files import bytes_digest, digest
-from cliptune.report.counts import Count, corrected_count
+from cliptune.report.counts import Count, adding_up, corrected_count
 
 from .model.config import ModelConfig
 
@@ -100,7 +100,9 @@ class Tally:
             flags = (np.array([name in own for own in each]) for each in (given, true))
             return corrected_count(answered[name], total, *flags)
 
-        return {name: corrected(name) for name in answered}
+        counts = list(map(corrected, answered))
+        is_one_each = not self._config.task.allows(2)
+        return dict(zip(answered, adding_up(counts) if is_one_each else counts, strict=True))
 
     def _sample(self) -> list[Path]:
         """As far as it has no gap, since the pictures that people skip are the hard ones."""

@@ -23,7 +23,9 @@ COPY_DISTANCE, COPY_SHARE = 0.05, 0.15
 FRAME_SHARE, FRAME_SHARE_OF_NEXT_CLASS = 0.52, 0.75
 THUMBNAIL_DISTANCE = 0.01  # One minus the correlation of two thumbnails.
 MAX_PICTURES_MEASURED = 256  # For a class's usual distance.
-MAX_COPIES = 8  # Of one picture, where all may look alike.
+# Where all may look alike: the copies of one picture, and their distance. Different solar cells
+# and tiles lay 0.012 apart or more.
+MAX_COPIES, COPY_DISTANCE_OF_ALIKE = 8, 0.01
 MAX_PAIRS_CONFIRMED = 500  # The least alike, as each takes a look at both pictures.
 
 Confirm = Callable[[int, int], bool]
@@ -77,7 +79,8 @@ def find_copies(training: TrainingSet, given: Sequence[str]) -> TrainingSet:
     """
     features, labels = training.features, training.labels
     cosines, neighbours = nearest(features, features, NEIGHBOURS + 1)
-    is_near = 1 - cosines < (COPY_SHARE * (1 - cosines[:, -1:])).clamp(ROUNDING, COPY_DISTANCE)
+    reach = (COPY_SHARE * (1 - cosines[:, -1:])).clamp(ROUNDING, COPY_DISTANCE_OF_ALIKE)
+    is_near = 1 - cosines < reach
     is_near &= (labels[neighbours] == labels[:, None]) & (is_near.sum(1, True) <= MAX_COPIES)
     near = _around_centres(neighbours, is_near).tolist()
     pairs = _pairs((a, b) for a, b in near if given[a] == given[b] or "" in (given[a], given[b]))

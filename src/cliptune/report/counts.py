@@ -6,6 +6,7 @@ has no error, so each error rate gets Jeffreys' prior instead.
 """
 
 import math
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -42,3 +43,13 @@ def corrected_count(answered: int, total: int, is_given: np.ndarray, is_true: np
     correction -= variance / correction if correction**2 > variance else correction
     estimate = round(answered - int(is_given.sum()) + known + correction)
     return Count(answered, min(max(estimate, low), high), (low, high))
+
+
+def adding_up(counts: Sequence[Count]) -> list[Count]:
+    """For one class a picture. Each estimate moves by the room that it has in its interval."""
+    answered, estimates, intervals = (np.array(column) for column in zip(*counts, strict=True))
+    lacking = answered.sum() - estimates.sum()
+    room = np.abs(intervals[:, int(lacking > 0)] - estimates)
+    moves = np.diff((lacking * room.cumsum() / max(room.sum(), 1)).round(), prepend=0)
+    moved = (estimates + moves).clip(*intervals.T)
+    return [one._replace(estimate=int(own)) for one, own in zip(counts, moved, strict=True)]

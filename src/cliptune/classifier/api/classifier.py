@@ -255,7 +255,7 @@ class Classifier:
             labels = [own.normal] * len(images := listed(images))
         examples, pool = inputs.readable(*inputs.items(own, images, labels, groups))
         prior = prior if isinstance(prior, str) else dict(prior)
-        goals = Goals(prior, dict(recall or {}), dict(precision or {}), self.reject)
+        goals = Goals(prior, recall or {}, precision or {}, self.reject)
         goals = goals.with_false_alarms(false_alarms, own.normal)
         if self.method == AUTO:
             model = model_of(

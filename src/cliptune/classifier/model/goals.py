@@ -29,6 +29,11 @@ class Goals:
     precision: Mapping[str, float] = field(default_factory=dict)
     reject: float = 0.0  # The share of known pictures that may be answered "unknown".
 
+    def __post_init__(self) -> None:
+        for key in FLAGS:  # A share alone is read as the flag reads it.
+            own = getattr(self, key)
+            vars(self)[key] = dict(own) if isinstance(own, Mapping) else {EVERY_CLASS: own}
+
     def changed(self, **given: Any) -> Self:
         """By those that are not None. A recall or a precision replaces all earlier thresholds."""
         given = {key: value for key, value in given.items() if value is not None}
