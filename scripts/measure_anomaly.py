@@ -84,25 +84,27 @@ def false_alarms(data: Data) -> None:
         print(f"{share:.1f}% of false alarms, and it said {low:.1f} to {high:.1f}.", flush=True)
 
 
-def tiling(data: Data, folder: Path) -> None:
-    """On trays of 16 leaves, 2,048 pixels wide. A bad one has a diseased leaf, or a spot."""
+def tiling(data: Data, folder: Path, are_alike: bool) -> None:
+    """On trays of 16 leaves, 2,048 pixels wide. A bad one has a spot of 12 pixels.
+
+    Alike trays have the same leaves, shuffled and moved. The others are tested with new leaves.
+    """
     trays, rng = [], Random(0)
     for number in range(38):
-        leaves = rng.sample(data.good[:40] if number < 8 else data.good[40:], 16)
-        if 18 <= number < 28:
-            leaves[rng.randrange(16)] = data.bad[number]
-        tray = Image.new("RGB", (2048, 1024))
-        for at, leaf in enumerate(leaves):
-            tray.paste(Image.open(leaf).resize((512, 256)), (at % 4 * 512, at // 4 * 256))
-        if number >= 28:
+        leaves = data.good[:16] if are_alike else data.good[:40] if number < 8 else data.good[40:]
+        tray = Image.new("RGB", (2048, 1024), "white")
+        for at, leaf in enumerate(rng.sample(leaves, 16)):
+            x, y = (start + rng.randint(-8, 8) for start in (at % 4 * 512, at // 4 * 256))
+            tray.paste(Image.open(leaf).resize((512, 256)), (x, y))
+        if number >= 23:
             x, y = 256 + 512 * rng.randrange(4), 128 + 256 * rng.randrange(4)
             ImageDraw.Draw(tray).ellipse((x, y, x + 12, y + 12), (200, 120, 30))
-        trays.append(folder / f"{number}.png")
+        trays.append(folder / f"{number}-{are_alike}.png")
         tray.save(trays[-1], compress_level=1)
     for tiles in ("1x1", "auto"):
         scores = scores_of(fitted(Data(trays[:8], []), TILES=tiles), trays[8:])
-        for kind, bad in (("diseased", trays[18:28]), ("spot", trays[28:])):
-            print(f"{kind}, TILES {tiles}: {auroc(scores, Data(trays[8:18], bad)):.0f}")
+        found = auroc(scores, Data(trays[8:23], trays[23:]))
+        print(f"{'Alike' if are_alike else 'Varied'} trays, TILES {tiles}: {found:.0f}", flush=True)
 
 
 def speed(data: Data, folder: Path) -> None:
@@ -129,7 +131,8 @@ def main() -> None:
         for name in sys.argv[1:]:
             data = read_data(name, "reported", Path(folder))
             if name == "leaves":
-                tiling(data, Path(folder))
+                for are_alike in (True, False):
+                    tiling(data, Path(folder), are_alike)
             else:
                 measure(name, Data(data.good[:84], data.bad[:58]) if name == "pasted" else data)
             if name == "cells":
