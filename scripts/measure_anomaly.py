@@ -30,9 +30,11 @@ def encode_each_once() -> None:
     plain, kept = PatchEncoder.patches, dict[str, torch.Tensor]()
 
     def patches(encoder: PatchEncoder, pixels: torch.Tensor) -> torch.Tensor:
-        if (key := bytes_digest(pixels.contiguous().numpy().tobytes())) not in kept:
-            kept[key] = plain(encoder, pixels)
-        return kept[key]
+        keys = [bytes_digest(one.contiguous().numpy().tobytes()) for one in pixels]
+        for key, one in zip(keys, pixels, strict=True):
+            if key not in kept:
+                kept[key] = plain(encoder, one[None])
+        return torch.cat([kept[key] for key in keys])
 
     PatchEncoder.patches = patches  # type: ignore[method-assign, assignment]
 

@@ -48,9 +48,11 @@ def int8_linear(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
     tokens = _turned(x.reshape(-1, x.shape[-1]))
     reach = tokens.amax(1, keepdim=True).maximum(-tokens.amin(1, keepdim=True))
     step = reach.clamp_(min=1e-30) / STEPS
-    torch.addcmul(torch.tensor(ZERO + 0.5), tokens, 1 / step, out=tokens)  # The cast rounds down.
-    rows = _product(tokens.to(torch.uint8), *_packed[weight][1:])
-    torch.addcmul(torch.zeros(()) if bias is None else bias, rows, step, out=rows)
+    # PyTorch does not vectorise this with a scalar in place of the row, nor a cast straight to
+    # unsigned bytes. The cast rounds down.
+    torch.addcmul(tokens.new_full(tokens.shape[1:], ZERO + 0.5), tokens, 1 / step, out=tokens)
+    rows = _product(tokens.short().byte(), *_packed[weight][1:])
+    torch.addcmul(rows.new_zeros(len(weight)) if bias is None else bias, rows, step, out=rows)
     return rows.view(*x.shape[:-1], -1)
 
 

@@ -20,9 +20,11 @@ from cliptune.data.pictures import Picture, open_picture
 from cliptune.errors import CliptuneError
 
 from .encoders import Encoder
+from .loop import batches
 
 LONGEST_TILE, MAX_TILES = 768, 16  # In a picture's own pixels; and unless more are asked for.
 MAX_TILES_ASKED, PICTURES_MEASURED = 64, 9
+PICTURES_TOGETHER = 2  # oneDNN's products take half as long again on the 577 tokens of one.
 
 Reader = Callable[[Tensor], dict[str, Tensor]]  # From unit patches [N, rows, columns, D].
 
@@ -53,7 +55,8 @@ class PatchEncoder(Encoder):
         return as_pixels(self.view.centre_view(image))
 
     def __call__(self, inputs: Sequence[Any]) -> dict[str, Tensor]:
-        each = [self._read(self.patches(pixels[None])) for pixels in inputs]
+        grids = (self.patches(torch.stack(some)) for some in batches(inputs, PICTURES_TOGETHER))
+        each = [self._read(one) for grid in grids for one in grid.split(1)]
         return {name: torch.cat([own[name] for own in each]) for name in self.names}
 
     def patches(self, pixels: Tensor) -> Tensor:
