@@ -178,8 +178,9 @@ def _with_normal(source: Path, normal: str, labels: list[str], exclude: Sequence
         found = pictures_in(root, exclude)
         are_loose = not labels and all(one.parent == root for one in found)
         if are_loose or label_key(root.name) == label_key(normal):
-            train = Splits(list, train=[Item(one, (0,)) for one in found])
-            return OwnImages([normal], train, Splits(list))
+            splits = Splits(list)
+            splits["train"] = [Item(one, (0,)) for one in found]
+            return OwnImages([normal], splits, Splits(list))
         deeper = read_own_images(root, Reading([normal]), exclude)
         if label_key(normal) in map(label_key, deeper.labels):
             return deeper
