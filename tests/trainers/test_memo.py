@@ -97,7 +97,7 @@ def without_downloads(monkeypatch):
         asked.weights = weights
         return network
 
-    def create_model(name, pretrained):
+    def create_model(name, pretrained, **_):  # A model in the cache is asked for by its revision.
         network.pretrained_cfg = timm.get_pretrained_cfg(name).to_dict()
         network.num_classes = network.pretrained_cfg["num_classes"]
         return network

@@ -4,7 +4,7 @@ import os
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from PIL import Image
 
@@ -16,10 +16,11 @@ from cliptune.data.decoding.images import (
     read_image,
     turn_upright,
 )
-from cliptune.data.pictures import open_picture
-from cliptune.data.viewing import Viewed
 from cliptune.errors import CliptuneError
 from cliptune.list_files import read_json
+
+if TYPE_CHECKING:  # It imports torch, which listing pictures must not wait for.
+    from cliptune.data.viewing import Viewed
 
 SIDES = ("positive", "negative")
 # The boxes were drawn on copies of OpenImages' pictures that are smaller than the released ones.
@@ -48,7 +49,7 @@ class BongardImage:
     path: str
     box: tuple[int, int, int, int] | None
     # Outside Bongard-HOI: the picture as its dataset shows it, or a function that reads it.
-    picture: Viewed | Callable[[], Image.Image] | None = field(default=None, compare=False)
+    picture: "Viewed | Callable[[], Image.Image] | None" = field(default=None, compare=False)
 
 
 @dataclass(frozen=True)
@@ -73,10 +74,12 @@ class BongardQuery(Datum):
 
 def read_bongard_image(image: BongardImage) -> Image.Image:
     """The RGB picture, cut to its box. Some of the released files are truncated."""
-    if isinstance(image.picture, Viewed):
-        return open_picture(image.picture.picture, image.picture.viewing.scale)
-    if image.picture:
+    from cliptune.data.pictures import open_picture
+
+    if callable(image.picture):
         return image.picture()
+    if image.picture:
+        return open_picture(image.picture.picture, image.picture.viewing.scale)
     picture = read_image(image.path, as_displayed=False, truncated=True)
     if image.box is None:
         return picture
